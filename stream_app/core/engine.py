@@ -1,0 +1,356 @@
+"""One partition's engine: records in, a `Result` out.
+
+Its output does not depend on how the log is cut into batches, nor on being rebuilt from the table between them.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from itertools import islice, takewhile
+from typing import NamedTuple
+
+from .event import RESET, Control, Event, Punctuation, Record, Repaired, to_json
+from .faults import CorruptState, IncompatibleState, InvalidEvent
+from .features import Features
+from .held import Held
+from .ledger import Ledger, Observer
+from .outputs import RECORD_OVERHEAD, Result
+from .parse import Parsed, Parser, bad_control, too_large
+from .references import References
+from .rules import FIXED_FOR_LIFE, MIB, Rules
+from .runs import Runs
+from .stored import CHECKPOINT_KEY, FORMAT, SETUP_KEY, Checkpoint, Feature, Setup, Table, read_json
+from .times import NS_PER_MS
+
+# A batch ends once its output passes this, even in the middle of a release, so that a transaction stays short.
+RESULT_BYTES_MAX = 16 * MIB
+# Records are parsed, and their features fetched, this many at a time.
+_SLICE_MAX = 512
+
+
+class Place(NamedTuple):
+    """Which partition of which log an engine reads."""
+
+    topic: str | None = None
+    partition: int = 0
+    partitions: int = 1
+    partitioner: Callable[[bytes, int], int] = lambda key, partitions: 0
+
+
+class Engine:
+    def __init__(
+        self,
+        table: Table,
+        rules: Rules,
+        place: Place = Place(),  # noqa: B008
+        *,
+        history: list[tuple[int, Rules]] | None = None,
+        observer: Observer | None = None,
+        result_bytes_max: int = RESULT_BYTES_MAX,
+    ) -> None:
+        """Carry on from the table, under `rules` from the next record on; or, for a replay, under a whole `history`."""
+        setup, checkpoint = table.get_many([SETUP_KEY, CHECKPOINT_KEY])
+        self.checkpoint = Checkpoint() if checkpoint is None else read_json(checkpoint, Checkpoint)
+        self.place = place
+        self._stored_setup = setup
+        self.setup = self._plan(None if setup is None else read_json(setup, Setup), rules, history)
+        self._result_bytes_max = result_bytes_max
+        self._slice = _SLICE_MAX
+        self._observer = observer
+        self._features = Features(table)
+        self._references = None
+        if rules.references:
+            self._references = References(rules.references, table, self._features, place.partition, self._partition_of)
+            self._references.fan_out = self.checkpoint.fan_out
+        self._ledger = Ledger(rules, self.checkpoint, self._features, self._references, place[:2], observer)
+        self._follow_history(self.checkpoint.last_offset)
+        self.held = Held(by_version=rules.order_by == "version")
+        self._runs = Runs()
+        self._load_held(table)
+        self._first_unstored = self.checkpoint.counts.read
+
+    @property
+    def busy(self) -> bool:
+        """Whether a release was cut short. The next batch goes on with it, even with no records."""
+        return bool(self.held.leaving) or (self._references is not None and self._references.fan_out is not None)
+
+    def due_in_ms(self) -> int | None:
+        """How far the log clock must move before an event is due. None if none ever will be."""
+        oldest, max_wait_ms = self.held.oldest(), self.setup.history[-1][1].max_wait_ms
+        if oldest is None or max_wait_ms is None:
+            return None
+        return max(0, oldest.held_since_ms + max_wait_ms - self.checkpoint.clock_ms)
+
+    def feature(self, feature_id: str) -> Feature:
+        """A feature as it stands, to look at."""
+        return self._features.get(feature_id)
+
+    def process(self, records: Sequence[Record], *, position: int | None = None) -> Result:
+        """Read records until the result is full. `position` is the offset after them, if markers make that further."""
+        result = self._ledger.result = Result()
+        has_room = self._drain()
+        while has_room and result.consumed < len(records):
+            chosen = self._next_slice(records, result.consumed)
+            count = self._read(chosen)
+            result.consumed += count
+            if count:
+                self.checkpoint.position = chosen[count - 1].offset + 1
+            # After a cut, take fewer: what was parsed and fetched for the rest of the slice is lost.
+            self._slice = min(_SLICE_MAX, 2 * (self._slice if count == len(chosen) else count + 1))
+            has_room = not self.busy and result.size + self._features.loaded_bytes <= self._result_bytes_max
+        if position is not None and result.consumed == len(records):
+            self.checkpoint.position = position
+        return self._finish(result)
+
+    def release_all(self) -> Result:
+        """The end of the input. Go on with `process([])` while the engine is busy."""
+        result = self._ledger.result = Result()
+        self._released("end", self.held.release_held_since, self.checkpoint.clock_ms)
+        self._drain()
+        return self._finish(result)
+
+    def move_to_new_log(self) -> Result:
+        """Keep the state, and read another log from its start."""
+        result = self._ledger.result = Result()
+        self.checkpoint.position, self.checkpoint.last_offset, self.checkpoint.append_ms = None, -1, None
+        self.setup.history = [(0, self.setup.history[-1][1])]
+        self._follow_history(0)
+        if self._references is not None:
+            self._references.ask_again(result)
+        return self._finish(result)
+
+    def _next_slice(self, records: Sequence[Record], start: int) -> Sequence[Record]:
+        """The next few records, all under one set of rules."""
+        chosen = records[start : start + self._slice]
+        if self._next_rules_offset is not None and chosen[0].offset >= self._next_rules_offset:
+            self._follow_history(chosen[0].offset)
+        if self._next_rules_offset is not None:
+            chosen = chosen[: bisect_left(chosen, self._next_rules_offset, key=lambda record: record.offset)]
+        return chosen
+
+    def _read(self, records: Sequence[Record]) -> int:
+        """Returns how many were read before the result filled."""
+        items = self._parser.parse(records)
+        self._features.load([item.feature_id for item in items if type(item) is Event])
+        checkpoint, result, leaving = self.checkpoint, self._ledger.result, self.held.leaving
+        append_ms = None
+        for count, (record, item) in enumerate(zip(records, items, strict=True)):
+            checkpoint.last_offset = record.offset
+            if record.timestamp != append_ms:
+                # Events that are due leave before the record is looked at. Doing this again after a cut is harmless.
+                append_ms = record.timestamp
+                self._move_clock(append_ms)
+                if leaving and not self._drain():
+                    return count
+            if type(item) is Event:
+                self._admit(item, record)
+            else:
+                self._read_other(item, record)
+            checkpoint.counts.read += 1
+            if ((leaving or self._references) and not self._drain()) or result.size > self._result_bytes_max:
+                return count + 1
+        return len(records)
+
+    def _move_clock(self, append_ms: int) -> None:
+        checkpoint = self.checkpoint
+        if checkpoint.append_ms is not None:
+            checkpoint.clock_ms += max(0, append_ms - checkpoint.append_ms)
+        checkpoint.append_ms = append_ms
+        if self.rules.max_wait_ms is not None:
+            self._released("max_wait", self.held.release_held_since, checkpoint.clock_ms - self.rules.max_wait_ms)
+
+    def _read_other(self, item: Parsed, record: Record) -> None:
+        if isinstance(item, Repaired):
+            if self._partition_of(item.event.feature_id) == self.place.partition:
+                self._ledger.repaired(item, self._features.get(item.event.feature_id))
+            self._admit(item.event, record)
+            return
+        if isinstance(item, Control) and not 0 <= item.partition < self.place.partitions:
+            item = bad_control()
+        if isinstance(item, InvalidEvent):
+            self._ledger.reject(item, (record.key, record.value, record.headers), record.offset)
+            return
+        self.checkpoint.counts.control += 1
+        if isinstance(item, Punctuation):
+            self._punctuate(item.source or "", item.time_ns)
+        elif isinstance(item, Control) and item.control != "tick" and self._references is not None:
+            self._references.on_control(item, self._ledger.result)
+
+    def _admit(self, event: Event, record: Record) -> None:
+        rules, place, checkpoint = self.rules, self.place, self.checkpoint
+        key = event.feature_id.encode()
+        if (partition := place.partitioner(key, place.partitions)) != place.partition:
+            self._forward(record, key, partition)
+            return
+        event.arrival = checkpoint.counts.read
+        event.held_since_ms = checkpoint.clock_ms
+        if event.op == RESET:
+            self._released("reset", self.held.release_feature, event.feature_id)
+            self.held.leaving.append(event)
+            return
+        if self._tie_sign:
+            event.precedence = self._tie_sign * event.arrival
+        self._hold(event)
+        if rules.delay_ms is not None:
+            source = event.extras.source if rules.sources else ""
+            if source in self._sources:
+                time_ns = min(event.observed_ns, record.timestamp * NS_PER_MS) - rules.delay_ms * NS_PER_MS
+                self._punctuate(source, time_ns)
+        if len(self.held.events) > rules.max_held or self.held.size > rules.max_held_bytes:
+            self._make_room()
+
+    def _hold(self, event: Event) -> None:
+        held, feature = self.held, self._features.loaded[event.feature_id]
+        current, waiting = feature.current, held.by_feature.get(event.feature_id)
+        twins = held.twins(event, waiting) if waiting else []
+        may_be_old = twins or (current is not None and event.lead <= current.lead)
+        if may_be_old and self._ledger.settles_on_arrival(event, feature, twins):
+            return
+        held.add(event)
+        if self._observer is not None:
+            self._observer("held", event, "")
+        if self.rules.max_wait_ms == 0:
+            self._released("max_wait", held.release, event)
+        elif self._by_version and event.version <= (0 if current is None else current.version) + 1:
+            self._released("version", held.release, event)
+
+    def _punctuate(self, source: str, time_ns: int) -> None:
+        checkpoint = self.checkpoint
+        checkpoint.punctuations[source] = (time_ns, checkpoint.clock_ms)
+        if len(self._sources) > 1:
+            if not all(name in checkpoint.punctuations for name in self._sources):
+                return
+            time_ns = min(checkpoint.punctuations[name][0] for name in self._sources)
+        checkpoint.watermark_ns = time_ns
+        if self._observer is None:
+            self.held.release_up_to(time_ns)
+        else:
+            self._released("watermark", self.held.release_up_to, time_ns)
+
+    def _make_room(self) -> None:
+        held, before = self.held, len(self.held.leaving)
+        while len(held.events) > self.rules.max_held or held.size > self.rules.max_held_bytes:
+            self._released("max_held", held.release, held.oldest())
+        self._ledger.tally("overflow", len(held.leaving) - before)
+        self._parser.warnings.add(
+            "The buffer is full, so events leave early and may make others stale: "
+            "raise `max_held` or `max_held_size`, or lower `max_wait`."
+        )
+
+    def _forward(self, record: Record, key: bytes, partition: int) -> None:
+        size = sum(len(name) + len(value or b"") for name, value in record.headers)
+        if size > self.rules.max_record_bytes:
+            fault = too_large("The record's header section", size, self.rules.max_record_bytes)
+            self._ledger.reject(fault, (record.key, record.value, record.headers), record.offset)
+            return
+        self.checkpoint.counts.forwarded += 1
+        result = self._ledger.result
+        result.to_log.append((partition, (key, record.value, list(record.headers) or None)))
+        result.size += len(record.value or b"") + RECORD_OVERHEAD
+        self._parser.warnings.add(
+            "Events arrive on the wrong partition and are forwarded, which delays them: "
+            "key each by its feature id, and set `partitioner=murmur2_random` in librdkafka producers."
+        )
+
+    def _released(self, cause: str, release: Callable[..., None], argument: object) -> None:
+        """Call one of the buffer's release methods, and tell the observer why those events left."""
+        before = len(self.held.leaving)
+        release(argument)
+        if self._observer is not None:
+            for event in islice(self.held.leaving, before, None):
+                self._observer("released", event, cause)
+
+    def _drain(self) -> bool:
+        """Apply the released events. False if the result filled first."""
+        leaving, result, references = self.held.leaving, self._ledger.result, self._references
+        while True:
+            if references is not None and references.fan_out is not None:
+                for feature_id in references.referrers():
+                    self._ledger.republish(feature_id)
+                    if result.size > self._result_bytes_max:
+                        return False
+            if not leaving:
+                return True
+            if result.size > self._result_bytes_max:
+                return False
+            event = leaving.popleft()
+            result.released.append(event)
+            self._ledger.apply(event)
+
+    def _finish(self, result: Result) -> Result:
+        held, checkpoint = self.held, self.checkpoint
+        self._store_held(result)
+        held.tidy()
+        self._features.flush(result.changes, waiting=held.by_feature)
+        if self._references is not None:
+            self._references.flush(result.changes)
+            checkpoint.fan_out = self._references.fan_out
+        if (setup := to_json(self.setup)) != self._stored_setup:
+            result.changes.append((SETUP_KEY, setup))
+            self._stored_setup = setup
+        oldest = held.oldest()
+        checkpoint.counts.held = len(held.events) + len(held.leaving)
+        checkpoint.held_bytes = held.size
+        checkpoint.oldest_held_since_ms = None if oldest is None else oldest.held_since_ms
+        checkpoint.leaving = [event.arrival for event in held.leaving]
+        checkpoint.rules = self.setup.history[-1][1]
+        result.changes.append((CHECKPOINT_KEY, to_json(checkpoint)))
+        result.warnings = sorted(self._parser.warnings)
+        self._parser.warnings.clear()
+        return result
+
+    def _store_held(self, result: Result) -> None:
+        first = self._first_unstored
+        events: dict[int, Event] = self.held.events
+        new = list(takewhile(lambda event: event.arrival >= first, reversed(events.values())))[::-1]
+        if self.held.leaving:
+            events = events | {event.arrival: event for event in self.held.leaving}
+            new = [events[arrival] for arrival in sorted(events) if arrival >= first]
+        left = sorted([event.arrival for event in result.released if event.arrival < first])
+        self._runs.strike(left, events, result.changes)
+        self._runs.write(new, result.changes)
+        self._first_unstored = self.checkpoint.counts.read
+
+    def _load_held(self, table: Table) -> None:
+        events = {event.arrival: event for event in self._runs.load(table)}
+        if len(events) != self.checkpoint.counts.held or not events.keys() >= set(self.checkpoint.leaving):
+            raise CorruptState(f"{len(events)} held events, where the checkpoint has {self.checkpoint.counts.held}")
+        self.held.leaving.extend([events.pop(arrival) for arrival in self.checkpoint.leaving])
+        for event in events.values():
+            self.held.add(event)
+
+    def _plan(self, stored: Setup | None, rules: Rules, history: list[tuple[int, Rules]] | None) -> Setup:
+        if stored is None:
+            return Setup(FORMAT, self.place.partitions, history or [(0, rules)])
+        check_compatible(stored, rules, self.place.partitions)
+        if history is None:
+            start = self.checkpoint.last_offset + 1
+            history = [entry for entry in stored.history if entry[0] < start]
+            if not history or history[-1][1] != rules:
+                history.append((start, rules))
+        return Setup(FORMAT, stored.partitions, history)
+
+    def _follow_history(self, offset: int) -> None:
+        """Take up the rules that apply at this offset."""
+        history = self.setup.history
+        passed = max(1, sum(start <= offset for start, _ in history))
+        self._next_rules_offset = history[passed][0] if passed < len(history) else None
+        self.rules = self._ledger.rules = history[passed - 1][1]
+        self._parser = Parser(self.rules)
+        self._sources = self.rules.sources or ("",)
+        self._by_version = self.rules.order_by == "version"
+        self._tie_sign = {"content": 0, "first": -1, "last": 1}[self.rules.ties]
+
+    def _partition_of(self, feature_id: str) -> int:
+        return self.place.partitioner(feature_id.encode(), self.place.partitions)
+
+
+def check_compatible(stored: Setup, rules: Rules, partitions: int) -> None:
+    """Refuse settings under which the stored state would mean something else."""
+    found = {"partitions": (stored.partitions, partitions)}
+    found |= {name: (getattr(stored.history[-1][1], name), getattr(rules, name)) for name in FIXED_FOR_LIFE}
+    for name, (was, now) in found.items():
+        if was != now:
+            raise IncompatibleState(
+                f"`{name}` is {to_json(now).decode()} but the stored state was made with {to_json(was).decode()}: "
+                "set it back, or build a new instance with `stream-app replay --into NAME`."
+            )

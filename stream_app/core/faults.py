@@ -1,0 +1,49 @@
+"""The core's errors, by whose fault they are."""
+
+from enum import StrEnum
+
+
+class Reason(StrEnum):
+    """The stable codes of dead letters."""
+
+    BAD_JSON = "bad_json"
+    TOO_LARGE = "too_large"
+    TOO_DEEP = "too_deep"
+    BAD_ID = "bad_id"
+    MISSING_ID = "missing_id"
+    BAD_TIME = "bad_time"
+    MISSING_TIME = "missing_time"
+    FUTURE_TIME = "future_time"
+    MISSING_VERSION = "missing_version"
+    BAD_FIELD = "bad_field"
+    BAD_GEOMETRY = "bad_geometry"
+    OUT_OF_RANGE = "out_of_range"
+    UNKNOWN_CRS = "unknown_crs"
+    UNKNOWN_SOURCE = "unknown_source"
+    MERGE_FAILED = "merge_failed"
+
+
+class InvalidEvent(Exception):
+    """The sender is at fault. Dead-letter the record and carry on."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(reason, message)
+        self.reason = str(reason)
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class CorruptState(Exception):
+    """The store is at fault. Rebuild it from the changelog."""
+
+
+class IncompatibleState(Exception):
+    """The stored state was made with other settings or another format. Only an operator can decide what to do."""
+
+
+def shown(value: object) -> str:
+    """A user's value, short enough for a message."""
+    text = repr(value)
+    return text if len(text) <= 80 else text[:77] + "..."

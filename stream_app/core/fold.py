@@ -1,0 +1,172 @@
+"""A feature's content from its edits: an optional whole event, then patches and merges, in the total order."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec import Struct
+
+from .event import DELETE, NULL, PATCH, Event, canonical_json, from_json
+
+Vector = dict[str, int]
+
+# Common ancestors are themselves merges, and a tangle of editors could need exponentially many.
+# Past this number in one fold, an ancestor counts as unknown.
+_ANCESTORS_MAX = 500
+_ABSENT = object()
+
+
+class Content(Struct, frozen=True):
+    geometry: bytes = NULL
+    properties: dict[str, Any] = {}
+    voices: dict[int, str] = {}  # The edits that have a say, by arrival, and the strategy that took each in.
+    alive: bool = False
+
+    @classmethod
+    def of(cls, event: Event | None) -> "Content":
+        if event is None:
+            return cls()
+        if event.op == DELETE:
+            return cls(voices={event.arrival: "replace"})
+        return cls(event.geometry, from_json(event.properties), {event.arrival: "replace"}, True)
+
+
+class _Node(Struct, frozen=True):
+    edit: Event
+    vector: Vector
+    content: Content | None  # None for a subtraction, which is a cut and not a state.
+
+
+def fold(edits: list[Event]) -> Content:
+    if any(edit.extras.vector for edit in edits):
+        return _History(edits).content()
+    # A geometry patch that a newer one replaced is forgotten, so before the newest nothing is known to be disjoint.
+    newest_shape = max((edit for edit in edits if edit.op == PATCH and edit.geometry != NULL), default=None)
+    content = Content()
+    for edit in edits:
+        content = step(content, edit, moot_geometry=newest_shape is not None and edit < newest_shape)
+    return content
+
+
+def step(content: Content, edit: Event, *, moot_geometry: bool = False) -> Content:
+    """Apply one edit to everything older."""
+    if edit.replaces:
+        return Content.of(edit)
+    properties = from_json(edit.properties)
+    merged = content.properties | properties
+    if edit.op == PATCH:
+        geometry = content.geometry if edit.geometry == NULL else edit.geometry
+        merged = {name: value for name, value in merged.items() if value is not None or name not in properties}
+        return Content(geometry, merged, content.voices | {edit.arrival: "patch"}, True)
+
+    from .geometry import shapes
+
+    if edit.extras.resolution == "subtract":
+        strategy, geometry = "subtract", shapes.subtract(content.geometry, edit.geometry)
+    elif moot_geometry or NULL in (content.geometry, edit.geometry) or shapes.meet(content.geometry, edit.geometry):
+        strategy, geometry = "union", shapes.unite(content.geometry, edit.geometry)
+    else:
+        return Content.of(edit)
+    return Content(geometry, merged, content.voices | {edit.arrival: strategy}, True)
+
+
+def join(vectors: Iterable[Vector | None]) -> Vector:
+    """The lowest vector that descends from them all."""
+    joined: Vector = {}
+    for vector in vectors:
+        for name, count in (vector or {}).items():
+            joined[name] = max(count, joined.get(name, 0))
+    return dict(sorted(joined.items()))
+
+
+class _History:
+    """Edits as a graph of descent. Of two edits with one vector, the later in the total order descends."""
+
+    def __init__(self, edits: list[Event]) -> None:
+        self._nodes: list[_Node] = []
+        self._merged: dict[tuple[int, ...], Content] = {}
+        for edit in edits:
+            self._nodes.append(self._node(edit))
+
+    def content(self) -> Content:
+        return self._merge(tuple(range(len(self._nodes))))
+
+    def _node(self, edit: Event) -> _Node:
+        extras = edit.extras
+        if extras.vector:
+            return _Node(edit, extras.vector, None if extras.resolution == "subtract" else Content.of(edit))
+        # With no vector it descends from all that are older.
+        vector = join(node.vector for node in self._nodes)
+        after_vector = bool(self._nodes and self._nodes[-1].edit.extras.vector)
+        replaces = after_vector and extras.resolution == "merge"
+        return _Node(edit, vector, Content.of(edit) if replaces else step(self.content(), edit))
+
+    def _merge(self, members: tuple[int, ...]) -> Content:
+        if members in self._merged:
+            return self._merged[members]
+        heads: list[_Node] = []
+        nodes = [self._nodes[index] for index in members]
+        for node in nodes:
+            if node.content is not None and not any(_descends(head, node) for head in heads):
+                heads = [*(head for head in heads if not _descends(node, head)), node]
+        content, vector = Content(), None
+        for head in heads:
+            assert head.content is not None
+            content = (
+                head.content if vector is None else self._join(content, vector, head.content, head.vector, members)
+            )
+            vector = join((vector, head.vector))
+        for node in nodes:
+            if node.content is None and not any(_descends(head, node) for head in heads):
+                content = _cut(content, node, heads)
+        self._merged[members] = content
+        return content
+
+    def _join(self, older: Content, a: Vector, newer: Content, b: Vector, members: tuple[int, ...]) -> Content:
+        from .geometry import shapes
+
+        if not older.alive:
+            return newer
+        ancestor = self._ancestor({name: min(count, b[name]) for name, count in a.items() if name in b}, members)
+        if ancestor is None:
+            strategy, geometry = "union", shapes.unite(older.geometry, newer.geometry)
+            properties = older.properties | newer.properties
+        else:
+            strategy, geometry = "three_way", shapes.merge_three_ways(ancestor.geometry, older.geometry, newer.geometry)
+            properties = _merge_properties(ancestor.properties, older.properties, newer.properties)
+        return Content(geometry, properties, dict.fromkeys(older.voices | newer.voices, strategy), True)
+
+    def _ancestor(self, common: Vector, members: tuple[int, ...]) -> Content | None:
+        """The content that both sides saw, if the edits that made it are all here."""
+        seen = tuple(index for index in members if _covers(common, self._nodes[index].vector))
+        if not 0 < len(seen) < len(members) or join(self._nodes[index].vector for index in seen) != common:
+            return None
+        return self._merge(seen) if seen in self._merged or len(self._merged) < _ANCESTORS_MAX else None
+
+
+def _cut(content: Content, cut: _Node, heads: list[_Node]) -> Content:
+    clipped = step(content, cut.edit)
+    if all(cut.edit > head.edit or _descends(cut, head) for head in heads):
+        return clipped
+    return Content(clipped.geometry, clipped.properties | content.properties, clipped.voices, True)
+
+
+def _covers(a: Vector, b: Vector) -> bool:
+    return all(a.get(name, 0) >= count for name, count in b.items())
+
+
+def _descends(a: _Node, b: _Node) -> bool:
+    return a.edit > b.edit if a.vector == b.vector else _covers(a.vector, b.vector)
+
+
+def _merge_properties(ancestor: dict[str, Any], older: dict[str, Any], newer: dict[str, Any]) -> dict[str, Any]:
+    merged = {}
+    for name in older | newer:
+        side = older if _spelling(newer, name) == _spelling(ancestor, name) else newer
+        if name in side:
+            merged[name] = side[name]
+    return merged
+
+
+def _spelling(properties: dict[str, Any], name: str) -> object:
+    # By its JSON, since Python takes 1 and true to be equal.
+    return canonical_json(properties[name]) if name in properties else _ABSENT

@@ -1,0 +1,47 @@
+"""Transformation to EPSG:4326: x then y, and never over the network."""
+
+import warnings
+from functools import lru_cache
+
+import pyproj
+from pyproj.transformer import TransformerGroup
+
+from ..faults import InvalidEvent, Reason
+from .structure import Geometry, paths
+
+pyproj.network.set_network_enabled(False)  # type: ignore[attr-defined]
+
+
+def transform(geometry: Geometry, epsg: int) -> str | None:
+    """Move a geometry to longitude and latitude in place, Z untouched. Returns a warning if that is inexact."""
+    found = _transformer(epsg)
+    if found is None:
+        raise InvalidEvent(
+            Reason.UNKNOWN_CRS, f"EPSG:{epsg} is not a known horizontal coordinate system: correct `crs_epsg`."
+        )
+    transformer, warning = found
+    positions = [position for path in paths(geometry) for position in path]
+    lons, lats = transformer.transform([position[0] for position in positions], [position[1] for position in positions])
+    for position, lon, lat in zip(positions, lons, lats, strict=True):
+        position[:2] = lon, lat
+    return warning
+
+
+@lru_cache(maxsize=256)
+def _transformer(epsg: int) -> tuple[pyproj.Transformer, str | None] | None:
+    try:
+        crs = pyproj.CRS.from_epsg(epsg)
+        if not (crs.is_geographic or crs.is_projected):
+            return None
+        with warnings.catch_warnings(action="ignore"):
+            group = TransformerGroup(crs, 4326, always_xy=True)
+        transformer = pyproj.Transformer.from_crs(crs, 4326, always_xy=True)
+    except pyproj.exceptions.ProjError:
+        return None
+    if group.best_available:
+        return transformer, None
+    grids = ", ".join(grid.short_name for grid in group.unavailable_operations[0].grids if not grid.available)
+    return transformer, (
+        f"Positions in EPSG:{epsg} may be metres off without the grid file {grids}: "
+        "install it in PROJ's data folder on every worker (`pyproj sync`)."
+    )

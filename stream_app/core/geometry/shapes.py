@@ -1,0 +1,90 @@
+"""Between GeoJSON and GEOS, and the set operations of a merge. Results are canonical: equal inputs, equal bytes."""
+
+from typing import Any
+
+import numpy as np
+import shapely
+from shapely.affinity import translate
+
+from ..event import NULL, from_json, to_json
+from .structure import Geometry, to_geometry
+
+Shape = Any  # A shapely geometry; the library has no type information.
+
+_MULTI = (shapely.multipoints, shapely.multilinestrings, shapely.multipolygons)
+
+
+def to_shape(geometry: bytes) -> Shape:
+    return shapely.geometry.shape(from_json(geometry))
+
+
+def from_shape(shape: Shape) -> Geometry:
+    """In normal form, with outer rings counter-clockwise as RFC 7946 asks."""
+    if shape.has_z and np.isnan(shapely.get_coordinates(shape, include_z=True)).any():
+        shape = shapely.force_2d(shape)  # An operand had no Z, and JSON has no NaN.
+    return to_geometry(from_json(to_json(shapely.orient_polygons(shapely.normalize(shape)).__geo_interface__)))
+
+
+def of_dimension(shape: Shape, dimension: int) -> Shape:
+    """Only the points (0), lines (1) or polygons (2) of a shape."""
+    parts = [part for part in _parts(shape) if shapely.get_dimensions(part) == dimension]
+    return parts[0] if len(parts) == 1 else _MULTI[dimension](parts) if parts else shapely.GeometryCollection()
+
+
+def meet(first: bytes, second: bytes) -> bool:
+    """Whether they touch or overlap, also across the antimeridian."""
+    a, b = _operand(first), _operand(second)
+    return any(a.intersects(translate(b, shift) if shift else b) for shift in (0, 360, -360))
+
+
+def unite(first: bytes, second: bytes) -> bytes:
+    if first == second or NULL in (first, second):
+        return second if first == NULL else first
+    a, b = _operand(first), _operand(second)
+    return _result(a.union(b), a, b)
+
+
+def subtract(state: bytes, cut: bytes) -> bytes:
+    if NULL in (state, cut):
+        return state
+    a, b = _operand(state), _operand(cut)
+    return _result(a.difference(b), a) if a.intersects(b) else state
+
+
+def merge_three_ways(ancestor: bytes, first: bytes, second: bytes) -> bytes:
+    """What either side added to the ancestor is there, and what either side removed is gone."""
+    if first in (second, ancestor):
+        return second
+    if second == ancestor:
+        return first
+    base, a, b = _operand(ancestor), _operand(first), _operand(second)
+    merged = _highest(a.union(b))
+    for side in (a, b):
+        merged = merged.difference(base.difference(side))
+    return _result(merged, a, b)
+
+
+def _operand(geometry: bytes) -> Shape:
+    if geometry == NULL:
+        return shapely.GeometryCollection()
+    shape = to_shape(geometry)
+    return _highest(shapely.union_all(_parts(shape))) if shape.geom_type == "GeometryCollection" else shape
+
+
+def _highest(shape: Shape) -> Shape:
+    return shape if shape.is_empty else of_dimension(shape, shapely.get_dimensions(shape))
+
+
+def _result(shape: Shape, *operands: Shape) -> bytes:
+    """The parts of the operands' highest dimension, so that a polygon grows no stray lines or points."""
+    if not shape.is_empty:
+        shape = of_dimension(shape, max(shapely.get_dimensions(each) for each in operands if not each.is_empty))
+    if not shape.is_valid:
+        raise shapely.errors.GEOSException(shapely.is_valid_reason(shape))
+    return NULL if shape.is_empty else to_json(from_shape(shape))
+
+
+def _parts(shape: Shape) -> list[Shape]:
+    if hasattr(shape, "geoms"):
+        return [part for member in shape.geoms for part in _parts(member)]
+    return [] if shape.is_empty else [shape]

@@ -1,0 +1,98 @@
+"""GeoJSON geometries as types, so that the JSON decoder checks their structure."""
+
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from ..faults import InvalidEvent, Reason, shown
+
+Position = Annotated[list[float], Meta(min_length=2)]
+Path = list[Position]
+
+
+class _Geometry(Struct, tag=True, forbid_unknown_fields=True, gc=False):
+    pass
+
+
+class Point(_Geometry):
+    coordinates: list[float]
+
+
+class MultiPoint(_Geometry):
+    coordinates: Path
+
+
+class LineString(_Geometry):
+    coordinates: Path
+
+
+class MultiLineString(_Geometry):
+    coordinates: list[Path]
+
+
+class Polygon(_Geometry):
+    coordinates: list[Path]
+
+
+class MultiPolygon(_Geometry):
+    coordinates: list[list[Path]]
+
+
+class GeometryCollection(_Geometry):
+    geometries: list["Geometry"]
+
+
+Simple = Point | MultiPoint | LineString | MultiLineString | Polygon | MultiPolygon
+Geometry = Simple | GeometryCollection
+
+_TYPES = ("Point", "MultiPoint", "LineString", "MultiLineString", "Polygon", "MultiPolygon", "GeometryCollection")
+
+
+def to_geometry(value: object) -> Geometry:
+    """A geometry from decoded JSON, without its foreign members such as `bbox`."""
+    if not isinstance(value, dict):
+        raise InvalidEvent(Reason.BAD_GEOMETRY, f"A geometry must be a GeoJSON object, not {shown(value)}.")
+    kind = value.get("type")
+    if kind not in _TYPES:
+        raise InvalidEvent(
+            Reason.BAD_GEOMETRY, f"{shown(kind)} is not a geometry type: use one of {', '.join(_TYPES)}."
+        )
+    member = "geometries" if kind == "GeometryCollection" else "coordinates"
+    content = value.get(member)
+    if not isinstance(content, list):
+        raise InvalidEvent(Reason.BAD_GEOMETRY, f"A {kind} needs an array of `{member}`, not {shown(content)}.")
+    if kind == "GeometryCollection":
+        return GeometryCollection([to_geometry(part) for part in content])
+    try:
+        geometry: Geometry = msgspec.convert({"type": kind, member: content}, Simple)
+    except (msgspec.ValidationError, OverflowError) as error:
+        raise InvalidEvent(
+            Reason.BAD_GEOMETRY, f"The {kind}'s coordinates are malformed ({error}): nest them as RFC 7946 says."
+        ) from None
+    return geometry
+
+
+def paths(geometry: Geometry) -> Iterator[Path]:
+    """Each run of positions: the rings, the lines, or the points."""
+    match geometry:
+        case Point():
+            yield [geometry.coordinates] if geometry.coordinates else []
+        case MultiPoint() | LineString():
+            yield geometry.coordinates
+        case MultiLineString() | Polygon():
+            yield from geometry.coordinates
+        case MultiPolygon():
+            for rings in geometry.coordinates:
+                yield from rings
+        case GeometryCollection():
+            for member in geometry.geometries:
+                yield from paths(member)
+
+
+def edit_positions(geometry: Geometry, edit: Callable[[Position], Any]) -> None:
+    """Replace each position, in place."""
+    for path in paths(geometry):
+        for position in path:
+            position[:] = edit(position)

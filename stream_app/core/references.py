@@ -1,0 +1,194 @@
+"""References between features, within a partition and across them.
+
+A partition keeps the newest view of each feature that its own refer to, and a paged list of those referrers.
+It asks the target's partition to keep it told, through control records in the log. For a target on the same
+partition the asking and telling are direct calls.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+
+from .event import NULL, Control, Event, from_json, to_json
+from .features import Features
+from .outputs import RECORD_OVERHEAD, Result, cut_view, reference_view
+from .parse import MAX_NAME_LENGTH
+from .stored import PAGE, TARGET, WATCHERS, Change, FanOut, Feature, Table, Target, pack, unpack
+
+_PAGE_SIZE = 256
+_FIELD = re.compile(r"\{([^{}]+)\}")
+_DECODERS: dict[bytes, msgspec.msgpack.Decoder[Any]] = {
+    WATCHERS: msgspec.msgpack.Decoder(list[int]),
+    TARGET: msgspec.msgpack.Decoder(Target),
+    PAGE: msgspec.msgpack.Decoder(list[str]),
+}
+
+
+def target_of(spec: str, properties: dict[str, Any]) -> str | None:
+    """The id that a property, or a template over properties, names.
+
+    >>> target_of("zone_id", {"zone_id": 7}), target_of("zone:{z}", {"z": "a"}), target_of("zone:{z}", {})
+    ('7', 'zone:a', None)
+    """
+    pieces = _FIELD.split(spec) if _FIELD.search(spec) else ["", spec]
+    values = [properties.get(name) for name in pieces[1::2]]
+    if not all(type(value) in (str, int) and value != "" for value in values):
+        return None
+    pieces[1::2] = map(str, values)
+    target = "".join(pieces)
+    return target if len(target) <= MAX_NAME_LENGTH else None
+
+
+class References:
+    def __init__(
+        self,
+        specs: dict[str, str],
+        table: Table,
+        features: Features,
+        partition: int,
+        partition_of: Callable[[str], int],
+    ) -> None:
+        self.fan_out: FanOut | None = None
+        self._specs = sorted(specs.items())
+        self._table = table
+        self._features = features
+        self._partition = partition
+        self._partition_of = partition_of
+        self._rows: dict[bytes, Any] = {}
+        self._changed: dict[bytes, None] = {}
+
+    def on_change(self, current: Event, feature: Feature, result: Result) -> None:
+        """Follow what a feature now refers to, and tell those who refer to it."""
+        feature_id = current.feature_id
+        links = feature.links or {}
+        targets = list(self._targets(current).values())
+        for target in [target for target in links if target not in targets]:
+            self._unlink(feature_id, target, links.pop(target), result)
+        for target in targets:
+            if target not in links:
+                links[target] = self._link(feature_id, target, result)
+        feature.links = links or None
+        for partition in self._row(WATCHERS + feature_id.encode()) or ():
+            self._tell(partition, feature_id, result, skip=feature_id)
+
+    def member(self, current: Event, size_max: int) -> bytes:
+        """The `references` member of its revision, with the comma before it."""
+        named = {name: self._target(target).view for name, target in self._targets(current).items()}
+        if not named:
+            return b""
+        if sum(map(len, named.values())) > size_max:
+            named = {name: cut_view(view) for name, view in named.items()}
+        return b',"references":' + to_json({name: msgspec.Raw(view) for name, view in named.items()})
+
+    def on_control(self, control: Control, result: Result) -> None:
+        if control.control == "tell":
+            self._learn(control.target, control.view.encode(), None)
+            return
+        key = WATCHERS + control.target.encode()
+        watchers = set(self._row(key) or ()) - {control.partition}
+        if control.control == "ask":
+            watchers.add(control.partition)
+            self._tell(control.partition, control.target, result)
+        self._set(key, sorted(watchers) or None)
+
+    def referrers(self) -> Iterator[str]:
+        """The referrers that are still to be published again. The place is kept if the caller stops early."""
+        while (fan_out := self.fan_out) is not None:
+            if fan_out.page >= len(self._target(fan_out.target).page_sizes):
+                self.fan_out = None
+                return
+            page = self._row(_page_key(fan_out.target, fan_out.page)) or []
+            self._features.load(page[fan_out.index :])
+            for feature_id in page[fan_out.index :]:
+                fan_out.index += 1
+                if feature_id != fan_out.skip:
+                    yield feature_id
+            fan_out.page, fan_out.index = fan_out.page + 1, 0
+
+    def ask_again(self, result: Result) -> None:
+        """Repeat every standing question, for a new log that has none of the answers that were on their way."""
+        for key, _ in self._table.scan(TARGET):
+            target = key[1:].decode()
+            if self._partition_of(target) != self._partition:
+                self._send(Control("ask", target, self._partition), result)
+
+    def flush(self, changes: list[Change]) -> None:
+        changes += [(key, None if self._rows[key] is None else pack(self._rows[key])) for key in self._changed]
+        self._rows.clear()
+        self._changed.clear()
+
+    def _targets(self, current: Event) -> dict[str, str]:
+        properties = from_json(current.properties) or {}
+        return {name: target for name, spec in self._specs if (target := target_of(spec, properties)) is not None}
+
+    def _link(self, feature_id: str, target_id: str, result: Result) -> int:
+        key = TARGET + target_id.encode()
+        is_new = self._row(key) is None
+        target = self._row(key) or Target(NULL, [])
+        self._set(key, target)
+        if is_new:
+            self._send(Control("ask", target_id, self._partition), result)
+        sizes = target.page_sizes
+        if not sizes or min(sizes) >= _PAGE_SIZE:
+            sizes.append(0)
+        page = sizes.index(min(sizes))
+        sizes[page] += 1
+        self._set(_page_key(target_id, page), [*(self._row(_page_key(target_id, page)) or ()), feature_id])
+        return int(page)
+
+    def _unlink(self, feature_id: str, target_id: str, page: int, result: Result) -> None:
+        key, target = _page_key(target_id, page), self._target(target_id)
+        self._set(key, [other for other in self._row(key) if other != feature_id] or None)
+        target.page_sizes[page] -= 1
+        in_use = any(target.page_sizes)
+        self._set(TARGET + target_id.encode(), target if in_use else None)
+        if not in_use:
+            self._send(Control("forget", target_id, self._partition), result)
+
+    def _tell(self, partition: int, target: str, result: Result, skip: str | None = None) -> None:
+        view = reference_view(self._features.get(target).current)
+        if partition == self._partition:
+            self._learn(target, view, skip)
+        else:
+            _append(result, partition, Control("tell", target, view=view.decode()))
+
+    def _learn(self, target_id: str, view: bytes, skip: str | None) -> None:
+        target = self._row(TARGET + target_id.encode())
+        if target is not None and target.view != view:
+            target.view = view
+            self._set(TARGET + target_id.encode(), target)
+            if any(target.page_sizes):
+                self.fan_out = FanOut(target_id, skip=skip)
+
+    def _send(self, control: Control, result: Result) -> None:
+        partition = self._partition_of(control.target)
+        if partition == self._partition:
+            self.on_control(control, result)
+        else:
+            _append(result, partition, control)
+
+    def _target(self, target_id: str) -> Target:
+        target: Target = self._row(TARGET + target_id.encode())
+        return target
+
+    def _row(self, key: bytes) -> Any:
+        if key not in self._rows:
+            (value,) = self._table.get_many([key])
+            self._rows[key] = None if value is None else unpack(_DECODERS[key[:1]], value)
+        return self._rows[key]
+
+    def _set(self, key: bytes, value: object) -> None:
+        self._rows[key] = value
+        self._changed[key] = None
+
+
+def _page_key(target_id: str, page: int) -> bytes:
+    return PAGE + page.to_bytes(4) + target_id.encode()
+
+
+def _append(result: Result, partition: int, control: Control) -> None:
+    value = to_json(control)
+    result.to_log.append((partition, (None, value, None)))
+    result.size += len(value) + RECORD_OVERHEAD

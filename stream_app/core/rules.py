@@ -1,0 +1,34 @@
+"""The settings that decide a partition's output. They are stored with its state."""
+
+from datetime import UTC, tzinfo
+from typing import Literal
+from zoneinfo import ZoneInfo
+
+from msgspec import Struct
+
+MIB = 1024 * 1024
+
+# These shape the stored state, so an instance keeps them for life. The rest may change at any offset.
+FIXED_FOR_LIFE = ("order_by", "ties", "resolution", "references")
+
+
+class Rules(Struct, frozen=True, kw_only=True):
+    order_by: Literal["time", "version"] = "time"
+    ties: Literal["content", "first", "last"] = "content"
+    resolution: Literal["lww", "merge", "subtract"] = "lww"
+    references: dict[str, str] = {}
+
+    max_wait_ms: int | None = 5_000  # None leaves release to the watermark.
+    sources: tuple[str, ...] = ()
+    delay_ms: int | None = None
+    max_held: int = 100_000
+    max_held_bytes: int = 64 * MIB
+    max_future_ms: int = 300_000
+    timezone: str = "UTC"
+    max_record_bytes: int = 5 * MIB
+    max_history: int = 100
+    split_antimeridian: bool = True
+
+    @property
+    def zone(self) -> tzinfo:
+        return UTC if self.timezone == "UTC" else ZoneInfo(self.timezone)

@@ -1,0 +1,9 @@
+"""Failures that a user can mend. Each message is one sentence with the cure, shown without a traceback."""
+
+
+class StreamAppError(Exception):
+    """The work cannot go on, and trying again will not help. Exit status 1."""
+
+
+class WrongCall(StreamAppError):
+    """A setting, an argument or a file name is wrong. Exit status 2."""
