@@ -1,0 +1,63 @@
+"""The command line. A command parses its call and hands over; it imports what is heavy only when it runs."""
+
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from ..core.faults import CorruptState, IncompatibleState
+from ..errors import StreamAppError, WrongCall
+from . import inputs, instance, operating, outputs
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="stream-app")
+def cli() -> None:
+    """Disordered map-feature events in, each feature's state out: in order and exactly once.
+
+    Start with `stream-app demo`. A setting is read from stream-app.toml, then from STREAM_APP_<NAME>, then from its
+    flag. Exit status: 0 done, 1 failed, 2 wrong call, 3 done but some records were rejected.
+    """
+
+
+for module in (instance, inputs, outputs, operating):
+    for command in module.COMMANDS:
+        cli.add_command(command)
+
+
+def main() -> None:
+    from confluent_kafka import KafkaException
+
+    # So that `finally` blocks run, and stop what a command has started.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    try:
+        status = cli(prog_name="stream-app", standalone_mode=False)
+        sys.stdout.flush()
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(2)
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
+    except click.Abort:
+        sys.exit(128 + signal.SIGINT)
+    except (StreamAppError, IncompatibleState) as error:
+        _fail(str(error), 2 if isinstance(error, WrongCall) else 1)
+    except CorruptState as error:
+        _fail(f"The changelog is damaged ({error}): build a new instance with `stream-app replay --into NAME`.", 1)
+    except KafkaException as error:
+        from ..kafka.clients import explain
+
+        _fail(explain(error), 1)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the flush at exit fails again.
+        sys.exit(1)
+    except OSError as error:
+        _fail(f"{error.strerror or error}: check {error.filename or 'the path, its permissions and the disk'}.", 1)
+    sys.exit(status if isinstance(status, int) else 0)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    click.echo(f"Error: {message}", err=True)
+    sys.exit(status)

@@ -1,0 +1,5 @@
+"""Commands that bring events in."""
+
+import click
+
+COMMANDS: list[click.Command] = []

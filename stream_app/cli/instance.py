@@ -1,0 +1,5 @@
+"""Commands that run an instance."""
+
+import click
+
+COMMANDS: list[click.Command] = []

@@ -1,0 +1,5 @@
+"""Commands that say what is going on."""
+
+import click
+
+COMMANDS: list[click.Command] = []

@@ -1,0 +1,5 @@
+"""Commands that take revisions out."""
+
+import click
+
+COMMANDS: list[click.Command] = []

@@ -1,0 +1,127 @@
+"""confluent-kafka clients, each with the instance's address and security, and the settings that correctness needs."""
+
+import logging
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, murmur2
+from confluent_kafka.admin import AdminClient
+
+from ..core.rules import MIB
+from ..errors import StreamAppError
+from ..settings import Settings
+
+# The deadline of a request to Kafka, in seconds.
+DEADLINE_S = 10.0
+# An open transaction blocks every reader of its partitions, so a dead writer's must end soon.
+TRANSACTION_TIMEOUT_MS = 10_000
+
+# librdkafka repeats each connection fault many times a second. What matters reaches us as an error.
+_library_log = logging.getLogger("stream_app.librdkafka")
+_library_log.setLevel(logging.CRITICAL + 1)
+
+# Java's partitioner: the partition of a key, among so many.
+partition_of = murmur2
+
+
+def message_bytes_max(settings: Settings) -> int:
+    """The largest record that the product writes. An audit record holds three features; a checkpoint may be long."""
+    return max(4 * int(settings.max_record_size), 16 * MIB) + MIB
+
+
+def base_config(settings: Settings) -> dict[str, Any]:
+    return {
+        "bootstrap.servers": ",".join(settings.brokers),
+        "client.id": settings.topic("client"),
+        "logger": _library_log,
+        "log_level": 0,
+        "enable.metrics.push": False,
+        "socket.nagle.disable": True,
+        "reconnect.backoff.max.ms": 1000,
+        **settings.kafka.for_librdkafka(),
+    }
+
+
+def new_producer(settings: Settings, config: dict[str, Any] | None = None) -> Producer:
+    """Idempotent, with Java's partitioner. For a transactional one, give `transactional.id`."""
+    own = {
+        "enable.idempotence": True,
+        "partitioner": "murmur2_random",
+        "compression.type": "lz4",
+        "message.max.bytes": message_bytes_max(settings),
+        "retry.backoff.ms": 10,  # Back-to-back commits each meet one retry.
+    }
+    if config and "transactional.id" in config:
+        own["transaction.timeout.ms"] = TRANSACTION_TIMEOUT_MS
+    return Producer(base_config(settings) | own | (config or {}))
+
+
+def new_consumer(settings: Settings, config: dict[str, Any] | None = None) -> Consumer:
+    """Reads committed records, commits no offsets, and takes a lost position for an error."""
+    own = {
+        "group.id": settings.topic("reader"),
+        "enable.auto.commit": False,
+        "isolation.level": "read_committed",
+        "auto.offset.reset": "error",
+        "fetch.wait.max.ms": 100,
+        "fetch.queue.backoff.ms": 10,
+        "queued.max.messages.kbytes": 16_384,
+    }
+    return Consumer(base_config(settings) | own | (config or {}))
+
+
+def connect(settings: Settings) -> AdminClient:
+    """An admin client that has heard from a broker, or one sentence on why none answered."""
+    errors: list[KafkaError] = []
+    try:
+        config: dict[str, Any] = {"error_cb": errors.append}
+        admin = AdminClient(base_config(settings) | config)
+    except KafkaException as error:
+        raise StreamAppError(f"Kafka's client refused its settings ({describe(error)}): check `[kafka]`.") from None
+    for timeout_s in (1, 2, 4):
+        try:
+            admin.list_topics(timeout=timeout_s)
+            return admin
+        except KafkaException:
+            admin.poll(0)
+            if any(error.code() == KafkaError._AUTHENTICATION for error in errors):
+                break
+    raise StreamAppError(_why_unreachable(settings, errors))
+
+
+def describe(error: KafkaException | KafkaError) -> str:
+    cause = error.args[0] if isinstance(error, KafkaException) else error
+    return (cause.str() if isinstance(cause, KafkaError) else str(cause)).rstrip(".")
+
+
+def code_of(error: BaseException) -> int | None:
+    cause = error.args[0] if error.args else None
+    return cause.code() if isinstance(cause, KafkaError) else None
+
+
+def is_forbidden(error: BaseException) -> bool:
+    return code_of(error) in (
+        KafkaError.TOPIC_AUTHORIZATION_FAILED,
+        KafkaError.GROUP_AUTHORIZATION_FAILED,
+        KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+        KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+    )
+
+
+def explain(error: KafkaException) -> str:
+    """One sentence with the cure, for an error that nothing else handled."""
+    if is_forbidden(error):
+        return f"Kafka refused access ({describe(error)}): ask for the ACLs that `stream-app topics --print` lists."
+    return f"Kafka failed ({describe(error)}): check that the brokers are up, and try again."
+
+
+def _why_unreachable(settings: Settings, errors: list[KafkaError]) -> str:
+    where = ",".join(settings.brokers)
+    by_code = {error.code(): error for error in errors}
+    if KafkaError._AUTHENTICATION in by_code:
+        return (
+            f"Kafka at {where} refused the login: check sasl.mechanism, sasl.username and sasl.password in `[kafka]`."
+        )
+    if KafkaError._SSL in by_code:
+        cause = describe(by_code[KafkaError._SSL])
+        return f"TLS with Kafka at {where} failed ({cause}): check security.protocol and ssl.ca.location in `[kafka]`."
+    return f"No Kafka broker answers at {where}: start one with `stream-app kafka`, or correct `brokers` and `[kafka]`."

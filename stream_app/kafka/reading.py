@@ -1,0 +1,136 @@
+"""Reading a range of a topic, committed records only, and saying where a range starts and ends."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from datetime import UTC, tzinfo
+
+from confluent_kafka import IsolationLevel, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka.admin import AdminClient, OffsetSpec
+
+from ..core.event import LogRecord
+from ..core.faults import InvalidEvent
+from ..core.times import NS_PER_MS, parse_time
+from ..errors import StreamAppError, WrongCall
+from ..settings import Settings
+from .clients import DEADLINE_S, code_of, new_consumer
+from .topics import Topic
+
+Offsets = dict[int, int]  # By partition.
+
+# Longer than a dead writer's transaction can block a reader.
+_STALL_S = 45.0
+_OFFSETS = re.compile(r"\d+:\d+(,\d+:\d+)*")
+_LEADER_MOVING = (
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError._TRANSPORT,
+)
+
+
+class PositionLost(StreamAppError):
+    """The offset that a reader wants is no longer, or not yet, in the topic."""
+
+
+def start_offsets(admin: AdminClient, topic: Topic) -> Offsets:
+    return _list_offsets(admin, topic, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
+
+
+def end_offsets(admin: AdminClient, topic: Topic, *, stable: bool = False) -> Offsets:
+    """After everything written so far; with `stable`, before the first open transaction, so reading never waits."""
+    isolation = IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED
+    return _list_offsets(admin, topic, OffsetSpec.latest(), isolation)  # type: ignore[no-untyped-call]
+
+
+def resolve_offsets(admin: AdminClient, topic: Topic, place: str, *, others: str, zone: tzinfo = UTC) -> Offsets:
+    """The offsets for "start", "end", a time (the first record at or after it) or "partition:offset,...".
+
+    Partitions that a list leaves out are at `others`, which is "start" or "end".
+    """
+    if place in ("start", "end"):
+        return start_offsets(admin, topic) if place == "start" else end_offsets(admin, topic)
+    if _OFFSETS.fullmatch(place.replace(" ", "")):
+        listed = {int(partition): int(offset) for partition, offset in (item.split(":") for item in place.split(","))}
+        if max(listed) >= topic.partitions:
+            raise WrongCall(f"{topic.name} has no partition {max(listed)}: use 0 to {topic.partitions - 1}.")
+        return resolve_offsets(admin, topic, others, others=others) | listed
+    try:
+        time_ms = min(max(0, -(-parse_time(place, zone) // NS_PER_MS)), 2**62)
+    except InvalidEvent:
+        raise WrongCall(
+            f"{place!r} is no place in a topic: write start, end, a time, or partition:offset,..."
+        ) from None
+    ends = end_offsets(admin, topic)
+    found = _list_offsets(admin, topic, OffsetSpec.for_timestamp(time_ms))
+    return {partition: ends[partition] if offset < 0 else offset for partition, offset in found.items()}
+
+
+def format_offsets(offsets: Offsets) -> str:
+    return ",".join(f"{partition}:{offset}" for partition, offset in sorted(offsets.items()))
+
+
+def read(
+    settings: Settings, topic: str, starts: Offsets, ends: Offsets | None = None, *, wait_s: float = 0.1
+) -> Iterator[list[Message]]:
+    """Batches of the records from `starts` up to but not including `ends`, or for ever. An idle wait gives []."""
+    unfinished = {partition for partition, start in starts.items() if ends is None or start < ends[partition]}
+    if not unfinished:
+        return
+    with closing(new_consumer(settings, {"enable.partition.eof": ends is not None})) as consumer:
+        consumer.list_topics(topic, timeout=DEADLINE_S)  # Or the first fetch waits half a second for metadata.
+        consumer.assign([TopicPartition(topic, partition, starts[partition]) for partition in unfinished])
+        moved_at = time.monotonic()
+        while unfinished:
+            # consume() waits for a full batch, so wait for one record and then take what is there.
+            first = consumer.poll(wait_s)
+            messages = [] if first is None else [first, *consumer.consume(10_000, 0)]
+            records = []
+            for message in messages:
+                error, partition = message.error(), message.partition()
+                if error is not None and error.code() != KafkaError._PARTITION_EOF:
+                    _raise_unless_passing(error, topic, partition)
+                    continue
+                if ends is not None:
+                    assert partition is not None
+                    offset, end = message.offset() or 0, ends[partition]
+                    if offset + (error is None) >= end and partition in unfinished:
+                        unfinished.remove(partition)
+                        consumer.pause([TopicPartition(topic, partition)])
+                    if error is not None or offset >= end:
+                        continue
+                records.append(message)
+            if ends is not None and not records and time.monotonic() - moved_at > _STALL_S:
+                raise StreamAppError(f"Kafka gave nothing more of {topic} for {_STALL_S:.0f} s: check the brokers.")
+            yield records
+            if records:
+                moved_at = time.monotonic()
+
+
+def as_record(message: Message) -> LogRecord:
+    """A record for the core."""
+    return LogRecord(message.offset(), message.timestamp()[1], message.key(), message.value(), message.headers() or ())  # type: ignore[arg-type]
+
+
+def _raise_unless_passing(error: KafkaError, topic: str, partition: int | None) -> None:
+    if error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE):
+        raise PositionLost(f"The wanted offset is not in partition {partition} of {topic}: read from `start`.")
+    if error.code() not in (KafkaError._TRANSPORT, KafkaError._ALL_BROKERS_DOWN) and not error.retriable():
+        raise KafkaException(error)
+
+
+def _list_offsets(
+    admin: AdminClient, topic: Topic, spec: OffsetSpec, isolation: IsolationLevel = IsolationLevel.READ_UNCOMMITTED
+) -> Offsets:
+    request = {TopicPartition(topic.name, partition): spec for partition in range(topic.partitions)}
+    deadline = time.monotonic() + DEADLINE_S
+    while True:
+        futures = admin.list_offsets(request, isolation_level=isolation, request_timeout=DEADLINE_S)
+        try:
+            return {place.partition: future.result().offset for place, future in futures.items()}
+        except KafkaException as error:
+            if code_of(error) not in _LEADER_MOVING or time.monotonic() > deadline:
+                raise
+        time.sleep(0.1)

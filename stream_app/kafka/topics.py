@@ -1,0 +1,160 @@
+"""An instance's topics: what they should be, making them, and checking them."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from confluent_kafka import KafkaError, KafkaException, TopicCollection
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
+from confluent_kafka.cimpl import NewTopic
+
+from ..core.rules import MIB
+from ..errors import StreamAppError
+from ..settings import Settings
+from .clients import DEADLINE_S, code_of, connect, is_forbidden, message_bytes_max
+
+ROLES = ("events", "state", "audit", "dead-letter", "changelog")
+
+_DAY_MS = 86_400_000
+# For "forever" where Kafka has no -1. It adds this to the present, so the largest integer would overflow.
+_AGES_MS = 365_000 * _DAY_MS
+
+
+@dataclass(frozen=True)
+class Topic:
+    name: str
+    id: str  # Differs once the topic is deleted and made again.
+    partitions: int
+    config: dict[str, str]
+
+
+def wanted_config(settings: Settings, role: str) -> dict[str, str]:
+    config: dict[str, object] = {"cleanup.policy": "delete", "retention.ms": settings.retention or -1}
+    if role == "events":
+        config["message.timestamp.type"] = "LogAppendTime"
+    elif role == "state":
+        kept_ms = settings.retention or _AGES_MS
+        config = {
+            "cleanup.policy": "compact",
+            "min.compaction.lag.ms": min(_DAY_MS, kept_ms),
+            "max.compaction.lag.ms": kept_ms,
+            "delete.retention.ms": kept_ms,
+        }
+    elif role == "changelog":
+        # Small segments, since the newest is never compacted and a restore has to read all of it.
+        config = {
+            "cleanup.policy": "compact",
+            "segment.bytes": 64 * MIB if message_bytes_max(settings) < 64 * MIB else 128 * MIB,
+            "segment.ms": 3_600_000,
+            "delete.retention.ms": _DAY_MS,
+        }
+    config["max.message.bytes"] = message_bytes_max(settings)
+    return {name: str(value) for name, value in config.items()}
+
+
+def ensure_topics(settings: Settings, admin: AdminClient | None = None, *, update: bool = False) -> dict[str, Topic]:
+    """Make the topics that are missing and check them all. Returns them by role.
+
+    Topics that exist decide the partition count, unless `partitions` was given.
+    """
+    admin = admin or connect(settings)
+    names = {role: settings.topic(role) for role in ROLES}
+    found = describe_topics(admin, names.values())
+    partitions = settings.partitions
+    if found and "partitions" not in settings.model_fields_set:
+        partitions = next(iter(found.values())).partitions
+    missing = {name: wanted_config(settings, role) for role, name in names.items() if name not in found}
+    if missing:
+        found |= create_topics(admin, settings, missing, partitions)
+    for role, name in names.items():
+        _check_partitions(found[name], partitions)
+        if update:
+            _update(admin, name, wanted_config(settings, role))
+        else:
+            _check_config(found[name], wanted_config(settings, role))
+    return {role: found[name] for role, name in names.items()}
+
+
+def existing_topic(settings: Settings, role: str, admin: AdminClient | None = None) -> Topic:
+    """For readers, which make nothing."""
+    name = settings.topic(role)
+    found = describe_topics(admin or connect(settings), [name])
+    if name not in found:
+        raise StreamAppError(f"There is no topic {name}: start a worker or run `stream-app topics`, or correct `name`.")
+    return found[name]
+
+
+def describe_topics(admin: AdminClient, names: Iterable[str]) -> dict[str, Topic]:
+    """Those of the topics that exist, by name."""
+    described = {}
+    for name, future in admin.describe_topics(TopicCollection(list(names)), request_timeout=DEADLINE_S).items():
+        try:
+            described[name] = future.result()
+        except KafkaException as error:
+            if code_of(error) != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                raise
+    if not described:
+        return {}
+    resources = [ConfigResource(ResourceType.TOPIC, name) for name in described]
+    topics = {}
+    for resource, future in admin.describe_configs(resources, request_timeout=DEADLINE_S).items():
+        try:
+            config = {name: entry.value for name, entry in future.result().items()}
+        except KafkaException as error:
+            if code_of(error) != KafkaError.UNKNOWN_TOPIC_OR_PART:  # So new that this broker has not heard of it.
+                raise
+            continue
+        topic = described[resource.name]
+        topics[resource.name] = Topic(resource.name, str(topic.topic_id), len(topic.partitions), config)
+    return topics
+
+
+def create_topics(
+    admin: AdminClient, settings: Settings, configs: dict[str, dict[str, str]], partitions: int
+) -> dict[str, Topic]:
+    """Make topics and wait until Kafka knows them. Another process may be making the same ones."""
+    replication = min(settings.replication, len(admin.list_topics(timeout=DEADLINE_S).brokers))
+    in_sync = {"min.insync.replicas": str(max(1, min(2, replication - 1)))}
+    new = [NewTopic(name, partitions, replication, config=config | in_sync) for name, config in configs.items()]
+    for name, future in admin.create_topics(new, request_timeout=3 * DEADLINE_S).items():
+        try:
+            future.result()
+        except KafkaException as error:
+            if is_forbidden(error):
+                raise StreamAppError(
+                    f"The topic {name} is missing and this login may not create it: "
+                    "give an administrator the output of `stream-app topics --print`."
+                ) from None
+            if code_of(error) != KafkaError.TOPIC_ALREADY_EXISTS:
+                raise
+    deadline = time.monotonic() + DEADLINE_S
+    while len(found := describe_topics(admin, configs)) < len(configs):
+        if time.monotonic() > deadline:
+            raise StreamAppError("Kafka made the topics but does not list them yet: try again.")
+        time.sleep(0.05)
+    return found
+
+
+def _check_partitions(topic: Topic, partitions: int) -> None:
+    if topic.partitions != partitions:
+        raise StreamAppError(
+            f"The topic {topic.name} has {topic.partitions} partitions where `partitions` is {partitions}: "
+            "all of an instance's topics keep the count that they were made with, so set that, or use a new `name`."
+        )
+
+
+def _check_config(topic: Topic, wanted: dict[str, str]) -> None:
+    """Only what would lose data or stop a partition. Retention is the operator's to choose."""
+    for name in ("cleanup.policy", "message.timestamp.type", "max.message.bytes"):
+        has, needs = topic.config.get(name), wanted.get(name)
+        if needs is None or has == needs or (name == "max.message.bytes" and int(has or 0) > int(needs)):
+            continue
+        raise StreamAppError(
+            f"The topic {topic.name} has {name}={has} and needs {needs}: run `stream-app topics --update`."
+        )
+
+
+def _update(admin: AdminClient, name: str, config: dict[str, str]) -> None:
+    entries = [ConfigEntry(key, value, incremental_operation=AlterConfigOpType.SET) for key, value in config.items()]
+    resource = ConfigResource(ResourceType.TOPIC, name, incremental_configs=entries)
+    admin.incremental_alter_configs([resource], request_timeout=DEADLINE_S)[resource].result()

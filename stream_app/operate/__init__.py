@@ -1,0 +1,1 @@
+"""What an operator asks: how is it going, where is my event, and how long should events wait."""

@@ -1,0 +1,1 @@
+"""The Kafka runtime around the core: commit, restore, the Faust worker and the replay."""

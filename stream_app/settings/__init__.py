@@ -1,0 +1,104 @@
+"""Every setting, checked once. Each has one name in three spellings: the file, the environment and a flag."""
+
+import os
+import tomllib
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from ..core.rules import Rules
+from ..errors import WrongCall
+from .cluster import Connection, Layout, Limits, LocalBroker, Security, flat_security
+from .http import Door, Listening
+from .mapping import Mapping
+from .operating import Operating
+from .outputs import Outputs
+from .processing import Clock, Conflicts, Folder, Holding, Membership
+
+DEFAULT_FILE = Path("stream-app.toml")
+PREFIX = "STREAM_APP_"
+
+
+class Settings(
+    Operating, Outputs, Door, Listening, Mapping, LocalBroker, Membership, Folder, Conflicts, Holding, Clock, Limits,
+    Layout, Connection,
+):  # fmt: skip
+    """The checked settings. Make them with `Settings.load`."""
+
+    @classmethod
+    def load(cls, config: str | os.PathLike[str] | None = None, **overrides: Any) -> "Settings":
+        """Read the file, then the environment, then `overrides`, the later winning. Values are spelt as in the file."""
+        layers = [_from_file(config or os.environ.get(PREFIX + "CONFIG")), *_from_environment(), overrides]
+        values: dict[str, Any] = {}
+        security: dict[str, Any] = {}
+        try:
+            for layer in layers:
+                values |= layer
+                security |= flat_security(layer.get("kafka", {}))
+        except (ValueError, AttributeError):
+            raise WrongCall("The setting `kafka` is wrong: write a table, or name=value with commas between.") from None
+        try:
+            return cls.model_validate(values | {"kafka": security})
+        except ValidationError as error:
+            raise WrongCall(_explain(error)) from None
+
+    def topic(self, role: str) -> str:
+        """The name of one of the instance's topics, groups or transactional ids."""
+        return f"{self.name}.{role}"
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(
+            order_by=self.order_by,
+            ties=self.ties,
+            resolution=self.resolution,
+            references=dict(sorted(self.references.items())),
+            max_wait_ms=self.max_wait,
+            sources=tuple(sorted(set(self.sources))),
+            delay_ms=self.delay,
+            max_held=self.max_held,
+            max_held_bytes=int(self.max_held_size),
+            max_future_ms=self.max_future,
+            timezone=self.timezone,
+            max_record_bytes=int(self.max_record_size),
+            max_history=self.max_history,
+            split_antimeridian=self.split_antimeridian,
+        )
+
+
+def _from_file(path: str | os.PathLike[str] | None) -> dict[str, Any]:
+    if path is None and not DEFAULT_FILE.exists():
+        return {}
+    file = Path(path or DEFAULT_FILE)
+    try:
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise WrongCall(f"Cannot read the settings file {file} ({error.strerror}): check its path.") from None
+    except ValueError as error:
+        raise WrongCall(f"The settings file {file} is not UTF-8 TOML ({error}): correct it.") from None
+
+
+def _from_environment() -> list[dict[str, Any]]:
+    """Two layers: the settings, then single entries of `[kafka]` such as STREAM_APP_KAFKA_SASL_PASSWORD."""
+    given = {name.removeprefix(PREFIX).lower(): value for name, value in os.environ.items() if name.startswith(PREFIX)}
+    given.pop("config", None)
+    security = {name.removeprefix("kafka_"): given.pop(name) for name in list(given) if name.startswith("kafka_")}
+    return [given, {"kafka": security}]
+
+
+def _explain(error: ValidationError) -> str:
+    """The first fault, without the value: it may be a secret."""
+    fault = error.errors()[0]
+    path = [str(part) for part in fault["loc"]]
+    in_security = path[:1] == ["kafka"] and len(path) > 1
+    name = f"kafka.{path[1].replace('_', '.')}" if in_security else ".".join(path)
+    if fault["type"] != "extra_forbidden":
+        subject = f"The setting `{name}` is" if name else "The settings are"
+        return f"{subject} wrong: {fault['msg'].removeprefix('Value error, ').rstrip('.')}."
+    if in_security:
+        return f"Unknown setting `{name}`: use {', '.join(key.replace('_', '.') for key in Security.model_fields)}."
+    close = get_close_matches(path[-1], Settings.model_fields, n=1)
+    cure = f"did you mean `{close[0]}`?" if close else "remove it; `stream-app COMMAND --help` lists the settings."
+    return f"Unknown setting `{name}`: {cure}"

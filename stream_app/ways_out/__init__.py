@@ -1,0 +1,1 @@
+"""Ways out: consumers of the output topics. They know nothing of the worker."""

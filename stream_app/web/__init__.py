@@ -1,0 +1,1 @@
+"""The HTTP server of `serve`: the webhook, the feed and the map."""

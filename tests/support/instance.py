@@ -1,0 +1,160 @@
+"""An instance on a real broker, driven as a user would: through the command line and Kafka's own clients."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+from stream_app.core.outputs import revision_line
+from stream_app.kafka.clients import connect, new_producer
+from stream_app.kafka.reading import end_offsets, read, start_offsets
+from stream_app.kafka.topics import ensure_topics, existing_topic
+from stream_app.runtime.progress import read_checkpoints
+from stream_app.settings import Settings
+
+COMMAND = [sys.executable, "-m", "stream_app"]
+
+
+def wait_for(condition, timeout=60, what="the condition"):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {timeout} s for {what}")
+        time.sleep(0.1)
+    return value
+
+
+def cli(*arguments, cwd=None, env=None, input=None, timeout=120):
+    """Run a command to its end."""
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | (env or {}),
+        input=input,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )
+
+
+class Instance:
+    def __init__(self, brokers, folder, **config):
+        self.folder = Path(folder)
+        self.config = {"name": f"t{uuid.uuid4().hex[:10]}", "brokers": brokers, "partitions": 2, "max_wait": "0s"}
+        self.config |= {"session_timeout": "4s", "port": 0} | config
+        self.processes = []
+        self._admin = None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        for process in self.processes:
+            process.kill()
+            process.wait()
+            print(f"--- {process.log.name}\n{process.log.read_text()[-3000:]}")  # pytest shows it on a failure.
+
+    @property
+    def settings(self):
+        return Settings.load(**self.config)
+
+    @property
+    def env(self):
+        return {f"STREAM_APP_{name.upper()}": str(value) for name, value in self.config.items()}
+
+    @property
+    def admin(self):
+        if self._admin is None:
+            self._admin = connect(self.settings)
+        return self._admin
+
+    def cli(self, *arguments, status=0, **options):
+        """Run a command to its end, and check its exit status unless that is None."""
+        done = cli(*arguments, cwd=self.folder, env=self.env, **options)
+        assert status is None or done.returncode == status, f"exit {done.returncode}: {done.stderr}"
+        return done
+
+    def spawn(self, *arguments, command=COMMAND):
+        """Start a command. Its output goes to the file `process.log`, and it is killed when the test ends."""
+        log = self.folder / f"{arguments[0]}-{len(self.processes)}.log"
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                [*command, *map(str, arguments)],
+                cwd=self.folder,
+                env=os.environ | self.env,
+                stdout=output,
+                stderr=output,
+            )
+        process.log = log
+        self.processes.append(process)
+        return process
+
+    def worker(self, *flags, data_dir=None):
+        """Start a worker, with a new folder unless one is given."""
+        data_dir = data_dir or self.folder / f"data-{len(self.processes)}"
+        process = self.spawn("worker", "--data-dir", data_dir, *flags)
+        process.data_dir = data_dir
+        return process
+
+    def stop(self, process):
+        process.send_signal(signal.SIGTERM)
+        return process.wait(30)
+
+    def create_topics(self):
+        return ensure_topics(self.settings, self.admin)
+
+    def topic(self, role):
+        return existing_topic(self.settings, role, self.admin)
+
+    def produce(self, *events):
+        """Write straight to `events`. A dictionary is keyed by its feature id, and a punctuation goes everywhere."""
+        topic = self.create_topics()["events"]
+        producer = new_producer(self.settings, {"queue.buffering.max.messages": 0})
+        producer.list_topics(topic.name, timeout=10)
+        for event in events:
+            if isinstance(event, dict) and "punctuation" in event:
+                for partition in range(topic.partitions):
+                    producer.produce(topic.name, json.dumps(event), partition=partition)
+            elif isinstance(event, dict):
+                producer.produce(topic.name, json.dumps(event), str(event.get("feature_id", event.get("id"))))
+            else:
+                producer.produce(topic.name, event, partition=0)
+        assert producer.flush(60) == 0
+
+    def messages(self, role):
+        """Every committed record of a topic, a partition after another."""
+        topic = self.topic(role)
+        starts, ends = start_offsets(self.admin, topic), end_offsets(self.admin, topic)
+        found = [message for batch in read(self.settings, topic.name, starts, ends) for message in batch]
+        return sorted(found, key=lambda message: message.partition())
+
+    def records(self, role="state"):
+        return [json.loads(revision_line(m.key(), m.value(), m.headers())) for m in self.messages(role)]
+
+    def checkpoints(self):
+        return read_checkpoints(self.settings, self.admin, self.topic("changelog"))
+
+    def settle(self, *, held=0, timeout=90):
+        """Wait until the workers have read everything and hold this many events. Returns the summed counts."""
+
+        def counts():
+            checkpoints = self.checkpoints()
+            positions = {partition: checkpoint.position or 0 for partition, checkpoint in checkpoints.items()}
+            ends = end_offsets(self.admin, self.topic("events"))
+            if any(positions.get(partition, 0) < end for partition, end in ends.items()):
+                return None
+            if any(checkpoint.fan_out or checkpoint.leaving for checkpoint in checkpoints.values()):
+                return None
+            each = [checkpoint.counts for checkpoint in checkpoints.values()]
+            total = (
+                {name: sum(getattr(one, name) for one in each) for name in each[0].__struct_fields__} if each else {}
+            )
+            return total if held is None or total.get("held") == held else None
+
+        self.create_topics()
+        return wait_for(counts, timeout, "the workers to settle")
