@@ -22,7 +22,6 @@ from ..settings import Settings
 log = logging.getLogger("stream_app.reader")
 
 _LOOK_EVERY_MS = 5000
-_BATCH_RECORDS = 10_000
 # Longer than a dead writer's transaction can block a reader.
 _STALL_S = 45.0
 _OUT_OF_RANGE = (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE)
@@ -54,14 +53,19 @@ def beginning(admin: AdminClient, topic: Topic) -> Position:
 
 
 def follow(
-    settings: Settings, admin: AdminClient, position: Position | None = None, *, until_caught_up: bool = False
+    settings: Settings,
+    admin: AdminClient,
+    position: Position | None = None,
+    *,
+    until_caught_up: bool = False,
+    records_max: int = 10_000,
 ) -> Generator[Step, None, None]:
     """Steps from `position`, or from the start. An idle wait gives an empty step, so the caller can stop."""
     topic = existing_topic(settings, "state", admin)
     position = position or beginning(admin, topic)
     while True:
         try:
-            yield from _follow(settings, admin, topic, position, until_caught_up)
+            yield from _follow(settings, admin, topic, position, until_caught_up, records_max)
             return
         except PositionLost as lost:
             topic = existing_topic(settings, "state", admin)
@@ -70,7 +74,7 @@ def follow(
 
 
 def _follow(
-    settings: Settings, admin: AdminClient, topic: Topic, position: Position, until_caught_up: bool
+    settings: Settings, admin: AdminClient, topic: Topic, position: Position, until_caught_up: bool, records_max: int
 ) -> Generator[Step, None, None]:
     offsets, as_of_ms, caught_up = dict(position.offsets), position.as_of_ms, False
     looked_ms = now_ms()
@@ -86,7 +90,7 @@ def _follow(
         while True:
             # consume() waits for a full batch, so wait for one record and then take what is there.
             first = consumer.poll(0.1)
-            records = [] if first is None else _advance(offsets, [first, *consumer.consume(_BATCH_RECORDS, 0)])
+            records = [] if first is None else _advance(offsets, [first, *consumer.consume(records_max - 1, 0)])
             _check(topic, position.topic_id, as_of_ms)
             if goal is not None and all(offsets[partition] >= end for partition, end in goal.items()):
                 as_of_ms, caught_up, goal = looked_ms, True, None

@@ -137,7 +137,7 @@ class LiveView(Mapping[str, Revision]):
 
     @property
     def caught_up(self) -> bool:
-        """Whether it has read what was there when it started. This, like every look at the view, raises if it failed."""
+        """Whether it has read what was there when it started. Like every look, it raises if the view failed."""
         self._raise_if_failed()
         return self._caught_up
 

@@ -1,0 +1,129 @@
+"""Reading the feed's pages from its topic. Only whole transactions are seen, so every server reads the same."""
+
+from collections.abc import Iterable
+from email.utils import formatdate
+from functools import lru_cache
+from hashlib import blake2b
+
+import msgspec
+from confluent_kafka.admin import AdminClient
+
+from ...errors import StreamAppError
+from ...kafka.clients import connect
+from ...kafka.reading import PositionLost, end_offsets, start_offsets
+from ...kafka.topics import describe_topics
+from ...settings import Settings
+from ..relay import CHECKPOINT_KEY, Checkpoint, last_checkpoint, records
+from .writer import DELETE, Chunk, Head
+
+
+class Gone(Exception):
+    """It is past retention, or from before the feed started over. The consumer loads a new snapshot."""
+
+
+class Unknown(Exception):
+    """No link ever led here."""
+
+
+class Extent(msgspec.Struct, frozen=True):
+    """What the topic holds at one moment."""
+
+    start: int
+    offset: int  # Of the last checkpoint.
+    checkpoint: Checkpoint
+    head: Head
+
+
+class Page(msgspec.Struct, frozen=True):
+    boundary: str  # A digest of the entities: none of them can hold it, and it changes when they do.
+    body: bytes
+    time_s: int
+    previous: int | None = None
+    next: int | None = None
+
+
+def http_date(time_s: int) -> str:
+    return formatdate(time_s, usegmt=True)
+
+
+def entity_headers(time_s: int) -> bytes:
+    return b"Content-Type: application/json\r\nLast-Modified: %b\r\n" % http_date(time_s).encode()
+
+
+def multipart(entities: Iterable[tuple[bytes, bytes]]) -> tuple[str, bytes]:
+    """The boundary and the body, for entities given as their header lines and content."""
+    parts = [b"\r\n%bContent-Length: %d\r\n\r\n%b\r\n" % (head, len(content), content) for head, content in entities]
+    boundary = blake2b(b"".join(parts), digest_size=16).hexdigest()
+    return boundary, f"--{boundary}".encode().join([b"", *parts, b"--"])
+
+
+class Pages:
+    """Blocks, and may be called from several threads."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self.topic = settings, settings.topic("feed")
+        self._admin: AdminClient | None = None
+        self._read = lru_cache(maxsize=16)(self._read_page)
+        self._last = lru_cache(maxsize=1)(
+            lambda topic_id, start, end: last_checkpoint(settings, self.topic, start, end)
+        )
+
+    @property
+    def admin(self) -> AdminClient:
+        if self._admin is None:
+            self._admin = connect(self._settings)
+        return self._admin
+
+    def extent(self) -> Extent:
+        if topic := describe_topics(self.admin, [self.topic]).get(self.topic):
+            start, end = start_offsets(self.admin, topic)[0], end_offsets(self.admin, topic, stable=True)[0]
+            if found := self._last(topic.id, start, end):
+                return Extent(start, *found, Head.of(found[1]))
+        raise StreamAppError("The feed has not begun: try again shortly, and see the server's log if this lasts.")
+
+    def page(self, wanted: tuple[str, int] | None) -> tuple[str, int, Page]:
+        """The page of this chain and number, or the newest, with its chain and number."""
+        extent = self.extent()
+        newest = extent.head.page
+        assert newest is not None
+        chain, number = wanted or (extent.head.chain, newest)
+        if wanted is None and newest < extent.start:
+            raise StreamAppError("The feed's writer has been away: try again shortly.")
+        if chain != extent.head.chain or number < extent.start:
+            raise Gone
+        if number > newest:
+            raise Unknown
+        try:
+            page = self._read(chain, number, extent.offset if number == newest else None)
+        except PositionLost:
+            raise Gone from None
+        if page.previous is not None and page.previous < extent.start:
+            page = msgspec.structs.replace(page, previous=None)
+        return chain, number, page
+
+    def _read_page(self, chain: str, number: int, end: int | None) -> Page:
+        """`end` is None for a sealed page, which the next one ends."""
+        entities: list[tuple[bytes, bytes]] = []
+        previous, following, time_s = None, None, 0
+        for message in records(self._settings, self.topic, number, self.extent().offset if end is None else end):
+            offset, key = message.offset(), message.key() or b""
+            chunk = None if key == CHECKPOINT_KEY else msgspec.json.decode(key, type=Chunk)
+            if not entities:
+                if offset != number or chunk is None or not chunk.opens or chunk.chain != chain:
+                    raise Unknown
+                previous = chunk.previous
+            elif chunk is None:
+                continue
+            elif chunk.opens:
+                following = offset
+                break
+            time_s, common = chunk.time_s, entity_headers(chunk.time_s)
+            for index, entry in enumerate((message.value() or b"").split(b"\n")):
+                operation = "DELETE" if entry.startswith(DELETE) else "PUT"
+                own = f"Content-ID: {chain}-{offset}-{index}@{self._settings.name}\r\n"
+                entities.append((common + f"{own}Operation-Type: http-equiv={operation}\r\n".encode(), entry[1:]))
+        if not entities:
+            raise Unknown
+        if end is None and following is None:
+            raise StreamAppError("Kafka gave only a part of the page: try again.")
+        return Page(*multipart(entities), time_s, previous, following)

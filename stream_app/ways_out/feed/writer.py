@@ -1,0 +1,103 @@
+"""How revisions become the feed's pages, and how its topic holds them.
+
+A page is a run of chunk records, and its number is the offset of the first. The next page's first chunk seals it.
+A chunk's key is a `Chunk` as JSON. Its value has a line for each entry: P (put) or D (delete), then the Feature.
+
+A chain is the pages since the feed last started over. It opens with a page of its own, dated no earlier than anything
+before it and earlier than anything after. A consumer resumes behind a page that is strictly older than its checkpoint,
+so each one of this chain can, and one that may have missed a delete cannot.
+"""
+
+import secrets
+
+import msgspec
+
+from ...kafka.topics import Topic
+from ..following import Step, now_ms
+from ..relay import Checkpoint, Transaction, refresh_ms
+from ..revision import line_of
+
+PUT, DELETE = b"P", b"D"
+# A page needs an entry. This one changes no copy, since no feature has an empty id.
+_FILLER = DELETE + (
+    b'{"type":"Feature","id":"","geometry":null,"properties":null,'
+    b'"observed_at":"1970-01-01T00:00:00Z","revision":0,"op":"delete"}'
+)
+_CHUNKS_MAX = 1000  # Of one page.
+
+
+class Chunk(msgspec.Struct, frozen=True):
+    chain: str
+    time_s: int  # Of its entries: the writer's clock, held from falling.
+    opens: bool  # Whether it begins a page.
+    previous: int | None  # The page before the one that it begins.
+
+
+class Head(msgspec.Struct):
+    """The feed's newest end, as each checkpoint stores it."""
+
+    chain: str
+    origin_s: int
+    time_s: int
+    page: int | None = None
+    opened_s: int = 0
+    size: int = 0
+    chunks: int = 0
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> "Head":
+        return msgspec.json.decode(checkpoint.own, type=cls)
+
+
+class PageWriter:
+    def __init__(self, page_bytes: int, topic: Topic, checkpoint: Checkpoint | None) -> None:
+        self._page_bytes = page_bytes
+        kept_ms = int(topic.config["retention.ms"])
+        # Retention takes a page by its first chunk, so one stays open for only a part of that time.
+        self._open_s = max(1, refresh_ms(str(kept_ms)) // 1000)
+        # A quiet feed still needs two pages: the newest, and an older one behind which to resume.
+        self._quiet_s = max(1, kept_ms // 4000) if kept_ms > 0 else None
+        self._head = Head.of(checkpoint) if checkpoint else _new_head(0)
+
+    def state(self) -> Head:
+        return self._head
+
+    def copy(self, step: Step, transaction: Transaction) -> None:
+        if step.start_over:
+            self._head = _new_head(self._head.time_s)
+        head, now_s = self._head, now_ms() // 1000
+        if head.page is None:
+            self._write([_FILLER], transaction, opens=True)
+        entries = [(DELETE if message.value() is None else PUT) + line_of(message) for message in step.messages]
+        at_origin = head.time_s == head.origin_s
+        is_quiet = at_origin or (self._quiet_s is not None and now_s - head.time_s >= self._quiet_s)
+        if not entries and not (step.caught_up and is_quiet):
+            return
+        head.time_s = max(now_s, head.time_s, head.origin_s + 1)
+        opens = at_origin or head.chunks >= _CHUNKS_MAX or head.time_s - head.opened_s >= self._open_s
+        chunk: list[bytes] = []
+        size = 0 if opens else head.size
+        for entry in entries or [_FILLER]:
+            if size and size + len(entry) > self._page_bytes:
+                if chunk:
+                    self._write(chunk, transaction, opens=opens)
+                chunk, size, opens = [], 0, True
+            chunk.append(entry)
+            size += len(entry)
+        self._write(chunk, transaction, opens=opens)
+
+    def _write(self, entries: list[bytes], transaction: Transaction, *, opens: bool) -> None:
+        head = self._head
+        key = msgspec.json.encode(Chunk(head.chain, head.time_s, opens, head.page if opens else None))
+        if opens:
+            head.page = transaction.write_and_locate(key, b"\n".join(entries))
+            head.opened_s, head.size, head.chunks = head.time_s, 0, 0
+        else:
+            transaction.write(key, b"\n".join(entries))
+        head.size += sum(map(len, entries))
+        head.chunks += 1
+
+
+def _new_head(after_s: int) -> Head:
+    origin_s = max(now_ms() // 1000, after_s)
+    return Head(secrets.token_hex(6), origin_s, origin_s)
