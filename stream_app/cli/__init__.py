@@ -3,12 +3,10 @@
 import os
 import signal
 import sys
-from typing import NoReturn
 
 import click
 
-from ..core.faults import CorruptState, IncompatibleState
-from ..errors import StreamAppError, WrongCall
+from ..exits import exit_with
 from . import inputs, instance, operating, outputs
 
 
@@ -28,8 +26,6 @@ for module in (instance, inputs, outputs, operating):
 
 
 def main() -> None:
-    from confluent_kafka import KafkaException
-
     # So that `finally` blocks run, and stop what a command has started.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
@@ -39,25 +35,13 @@ def main() -> None:
         error.show()
         sys.exit(2)
     except click.ClickException as error:
-        _fail(error.format_message(), error.exit_code)
+        click.echo(f"Error: {error.format_message()}", err=True)
+        sys.exit(error.exit_code)
     except click.Abort:
         sys.exit(128 + signal.SIGINT)
-    except (StreamAppError, IncompatibleState) as error:
-        _fail(str(error), 2 if isinstance(error, WrongCall) else 1)
-    except CorruptState as error:
-        _fail(f"The changelog is damaged ({error}): build a new instance with `stream-app replay --into NAME`.", 1)
-    except KafkaException as error:
-        from ..kafka.clients import explain
-
-        _fail(explain(error), 1)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the flush at exit fails again.
         sys.exit(1)
-    except OSError as error:
-        _fail(f"{error.strerror or error}: check {error.filename or 'the path, its permissions and the disk'}.", 1)
+    except Exception as error:
+        exit_with(error)
     sys.exit(status if isinstance(status, int) else 0)
-
-
-def _fail(message: str, status: int) -> NoReturn:
-    click.echo(f"Error: {message}", err=True)
-    sys.exit(status)

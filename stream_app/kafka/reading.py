@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable
 from contextlib import closing
 from datetime import UTC, tzinfo
 
@@ -31,18 +31,24 @@ _LEADER_MOVING = (
 )
 
 
-class PositionLost(StreamAppError):
+class Passing(StreamAppError):
+    """A failure that may be over at the next try."""
+
+
+class PositionLost(Passing):
     """The offset that a reader wants is no longer, or not yet, in the topic."""
 
 
-def start_offsets(admin: AdminClient, topic: Topic) -> Offsets:
-    return _list_offsets(admin, topic, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
+def start_offsets(admin: AdminClient, topic: Topic, only: Iterable[int] | None = None) -> Offsets:
+    return _list_offsets(admin, topic, OffsetSpec.earliest(), only=only)  # type: ignore[no-untyped-call]
 
 
-def end_offsets(admin: AdminClient, topic: Topic, *, stable: bool = False) -> Offsets:
+def end_offsets(
+    admin: AdminClient, topic: Topic, only: Iterable[int] | None = None, *, stable: bool = False
+) -> Offsets:
     """After everything written so far; with `stable`, before the first open transaction, so reading never waits."""
     isolation = IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED
-    return _list_offsets(admin, topic, OffsetSpec.latest(), isolation)  # type: ignore[no-untyped-call]
+    return _list_offsets(admin, topic, OffsetSpec.latest(), isolation, only)  # type: ignore[no-untyped-call]
 
 
 def resolve_offsets(admin: AdminClient, topic: Topic, place: str, *, others: str, zone: tzinfo = UTC) -> Offsets:
@@ -74,7 +80,7 @@ def format_offsets(offsets: Offsets) -> str:
 
 def read(
     settings: Settings, topic: str, starts: Offsets, ends: Offsets | None = None, *, wait_s: float = 0.1
-) -> Iterator[list[Message]]:
+) -> Generator[list[Message], None, None]:
     """Batches of the records from `starts` up to but not including `ends`, or for ever. An idle wait gives []."""
     unfinished = {partition for partition, start in starts.items() if ends is None or start < ends[partition]}
     if not unfinished:
@@ -103,7 +109,7 @@ def read(
                         continue
                 records.append(message)
             if ends is not None and not records and time.monotonic() - moved_at > _STALL_S:
-                raise StreamAppError(f"Kafka gave nothing more of {topic} for {_STALL_S:.0f} s: check the brokers.")
+                raise Passing(f"Kafka gave nothing more of {topic} for {_STALL_S:.0f} s: check the brokers.")
             yield records
             if records:
                 moved_at = time.monotonic()
@@ -122,9 +128,13 @@ def _raise_unless_passing(error: KafkaError, topic: str, partition: int | None) 
 
 
 def _list_offsets(
-    admin: AdminClient, topic: Topic, spec: OffsetSpec, isolation: IsolationLevel = IsolationLevel.READ_UNCOMMITTED
+    admin: AdminClient,
+    topic: Topic,
+    spec: OffsetSpec,
+    isolation: IsolationLevel = IsolationLevel.READ_UNCOMMITTED,
+    only: Iterable[int] | None = None,
 ) -> Offsets:
-    request = {TopicPartition(topic.name, partition): spec for partition in range(topic.partitions)}
+    request = {TopicPartition(topic.name, partition): spec for partition in only or range(topic.partitions)}
     deadline = time.monotonic() + DEADLINE_S
     while True:
         futures = admin.list_offsets(request, isolation_level=isolation, request_timeout=DEADLINE_S)

@@ -1,0 +1,27 @@
+"""How a process ends on a failure that a user can mend: one sentence, and the exit status."""
+
+import sys
+from typing import NoReturn
+
+from confluent_kafka import KafkaException
+
+from .core.faults import CorruptState, IncompatibleState
+from .errors import StreamAppError, WrongCall
+
+
+def exit_with(error: Exception) -> NoReturn:
+    """Any other error is a fault of ours, and keeps its traceback."""
+    if isinstance(error, StreamAppError | IncompatibleState):
+        message = str(error)
+    elif isinstance(error, CorruptState):
+        message = f"The changelog is damaged ({error}): build a new instance with `stream-app replay --into NAME`."
+    elif isinstance(error, KafkaException):
+        from .kafka.clients import explain
+
+        message = explain(error)
+    elif isinstance(error, OSError):
+        message = f"{error.strerror or error}: check {error.filename or 'the path, its permissions and the disk'}."
+    else:
+        raise error
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(2 if isinstance(error, WrongCall) else 1)
