@@ -65,7 +65,7 @@ def export(settings: Settings, output: BinaryIO, *, lines: bool, box: Box | None
             if step.start_over:
                 latest.clear()
             latest.apply_messages(step.messages)
-        features = iter(latest) if box is None else _meeting(box, iter(latest))
+        features = iter(latest) if box is None else meeting(box, iter(latest))
         return _write(map(_with_columns, features) if for_gis else features, output, lines=lines)
 
 
@@ -84,7 +84,7 @@ class _Shaped(msgspec.Struct):
     geometry: msgspec.Raw
 
 
-def _meeting(box: Box, features: Iterator[bytes]) -> Iterator[bytes]:
+def meeting(box: Box, features: Iterator[bytes]) -> Iterator[bytes]:
     """Those whose geometry has a point in the box or on its edge."""
     import shapely
 
