@@ -1,5 +1,98 @@
 """Commands that bring events in."""
 
+import json
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
 import click
 
-COMMANDS: list[click.Command] = []
+from ..errors import WrongCall
+from ..settings import Settings
+from ..settings.cluster import Connection, Limits
+from ..settings.mapping import Files, Shape
+from ..settings.processing import Clock, Conflicts, Holding
+from .options import REJECTED, with_settings
+
+_files = click.argument("files", nargs=-1, required=True, metavar="FILE...")
+_OUTPUT = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command()
+@with_settings(Shape, Files, Clock, Limits, Connection)
+@_files
+@click.option("--dry-run", is_flag=True, help="Print the events and send nothing.")
+def send(settings: Settings, files: tuple[str, ...], dry_run: bool) -> int:
+    """Map files to events and send them.
+
+    A FILE is JSON Lines, GeoJSON, CSV or TSV, each also gzipped, or a GeoPackage or Shapefile; - is standard input.
+    A bad record is named with its line and dead-lettered, and the rest go on.
+    """
+    from ..ways_in import sending
+
+    rejected = sending.dry_run(files, settings, sys.stdout.buffer) if dry_run else sending.send(files, settings)
+    return REJECTED if rejected else 0
+
+
+@click.command()
+@with_settings(Shape, Files, Clock, Holding, Conflicts, Limits)
+@_files
+@click.option("--final", is_flag=True, help="Print only the last revision of each living feature.")
+@click.option("--report", type=_OUTPUT, help="Write the counts to this file, as JSON.")
+@click.option("--audit", type=_OUTPUT, help="Keep the audit records in this file.")
+@click.option("--dead-letter", type=_OUTPUT, help="Keep the rejected records in this file.")
+def run(
+    settings: Settings,
+    files: tuple[str, ...],
+    final: bool,
+    report: Path | None,
+    audit: Path | None,
+    dead_letter: Path | None,
+) -> int:
+    """Process files with no broker, and print the revisions.
+
+    It reads what `send` reads. All records arrive at the moment that it starts, and the end releases everything.
+    """
+    from ..ways_in import running, sending
+
+    reading = sending.Reading(files, settings, "run")
+    paths = [path.resolve() for path in (report, audit, dead_letter) if path and (path.is_file() or not path.exists())]
+    if len(set(paths)) < len(paths) or set(paths) & {Path(name).resolve() for name in files}:
+        raise WrongCall("--report, --audit and --dead-letter would overwrite an input or each other: name new files.")
+    with ExitStack() as stack:
+        reports, audits, letters = (
+            stack.enter_context(path.open("wb")) if path else None for path in (report, audit, dead_letter)
+        )
+        counts = running.Run(settings, sys.stdout.buffer, final=final, audit=audits, dead_letters=letters).process(
+            reading
+        )
+        if reports is not None:
+            reports.write(json.dumps(counts, indent=2).encode() + b"\n")
+    sys.stdout.flush()
+    click.echo(running.summary(counts, reading.door.skipped), err=True)
+    return REJECTED if counts["rejected"] else 0
+
+
+@click.command()
+@with_settings(Connection, Clock)
+@click.argument("time")
+@click.option("--source", metavar="NAME", help="Which of `sources` speaks.")
+def punctuate(settings: Settings, time: str, source: str | None) -> None:
+    """Say that nothing more is coming at or before TIME.
+
+    TIME is ISO 8601, an epoch number, or `now`. The held events that the watermark then reaches are released.
+    """
+    from datetime import UTC, datetime
+
+    from ..ways_in.door import Door
+    from ..ways_in.outlet import Outlet
+    from ..ways_in.sending import punctuation
+
+    value = punctuation(Door(settings), settings, datetime.now(UTC).isoformat() if time == "now" else time, source)
+    outlet = Outlet(settings)
+    outlet.write(None, value)
+    outlet.flush()
+    click.echo(f"Sent {value.decode()} to every partition of {outlet.events}.", err=True)
+
+
+COMMANDS: list[click.Command] = [send, run, punctuate]

@@ -1,7 +1,98 @@
-"""How records of another shape become events."""
+"""How records of another shape become events, and how files are read."""
 
-from .kinds import Group, setting
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, HttpUrl, model_validator
+
+from .kinds import Group, Names, Text, Zone, setting
 
 
-class Mapping(Group):
-    id_field: str | None = setting(None, "The dotted path of the feature's id.")
+def _template(text: str) -> str:
+    if set(re.sub(r"\{[^{}]+\}", "", text)) & set("{}"):
+        raise ValueError("write a field's name, or a template such as parcel:{gid}")
+    return text
+
+
+def _function(text: str) -> str:
+    if not re.fullmatch(r"\w+(\.\w+)*:\w+", text):
+        raise ValueError("write package.module:function")
+    return text
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError('name an encoding, such as "utf-8", "cp1252" or "utf-16"') from None
+    return name
+
+
+def _epsg(value: Any) -> Any:
+    return value.upper().removeprefix("EPSG:") if isinstance(value, str) else value
+
+
+Template = Annotated[Text, AfterValidator(_template)]
+
+
+class Shape(Group):
+    """A field is named by a dotted path; `a|b` is the first that has a value, and `$.a` starts at the whole message."""
+
+    id_field: Template | None = setting(None, "The field with the feature's id, or a template such as parcel:{gid}.")
+    id_from_key: bool = setting(False, "Take the feature's id from the Kafka key.")
+    time_field: Template | None = setting(None, "The field with the event's time, or a template: {date} {time}.")
+    time_format: Text | None = setting(None, 'A strptime pattern such as "%d/%m/%Y %H:%M", or "epoch" or "excel".')
+    date_order: Literal["dmy", "mdy", "ymd"] | None = setting(None, "How to read a date such as 03/04/2026.")
+    lon_field: Text | None = setting(None, "The field with the longitude, or x.")
+    lat_field: Text | None = setting(None, "The field with the latitude, or y.")
+    geometry_field: Text | None = setting(None, "The field with the geometry: GeoJSON, WKT, WKB or EWKB.")
+    crs_epsg: Annotated[int | None, BeforeValidator(_epsg)] = setting(
+        None, "The EPSG code of coordinates that name none.", ge=1, le=2**31 - 1
+    )
+    version_field: Text | None = setting(None, "The field with the event's version.")
+    records_field: Text | None = setting(None, "The field with a message's list of records, or its one record.")
+    delete_when: Text | None = setting(None, "What marks a delete: FIELD=VALUE, FIELD!=VALUE, or a FIELD that is true.")
+    only_when: Text | None = setting(None, "Skip the records that do not meet this condition, spelt as `delete_when`.")
+    keep_properties: Names = setting((), "The only properties to keep.")
+    drop_properties: Names = setting((), "Properties to leave out.")
+    envelope: Literal["auto", "none", "debezium", "cloudevents"] = setting("auto", "What each record is wrapped in.")
+    transform: Annotated[str, AfterValidator(_function)] | None = setting(
+        None, "package:function, called with each record first. It returns a record, a list of them, or None."
+    )
+
+    @model_validator(mode="after")
+    def _one_way_each(self) -> Self:
+        if (self.lon_field is None) != (self.lat_field is None):
+            raise ValueError("`lon_field` and `lat_field` go together, so set both")
+        if self.lon_field and self.geometry_field:
+            raise ValueError("set `geometry_field`, or `lon_field` and `lat_field`, not both")
+        if self.id_field and self.id_from_key:
+            raise ValueError("set `id_field` or `id_from_key`, not both")
+        return self
+
+
+class NamedShape(Shape):
+    timezone: Zone | None = None
+
+
+class Files(Group):
+    encoding: Annotated[str, AfterValidator(_encoding)] = setting("utf-8", "The encoding of text files.")
+    decimal_mark: Literal[".", ","] | None = setting(None, "The decimal mark in a CSV file that leaves it open.")
+    text_fields: Names = setting((), "Columns of a CSV file that stay text although they hold numbers.")
+    layer: Text | None = setting(None, "The layer to read from a GeoPackage that has several.")
+
+
+class Named(Group):
+    mappings: dict[str, NamedShape] = setting(
+        {}, "In the file only: [mappings.NAME] is the whole mapping of the topic NAME, or of a post with ?mapping=NAME."
+    )
+
+
+class Registry(Group):
+    schema_registry: HttpUrl | None = setting(
+        None, "The address of the Schema Registry for Avro topics, with user:password@ if it needs a login.", repr=False
+    )
+
+
+class Mapping(Registry, Named, Files, Shape):
+    pass

@@ -1,0 +1,93 @@
+"""Files as messages for the door: JSON, tables and GIS files."""
+
+import gzip
+import io
+import sys
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from ...errors import StreamAppError, WrongCall
+from ...settings import Settings
+from ..door import Item
+from ..mapping.mapper import Mapper
+from .streams import CHUNK, Progress, Stream, Unreadable, recoded
+
+_TABLES = (".csv", ".tsv", ".tab")
+_JSON = (".json", ".geojson", ".jsonl", ".ndjson", ".geojsonl", ".geojsons")
+_GIS = (".gpkg", ".shp", ".zip")
+
+
+def total_size(names: Sequence[str]) -> int | None:
+    """Check that every file is there before any is read. The size is unknown if one is a pipe."""
+    for name in names:
+        if name != "-" and not Path(name).exists():
+            raise WrongCall(f"There is no file {name}: check its path.")
+        if Path(name).is_dir():
+            raise WrongCall(f"{name} is a folder: name the files in it, as in {Path(name) / '*'}.")
+    files = [Path(name) for name in names if name != "-" and Path(name).is_file()]
+    return sum(file.stat().st_size for file in files) if len(files) == len(names) else None
+
+
+class InputFile:
+    """A file, or standard input for `-`."""
+
+    def __init__(self, name: str, settings: Settings, mapper: Mapper, progress: Progress = lambda size: None) -> None:
+        self.name = "standard input" if name == "-" else name
+        self._unit = "line"  # What its items' offsets count.
+        self._path, self._settings, self._mapper, self._progress = name, settings, mapper, progress
+
+    def place(self, offset: int) -> dict[str, Any]:
+        return {"file": self.name, self._unit: offset}
+
+    def batches(self) -> Iterator[list[Item]]:
+        try:
+            with ExitStack() as stack:
+                yield from self._read(stack)
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise StreamAppError(f"{self.name} is a damaged gzip file ({error}): fetch it again.") from None
+        except UnicodeError:
+            encoding = self._settings.encoding
+            raise StreamAppError(f"{self.name} is not {encoding} text: save it as UTF-8, or set --encoding.") from None
+        except Unreadable as error:
+            raise StreamAppError(f"{self.name} {error}") from None
+
+    def _read(self, stack: ExitStack) -> Iterator[list[Item]]:
+        path, settings = Path(self._path.lower().removesuffix(".gz")), self._settings
+        if path.suffix in _GIS:
+            from .gis import read_layer
+
+            self._unit = "record"
+            yield from read_layer(Path(self._path), settings, self._progress)
+            return
+        stream = self._open(stack)
+        head = stream.look(1)
+        if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            raise Unreadable("is a workbook or an archive: save the sheet as CSV.")
+        if head.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in head[:2]:
+            raise UnicodeError
+        starts = {line.lstrip(b"\xef\xbb\xbf\x1e \t")[:1] for line in head.splitlines()[:5]}
+        if path.suffix in _TABLES or (path.suffix not in _JSON and not starts & {b"{", b"["} and starts - {b""}):
+            from .tables import read_table
+
+            yield from read_table(stream, settings, self._mapper)
+            return
+        from .json_files import is_document, read_document, read_lines
+
+        size_max = int(settings.max_record_size)
+        if is_document(stream, size_max, by_name=path.suffix in (".json", ".geojson")):
+            self._unit = "record"
+            yield from read_document(stream, size_max, whole=bool(settings.records_field))
+        else:
+            yield from read_lines(stream, size_max)
+
+    def _open(self, stack: ExitStack) -> Stream:
+        file: Any = sys.stdin.buffer if self._path == "-" else stack.enter_context(Path(self._path).open("rb"))  # noqa: SIM115
+        stream = Stream(file.read1, self._progress)
+        if stream.look(2).startswith(b"\x1f\x8b"):
+            stream = Stream(stack.enter_context(gzip.GzipFile(fileobj=io.BufferedReader(stream, CHUNK))).read1)
+        stream = recoded(stream, self._settings.encoding)
+        stream.skip(b"\xef\xbb\xbf")
+        return stream

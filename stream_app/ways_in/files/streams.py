@@ -1,0 +1,60 @@
+"""Bytes that can be looked at before they are read, and that never wait for more than a pipe has to give."""
+
+import codecs
+import io
+from collections.abc import Callable
+from typing import Any
+
+CHUNK = 128 * 1024
+
+Progress = Callable[[int], object]
+
+
+class Unreadable(Exception):
+    """The rest of a file cannot be read. The message goes on from the file's name."""
+
+
+class Stream(io.RawIOBase):
+    def __init__(self, read: Callable[[int], bytes], progress: Progress = lambda size: None) -> None:
+        self._source, self._progress = read, progress
+        self._ahead = bytearray()
+        self.position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def look(self, size: int) -> bytes:
+        """What comes next: at least this much, unless the stream ends first."""
+        while len(self._ahead) < size and (chunk := self._fetch()):
+            self._ahead += chunk
+        return bytes(self._ahead)
+
+    def skip(self, prefix: bytes) -> None:
+        if self.look(len(prefix)).startswith(prefix):
+            self.read(len(prefix))
+
+    def read(self, size: int | None = CHUNK, /) -> bytes:
+        if not self._ahead:
+            self._ahead += self._fetch()
+        chunk = bytes(self._ahead[:size])
+        del self._ahead[:size]
+        self.position += len(chunk)
+        return chunk
+
+    def readinto(self, buffer: Any, /) -> int:
+        chunk = self.read(len(buffer))
+        buffer[: len(chunk)] = chunk
+        return len(chunk)
+
+    def _fetch(self) -> bytes:
+        chunk = self._source(CHUNK)
+        self._progress(len(chunk))
+        return chunk
+
+
+def recoded(stream: Stream, encoding: str) -> Stream:
+    """The same text in UTF-8."""
+    if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
+        return stream
+    pieces = codecs.iterdecode(iter(stream.read, b""), encoding)
+    return Stream(lambda size: next(pieces, "").encode())

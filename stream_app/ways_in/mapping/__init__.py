@@ -1,0 +1,1 @@
+"""From a record of any shape to an event. Nothing here knows which door the record came through."""

@@ -1,0 +1,110 @@
+"""Times as people write them. What could mean two instants is refused, with the setting that decides."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta, tzinfo
+from functools import lru_cache
+
+from dateutil import parser
+
+from ...core.faults import InvalidEvent, Reason, shown
+from ...core.times import EARLIEST_NS, LATEST_NS, format_time, parse_time
+
+_NUMBER = re.compile(r"-?\d+([.,]\d+)?([eE][+-]?\d+)?", re.ASCII)
+_COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d([0-5]\d){1,2}", re.ASCII)
+_YEAR_FIRST = re.compile(r"\d{4}\D")
+# dateutil reads GMT+2 as POSIX does, two hours behind; people mean ahead. JavaScript adds the zone's name in brackets.
+_ZONE_NOISE = re.compile(r"(?:GMT|UTC) ?(?=[+-]\d)|\([^()]*\)$")
+_SPREADSHEET_EPOCH = datetime(1899, 12, 30)
+_SPREADSHEET_DAYS = (20_000, 80_000)  # 1954 to 2119; as epoch seconds, all on the first day of 1970.
+# Whether the day, and whether the year, comes first.
+_ORDERS = {"dmy": (True, False), "mdy": (False, False), "ymd": (False, True)}
+_LENGTH_MAX = 100
+
+
+class Dates:
+    def __init__(self, zone: tzinfo, pattern: str | None = None, order: str | None = None) -> None:
+        self._zone, self._pattern, self._order = zone, pattern, order
+        self._from_text = lru_cache(maxsize=4096)(self._read_text)
+
+    def read(self, value: object) -> str:
+        """The instant in UTC, as ISO 8601."""
+        if type(value) in (int, float) and self._pattern not in (None, "epoch"):
+            value = str(value)
+        if isinstance(value, str) and len(value) <= _LENGTH_MAX:
+            return self._from_text(value)
+        return _written(parse_time(value), value)
+
+    def _read_text(self, value: str) -> str:
+        text = " ".join(value.split())
+        if self._pattern not in (None, "epoch", "excel"):
+            moment = self._by_pattern(text)
+        elif self._pattern is None and _COMPACT.fullmatch(text):
+            moment = self._spelt_out(text)
+        elif _NUMBER.fullmatch(text):
+            return _written(self._from_number(text.replace(",", ".")), value)
+        else:
+            with suppress(InvalidEvent):
+                return _written(parse_time(text, self._zone), value)
+            moment = self._spelt_out(text)
+        return _written(parse_time(moment.isoformat(), self._zone), value)
+
+    def _from_number(self, text: str) -> int:
+        number = float(text)
+        if self._pattern == "excel" and 0 < number < 200_000:
+            # A fraction of a day is seldom saved finely enough to tell less than a second.
+            return parse_time((_SPREADSHEET_EPOCH + timedelta(seconds=round(number * 86_400))).isoformat(), self._zone)
+        if self._pattern == "excel":
+            raise _bad(text, "is not a spreadsheet's day number: correct it, or --time-format")
+        if self._pattern is None and _SPREADSHEET_DAYS[0] <= number < _SPREADSHEET_DAYS[1]:
+            raise _bad(text, "may be a spreadsheet's day number or epoch seconds: set --time-format to excel or epoch")
+        if "e" in text.lower():
+            raise _bad(text, "has been rounded by a spreadsheet: save the column with all its digits")
+        return parse_time(int(text) if self._pattern and "." not in text else text, self._zone)
+
+    def _by_pattern(self, text: str) -> datetime:
+        try:
+            return datetime.strptime(text, self._pattern or "")
+        except (ValueError, re.error):
+            with suppress(ValueError):  # ISO 8601 means one thing, so a punctuation or a mended row may use it.
+                return datetime.fromisoformat(text)
+            raise _bad(text, f"does not match the pattern {self._pattern!r}: correct it, or --time-format") from None
+
+    def _spelt_out(self, text: str) -> datetime:
+        orders = ["ymd"] if _YEAR_FIRST.match(text) or text.isdigit() else [self._order] if self._order else _ORDERS
+        plain = _ZONE_NOISE.sub(" ", text)
+        readings = set()
+        for order in orders:
+            day_first, year_first = _ORDERS[order]
+            with suppress(ValueError, ArithmeticError):
+                # A part that the text lacks comes from the default, so two defaults show the gap.
+                one, other = (
+                    parser.parse(plain, default, dayfirst=day_first, yearfirst=year_first, tzinfos=_zone_of)
+                    for default in (datetime(2000, 1, 1), datetime(2004, 3, 2))
+                )
+                if one != other:
+                    raise _bad(text, "is not a whole date: join its parts, as in --time-field '{date} {time}'")
+                readings.add(one)
+        if len(readings) > 1:
+            days = " or ".join(sorted({str(reading.date()) for reading in readings}))
+            raise _bad(text, f"is ambiguous, as it could be {days}: set --date-order to dmy or mdy, or --time-format")
+        if not readings:
+            raise _bad(text, "is not a time: write ISO 8601, such as 2026-07-13T12:00:00Z, or set --time-format")
+        return readings.pop()
+
+
+def _zone_of(name: str | None, offset_s: int | None) -> tzinfo | int | None:
+    """Never the machine's zone, which dateutil would take for a name that it knows."""
+    if name and offset_s is None:
+        raise _bad(name, "names several zones: write an offset, or put the letters in --time-format and set --timezone")
+    return UTC if offset_s == 0 else offset_s
+
+
+def _written(time_ns: int, value: object) -> str:
+    if not EARLIEST_NS <= time_ns <= LATEST_NS:
+        raise _bad(value, "is outside the years 1678 to 2261: correct it")
+    return format_time(time_ns).decode()
+
+
+def _bad(value: object, why: str) -> InvalidEvent:
+    return InvalidEvent(Reason.BAD_TIME, f"{shown(value)} {why}.")

@@ -1,0 +1,229 @@
+"""One record to one event, by the settings or else by obvious names."""
+
+from collections import Counter
+from collections.abc import Iterable
+from datetime import tzinfo
+from typing import Any
+
+from ...core.event import OP_NAMES
+from ...core.faults import InvalidEvent, Reason
+from ...core.parse import decode_object
+from ...core.rules import Rules
+from ...settings.mapping import Shape
+from . import fields
+from .dates import Dates
+from .envelopes import Envelope, key_id
+from .fields import Fields, Finder, Found, Path, follow, is_blank, whole, without
+from .geometries import named_epsg, read_geometry, read_point
+
+# Members of an event whose names no other data would use by chance.
+_UNMISTAKABLE = ("idempotency_key", "resolution_hint", "version_vector", "crs_epsg")
+_MEMBERS = (*_UNMISTAKABLE, "op", "source", "version", "revision")
+_FORMAT = {"feature_id", "id", "observed_at", "updated_at", "geometry", "type", *_MEMBERS}
+
+
+class Mapper:
+    def __init__(self, shape: Shape, rules: Rules, zone: tzinfo) -> None:
+        self.shape = shape
+        self._dates = Dates(zone, shape.time_format, shape.date_order)
+        self._expected = (
+            _UNMISTAKABLE + ("version",) * (rules.order_by == "version") + ("source",) * bool(rules.sources)
+        )
+        # A nested property that is kept goes by its last name, unless another has the same.
+        last_names = Counter(path.rpartition(".")[2] for path in shape.keep_properties)
+        self._short = {path for path in shape.keep_properties if last_names[path.rpartition(".")[2]] == 1}
+
+    def event(self, record: Fields, envelope: Envelope, key: Any, message: Any, epsg: int | None) -> Fields | None:
+        """An event or a punctuation in the product's format, or None for a record to skip."""
+        if not is_blank(record.get("punctuation")) and is_blank(record.get("feature_id", record.get("id"))):
+            return self.punctuation(record["punctuation"], record.get("source"))
+        finder, shape = Finder(record, message), self.shape
+        if shape.only_when and not finder.meets(shape.only_when):
+            return None
+        feature_id, time = self._id(finder, envelope, key), self._time(finder, envelope)
+        event = {"feature_id": whole(feature_id.value), "observed_at": self._dates.read(time.value)}
+        used = [feature_id.path, time.path]
+        self._add_members(event, finder, envelope, used)
+        if event.get("op") not in ("delete", "reset"):
+            self._add_geometry(event, finder, epsg or shape.crs_epsg, used)
+            event["properties"] = self._properties(finder, envelope, used)
+        return event
+
+    def punctuation(self, time: object, source: object) -> Fields:
+        if not isinstance(source, str | None):
+            raise InvalidEvent(Reason.BAD_FIELD, "A punctuation's `source` must be text: correct it.")
+        return {"punctuation": self._dates.read(time)} | ({"source": source} if source else {})
+
+    def tombstone(self, key: Any, headers: dict[str, str]) -> Fields:
+        """A delete of the key, which is the id that a template over `id` or `feature_id` would have met."""
+        feature_id = key_id(key)
+        if is_blank(feature_id):
+            raise InvalidEvent(Reason.MISSING_ID, "A null value deletes its key, but this record has none: add one.")
+        found = Finder({"id": feature_id, "feature_id": feature_id}).filled(self.shape.id_field or "id")
+        return {
+            "feature_id": found.value if found else feature_id,
+            "observed_at": self._dates.read(headers["observed_at"]),
+            "op": "delete",
+            "version": _integer(headers.get("version", headers.get("revision"))),
+        }
+
+    def key_columns(self, names: Iterable[str]) -> tuple[set[str], set[str]]:
+        """Of a table's columns, those that give the id and those that give the time."""
+        finder = Finder(dict.fromkeys(names))
+
+        def columns(spec: str | None, obvious: tuple[str, ...]) -> set[str]:
+            found = map(finder.named, fields.placeholders(spec)) if spec else [finder.obvious(obvious)]
+            return {one.path[0] for one in found if one and one.path}
+
+        return columns(self.shape.id_field, fields.IDS), columns(self.shape.time_field, fields.TIMES)
+
+    def _id(self, finder: Finder, envelope: Envelope, key: Any) -> Found:
+        if self.shape.id_from_key:
+            if is_blank(feature_id := key_id(key)):
+                raise InvalidEvent(Reason.MISSING_ID, "The record has no Kafka key: name a field with --id-field.")
+            return Found(feature_id)
+        template = self.shape.id_field or (None if "feature_id" in finder.record else envelope.id_template)
+        if template:
+            found = finder.filled(template)
+        else:
+            found = _unset(finder, "feature_id", envelope.feature_id, "id", fields.IDS)
+        return _required(found, finder, Reason.MISSING_ID, "id", template)
+
+    def _time(self, finder: Finder, envelope: Envelope) -> Found:
+        template = self.shape.time_field
+        if envelope.op == "delete" and envelope.observed_at is not None:  # A deleted row's own time is of its past.
+            return Found(envelope.observed_at)
+        if template:
+            found = finder.filled(template)
+        else:
+            found = _unset(finder, "observed_at", envelope.observed_at, "updated_at", fields.TIMES)
+        return _required(found, finder, Reason.MISSING_TIME, "time", template)
+
+    def _add_members(self, event: Fields, finder: Finder, envelope: Envelope, used: list[Path]) -> None:
+        record, shape = finder.record, self.shape
+        names: Iterable[str] = self._expected
+        if envelope.is_row:
+            names = ()
+        elif "properties" in record or "feature_id" in record or "observed_at" in record or record.keys() <= _FORMAT:
+            names = _MEMBERS
+        elif record.get("op", 0) in (*OP_NAMES, None):
+            names = (*names, "op")
+        for name in names:
+            if name in record:
+                used.append((name,))
+                if not is_blank(value := record[name]):
+                    event.setdefault("version" if name == "revision" else name, value)
+        if shape.version_field:
+            found = _there(finder.named(shape.version_field), finder, Reason.MISSING_VERSION, "version", shape)
+            event["version"] = found.value
+            used.append(found.path)
+        elif envelope.version is not None:
+            event["version"] = envelope.version
+        if "version" in event:
+            event["version"] = _integer(event["version"])
+        if isinstance(event.get("version_vector"), str):
+            event["version_vector"] = decode_object(event["version_vector"].encode())
+        if shape.delete_when and finder.meets(shape.delete_when):
+            event["op"] = "delete"
+        elif envelope.op:
+            event["op"] = envelope.op
+
+    def _add_geometry(self, event: Fields, finder: Finder, default_epsg: int | None, used: list[Path]) -> None:
+        shape, epsg = self.shape, None
+        may_lack = event.get("op") == "patch"
+        geometry = lon = lat = None
+        if shape.geometry_field:
+            geometry = finder.named(shape.geometry_field)
+            if not may_lack:
+                _there(geometry, finder, Reason.BAD_GEOMETRY, "geometry", shape)
+        elif shape.lon_field and shape.lat_field:
+            lon, lat = finder.named(shape.lon_field), finder.named(shape.lat_field)
+        else:
+            geometry, lon, lat = _obvious_place(finder)
+        if lon or lat or (shape.lon_field and not may_lack):
+            lon = _there(lon, finder, Reason.BAD_GEOMETRY, "lon", shape)
+            lat = _there(lat, finder, Reason.BAD_GEOMETRY, "lat", shape)
+            event["geometry"] = read_point(lon.value, lat.value)
+        else:
+            event["geometry"], epsg = read_geometry(geometry and geometry.value)
+        used += [found.path for found in (geometry, lon, lat) if found]
+        if finder.record.get("type") == "Feature":
+            epsg = epsg or named_epsg(finder.record.get("crs"))
+        epsg = _integer(event.pop("crs_epsg", epsg or default_epsg))
+        if epsg not in (None, 4326):
+            event["crs_epsg"] = epsg
+
+    def _properties(self, finder: Finder, envelope: Envelope, used: list[Path]) -> Any:
+        record, shape = finder.record, self.shape
+        if "properties" in record and not envelope.is_row:
+            properties = record["properties"]
+            if isinstance(properties, str) and properties.startswith("{"):  # A cell of a table.
+                properties = decode_object(properties.encode())
+            if not isinstance(properties, dict):
+                return properties or {}
+        else:
+            properties = without(record, used + [("type",)] * (record.get("type") == "Feature"))
+        if shape.keep_properties:
+            found = {path: follow(properties, path) or finder.named(path) for path in shape.keep_properties}
+            properties = {
+                one.path[-1] if one.path and path in self._short else path: one.value
+                for path, one in found.items()
+                if one
+            }
+        if shape.drop_properties:
+            dropped = (follow(properties, path) for path in shape.drop_properties)
+            properties = without(properties, [one.path for one in dropped if one])
+        return properties
+
+
+def _unset(finder: Finder, member: str, wrapped: Any, stand_in: str, obvious: tuple[str, ...]) -> Found | None:
+    """With no setting: the format's own member, what the envelope says, the member's stand-in, an obvious name."""
+    record = finder.record
+    if record.get(member) is not None:
+        return Found(record[member], (member,))
+    if wrapped is not None:
+        return Found(wrapped)
+    if record.get(stand_in) is not None:
+        return Found(record[stand_in], (stand_in,))
+    return finder.obvious(obvious)
+
+
+def _obvious_place(finder: Finder) -> tuple[Found | None, Found | None, Found | None]:
+    """A geometry, or else a longitude and a latitude."""
+    geometry = finder.obvious(fields.GEOMETRIES)
+    if geometry and (not is_blank(geometry.value) or "properties" in finder.record):
+        return geometry, None, None
+    lon, lat = finder.obvious(fields.LONS), finder.obvious(fields.LATS)
+    if lon or lat or geometry:
+        return geometry, lon, lat
+    for name, value in finder.record.items():
+        if isinstance(value, dict) and ("wkb" in value or value.keys() == {"type", "coordinates"}):
+            return Found(value, (name,)), None, None
+    lon, lat = finder.obvious(("x",)), finder.obvious(("y",))
+    return (None, lon, lat) if lon and lat and "properties" not in finder.record else (None, None, None)
+
+
+def _required(found: Found | None, finder: Finder, reason: Reason, role: str, spec: str | None) -> Found:
+    if found is None:
+        raise _not_found(finder, reason, role, spec)
+    if is_blank(found.value):
+        raise InvalidEvent(reason, f"The record's {role}, `{'.'.join(found.path) or spec}`, is empty: fill it in.")
+    return found
+
+
+def _there(found: Found | None, finder: Finder, reason: Reason, role: str, shape: Shape) -> Found:
+    if found is None:
+        raise _not_found(finder, reason, role, getattr(shape, f"{role}_field"))
+    return found
+
+
+def _not_found(finder: Finder, reason: Reason, role: str, spec: str | None) -> InvalidEvent:
+    lack = f"field `{spec}`" if spec else f"obvious {role} field"
+    return InvalidEvent(reason, f"The record has no {lack}: set --{role}-field to one of {finder.listing()}.")
+
+
+def _integer(value: Any) -> Any:
+    """A whole number, also from its text. Anything else is left for the event's check to refuse."""
+    if isinstance(value, str) and len(value) < 20 and value.strip().isdecimal():
+        return int(value)
+    return None if is_blank(value) else whole(value)

@@ -1,0 +1,93 @@
+"""`run`: the core over files, with no broker. Every record arrives at the moment that it starts."""
+
+import sys
+import time
+from array import array
+from bisect import bisect_right
+from collections.abc import Sequence
+from typing import BinaryIO
+
+from msgspec import structs
+
+from ..core.engine import Engine
+from ..core.event import LogRecord, from_json, to_json
+from ..core.faults import InvalidEvent
+from ..core.outputs import Message, Result, revision_line
+from ..core.stored import MemoryTable
+from ..settings import Settings
+from .files import InputFile
+from .sending import Reading, counted
+
+
+class Run:
+    def __init__(
+        self,
+        settings: Settings,
+        output: BinaryIO,
+        *,
+        final: bool,
+        audit: BinaryIO | None,
+        dead_letters: BinaryIO | None,
+    ) -> None:
+        self._table = MemoryTable()
+        self._engine = Engine(self._table, settings.rules)
+        self._output, self._audit, self._dead_letters = output, audit, dead_letters
+        self._final: dict[bytes | None, bytes | None] | None = {} if final else None
+        self._warned: set[str] = set()
+        # Where each record came from, by its offset: the core may refuse a merge long after it was read.
+        self._lines = array("Q")
+        self._files: list[tuple[int, InputFile]] = []
+
+    def process(self, reading: Reading) -> dict[str, int]:
+        """Returns the counts, those of the door included."""
+        started_ms = time.time_ns() // 1_000_000
+        for file, passages in reading.batches(self._write_letter):
+            first = len(self._lines)
+            if not self._files or self._files[-1][1] is not file:
+                self._files.append((first, file))
+            self._lines.extend(passage.item.offset for passage in passages)
+            records = [LogRecord(at, started_ms, one.key, one.value) for at, one in enumerate(passages, first)]
+            self._drive(records, reading)
+            self._output.flush()
+        self._take(self._engine.release_all(), reading)
+        self._drive([], reading)
+        if self._final is not None:
+            self._output.writelines(b"%b\n" % value for _, value in sorted(self._final.items()) if value is not None)
+        counts = structs.asdict(self._engine.checkpoint.counts)
+        at_the_door = reading.rejected - counts["rejected"]
+        return counts | {"read": counts["read"] + at_the_door, "rejected": reading.rejected}
+
+    def _drive(self, records: Sequence[LogRecord], reading: Reading) -> None:
+        while records or self._engine.busy:
+            result = self._engine.process(records)
+            self._take(result, reading)
+            records = records[result.consumed :]
+
+    def _take(self, result: Result, reading: Reading) -> None:
+        self._table.write(result.changes)
+        if self._final is None:
+            self._output.writelines(b"%b\n" % revision_line(*message) for message in result.revisions)
+        else:
+            self._final.update((key, value) for key, value, _ in result.revisions)
+        if self._audit is not None:
+            self._audit.writelines(b"%b\n" % value for _, value, _ in result.audit)
+        for key, value, _ in result.dead_letters:
+            letter = from_json(value or b"")
+            _, file = self._files[bisect_right(self._files, letter["offset"], key=lambda entry: entry[0]) - 1]
+            place = file.place(self._lines[letter["offset"]])
+            reading.complain(InvalidEvent(letter["reason"], letter["message"]), place)
+            self._write_letter((key, to_json(letter | place), None))
+        for warning in set(result.warnings) - self._warned:
+            self._warned.add(warning)
+            print(f"Warning: {warning}", file=sys.stderr)
+
+    def _write_letter(self, letter: Message) -> None:
+        if self._dead_letters is not None:
+            self._dead_letters.write(b"%b\n" % letter[1])
+
+
+def summary(counts: dict[str, int], skipped: int) -> str:
+    outcomes = [f"{count:,} {name}" for name, count in counts.items() if count and name != "read"]
+    return f"Read {counted(counts['read'], 'record')}{': ' * bool(outcomes)}{', '.join(outcomes)}" + (
+        f"; skipped {skipped:,} more." if skipped else "."
+    )

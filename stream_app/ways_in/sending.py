@@ -1,0 +1,113 @@
+"""`send` and `punctuate`, and the walk over files that `run` shares."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, BinaryIO
+
+from tqdm import tqdm
+
+from ..core.event import to_json
+from ..core.faults import InvalidEvent
+from ..core.outputs import Message
+from ..errors import WrongCall
+from ..settings import Settings
+from .door import Door, Passage
+from .files import InputFile, total_size
+
+# Of each reason, so many are printed. The dead letters have them all.
+_SHOWN_MAX = 20
+
+
+class Reading:
+    """Files through the door, with a progress bar and a line on standard error for each bad record."""
+
+    def __init__(self, names: Sequence[str], settings: Settings, stage: str) -> None:
+        self.door = Door(settings)
+        self.events = self.punctuations = 0
+        self.reasons: Counter[str] = Counter()
+        self._names, self._settings, self._stage = names, settings, stage
+        self._size = total_size(names)
+
+    @property
+    def rejected(self) -> int:
+        return self.reasons.total()
+
+    def batches(self, on_letter: Callable[[Message], object]) -> Iterator[tuple[InputFile, list[Passage]]]:
+        """The good records, with their file."""
+        with tqdm(total=self._size, unit="B", unit_scale=True, disable=None, leave=False) as bar:
+            for name in self._names:
+                file = InputFile(name, self._settings, self.door.mapper, bar.update)
+                for items in file.batches():
+                    passages = self.door.admit(items)
+                    good = [passage for passage in passages if passage.fault is None]
+                    for passage in passages if len(good) < len(passages) else ():
+                        if passage.fault is not None:
+                            place = file.place(passage.item.offset)
+                            self.complain(passage.fault, place, passage.index)
+                            on_letter(self.door.letter(passage, self._stage, place))
+                    punctuations = [passage.key for passage in good].count(None)
+                    self.events += len(good) - punctuations
+                    self.punctuations += punctuations
+                    yield file, good
+
+    def complain(self, fault: InvalidEvent, place: dict[str, Any], index: int | None = None) -> None:
+        self.reasons[fault.reason] += 1
+        where = f"{place['file']}:{place['line']}" if "line" in place else f"{place['file']}, record {place['record']}"
+        if self.reasons[fault.reason] <= _SHOWN_MAX:
+            within = "" if index is None else f", record {index + 1}"
+            tqdm.write(printable(f"{where}{within}: {fault.reason}: {fault.message}"), sys.stderr)
+        elif self.reasons[fault.reason] == _SHOWN_MAX + 1:
+            tqdm.write(f"More records have the fault {fault.reason}; they are counted, and not shown.", sys.stderr)
+
+    def summary(self) -> str:
+        parts = [counted(self.events, "event")]
+        parts += [counted(self.punctuations, "punctuation")] * bool(self.punctuations)
+        text = " and ".join(parts) + f"; skipped {self.door.skipped:,}" * bool(self.door.skipped)
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in self.reasons.most_common())
+        return text + f"; rejected {self.rejected:,} ({reasons})" * bool(reasons)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """A file's field names must not steer the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def send(names: Sequence[str], settings: Settings) -> int:
+    """Returns how many records were rejected."""
+    from .outlet import Outlet
+
+    reading = Reading(names, settings, "send")
+    outlet = Outlet(settings)
+    try:
+        for _, passages in reading.batches(outlet.write_letter):
+            for passage in passages:
+                outlet.write(passage.key, passage.value)
+            outlet.check()
+    finally:
+        outlet.flush()  # What came before a damaged part of a file, or before Ctrl-C, still goes.
+    where = ": `stream-app tail dead-letter` has them" * bool(reading.rejected)
+    print(f"Sent {reading.summary()}{where}.", file=sys.stderr)
+    return reading.rejected
+
+
+def dry_run(names: Sequence[str], settings: Settings, output: BinaryIO) -> int:
+    reading = Reading(names, settings, "send")
+    for _, passages in reading.batches(lambda letter: None):
+        output.writelines(b"%b\n" % passage.value for passage in passages)
+        output.flush()
+    print(f"Would send {reading.summary()}.", file=sys.stderr)
+    return reading.rejected
+
+
+def punctuation(door: Door, settings: Settings, time: object, source: str | None) -> bytes:
+    if settings.sources and source not in settings.sources:
+        raise WrongCall(f"A punctuation needs one of `sources` as its source: name {' or '.join(settings.sources)}.")
+    try:
+        return to_json(door.mapper.punctuation(time, source))
+    except InvalidEvent as fault:
+        raise WrongCall(fault.message) from None
