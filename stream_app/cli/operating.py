@@ -3,16 +3,21 @@
 import json
 import sys
 import time
+from collections.abc import Callable
+from typing import Any
 
 import click
 
 from ..errors import WrongCall
 from ..settings import Settings
 from ..settings.cluster import Connection
+from ..settings.mapping import Files, Shape
 from ..settings.operating import Health
-from .options import with_settings
+from ..settings.processing import Clock
+from .options import REJECTED, with_settings
 
 _WATCH_S = 2.0
+_PLACES = "start, the time at which records were written, or partition:offset,..."
 _CHECK_STATUS = {"ok": 0, "down": 1, "warning": 3}
 
 _as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -45,4 +50,100 @@ def status(settings: Settings, as_json: bool, watch: bool, check: bool) -> int:
         time.sleep(_WATCH_S)
 
 
-COMMANDS: list[click.Command] = [status]
+@click.command()
+@with_settings(Connection)
+@click.argument("feature_id", metavar="ID")
+@click.option("--last", type=click.IntRange(1), default=50, show_default=True, help="Show this many events at most.")
+@_as_json
+def explain(settings: Settings, feature_id: str, last: int, as_json: bool) -> int:
+    """Tell what happened to each event of one feature, and why.
+
+    It reads the feature's partition again under the workers' stored settings, and needs no running worker. The exit
+    status is 1 if there is no such event.
+    """
+    from ..core.faults import InvalidEvent
+    from ..core.parse import to_feature_id
+    from ..kafka.clients import connect
+    from ..operate import explain
+
+    try:
+        to_feature_id(feature_id).encode()
+    except (InvalidEvent, UnicodeError):
+        raise WrongCall("ID is no feature id: give UTF-8 text of 1 to 1,024 characters.") from None
+    report = explain.explain(settings, connect(settings), feature_id, last=last)
+    _print(report, as_json, explain.explain_text)
+    return 0 if report["events"] else 1
+
+
+@click.command()
+@with_settings(Connection, Shape, Files, Clock)
+@click.argument("files", nargs=-1, metavar="[FILE...]")
+@click.option(
+    "--arrival-field", metavar="FIELD", help="A file's field with the time at which each record was received."
+)
+@click.option("--from", "start", metavar="PLACE", help=f"Where to begin in the log: {_PLACES}  [default: the newest]")
+@click.option("--limit", type=click.IntRange(1), default=1_000_000, show_default=True, help="The most records to read.")
+@_as_json
+def analyze(
+    settings: Settings, files: tuple[str, ...], arrival_field: str | None, start: str | None, limit: int, as_json: bool
+) -> None:
+    """Show how late events arrive, and recommend a max_wait.
+
+    It reads the log, or files as `send` would, and gives the share of history that each wait would keep, the memory
+    that it would take, and the features with wrong clocks.
+    """
+    from ..operate.advice import advice_text
+    from ..operate.analyze import analyze_files, analyze_log
+
+    if start if files else arrival_field:
+        raise WrongCall("--from is for the log and --arrival-field for files: leave out the one that does not apply.")
+    report = analyze_files(settings, files, arrival_field, limit) if files else analyze_log(settings, start, limit)
+    _print(report, as_json, advice_text)
+
+
+@click.command("dead-letters")
+@with_settings(Connection, Shape, Clock)
+@click.option("--reason", "reasons", multiple=True, metavar="CODE", help="Only this reason. It may be given again.")
+@click.option("--from", "start", default="start", metavar="PLACE", help=f"{_PLACES}  [default: start]")
+@click.option("--resend", is_flag=True, help="Send again those that would now be accepted, and count the rest.")
+@click.option("--dry-run", is_flag=True, help="With --resend: print the events and send nothing.")
+@_as_json
+def dead_letters(
+    settings: Settings, reasons: tuple[str, ...], start: str, resend: bool, dry_run: bool, as_json: bool
+) -> int:
+    """Count rejected records by reason, or send them again.
+
+    A record that `send`, `intake` or the webhook refused is mapped again, so give the corrected mapping with --resend.
+    """
+    from ..kafka.clients import connect
+    from ..kafka.reading import format_offsets
+    from ..operate.dead_letters import count_letters, counts_text, read_letters
+
+    if dry_run and (as_json or not resend):
+        raise WrongCall("--dry-run prints the events that --resend would send: give it with --resend, without --json.")
+    admin = connect(settings)
+    letters, ends = read_letters(settings, admin, start, reasons)
+    if not resend:
+        _print(count_letters(letters), as_json, counts_text)
+        return 0
+
+    from ..operate.resend import Resending
+
+    resending = Resending(settings, admin, sys.stdout.buffer if dry_run else None)
+    refused = count_letters(resending.send(letters))
+    sent, skipped, after = resending.sent, resending.skipped, format_offsets(ends)
+    if as_json:
+        click.echo(json.dumps({"sent": sent, "skipped": skipped, "refused": refused, "next": after}, indent=2))
+    else:
+        summary = f"{'Would send' if dry_run else 'Sent'} {sent:,} again" + f"; skipped {skipped:,}" * bool(skipped)
+        click.echo(f"{summary}. Later letters start at --from {after}", err=True)
+        if refused["total"]:
+            click.echo(f"Still refused: {counts_text(refused)}", err=True)
+    return REJECTED if refused["total"] else 0
+
+
+def _print(report: dict[str, Any], as_json: bool, as_text: Callable[[dict[str, Any]], str]) -> None:
+    click.echo(json.dumps(report, indent=2) if as_json else as_text(report))
+
+
+COMMANDS: list[click.Command] = [status, explain, analyze, dead_letters]

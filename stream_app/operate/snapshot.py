@@ -1,8 +1,10 @@
 """How an instance stands now, read from Kafka alone, so that it needs no running worker."""
 
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 
+import msgspec
 from confluent_kafka import ConsumerGroupState, KafkaError, KafkaException, Message
 from confluent_kafka.admin import AdminClient
 
@@ -18,6 +20,7 @@ from .words import instant_ms
 RECENT_MS = 15 * 60_000
 # On a busy partition the recent past is shorter: older checkpoints are soon compacted away.
 _RECENT_RECORDS_MAX = 200_000
+_RECENT_LETTERS_MAX = 5000  # Of each partition.
 _BARRIER_KEY = b"!barrier"
 # Enough offsets to step over transaction markers to a record.
 _NEAR = 8
@@ -58,6 +61,13 @@ class Snapshot:
     partitions: list[Partition]
     workers: int = 0
     rebalancing: bool = False
+    # Recent dead letters of records that never reached the log, and so are in no checkpoint. By reason.
+    refused_at_doors: Counter[str] = field(default_factory=Counter)
+
+
+class _Refusal(msgspec.Struct):
+    reason: str
+    stage: str
 
 
 def take_snapshot(settings: Settings, admin: AdminClient) -> Snapshot:
@@ -74,6 +84,7 @@ def take_snapshot(settings: Settings, admin: AdminClient) -> Snapshot:
     _note_unread(settings, admin, events, partitions)
     snapshot = Snapshot(settings.name, time.time_ns() // 10**6, partitions)
     _note_workers(settings, admin, snapshot)
+    _note_doors(settings, admin, snapshot)
     return snapshot
 
 
@@ -125,6 +136,16 @@ def _by_partition(
             if key is None or message.key() == key:
                 found.setdefault(message.partition() or 0, []).append(message)
     return found
+
+
+def _note_doors(settings: Settings, admin: AdminClient, snapshot: Snapshot) -> None:
+    topic = existing_topic(settings, "dead-letter", admin)
+    ends = end_offsets(admin, topic, stable=True)
+    since = resolve_offsets(admin, topic, str(instant_ms(snapshot.now_ms - RECENT_MS)), others="end")
+    starts = {number: max(since[number], end - _RECENT_LETTERS_MAX) for number, end in ends.items()}
+    for messages in read(settings, topic.name, starts, ends):
+        refusals = (msgspec.json.decode(message.value() or b"", type=_Refusal) for message in messages)
+        snapshot.refused_at_doors.update(refusal.reason for refusal in refusals if refusal.stage != "core")
 
 
 def _note_workers(settings: Settings, admin: AdminClient, snapshot: Snapshot) -> None:

@@ -52,6 +52,7 @@ def status_text(report: Report) -> str:
 def _partition(partition: Partition, now_ms: int) -> Report:
     checkpoint, clock_ms = partition.checkpoint, partition.clock_at(now_ms)
     counts, held_since_ms = checkpoint.counts, checkpoint.oldest_held_since_ms
+    slowest = slowest_sources(checkpoint.rules, checkpoint.punctuations)
     sources = []
     for source in expected_sources(checkpoint):
         time_ns, came_ms = checkpoint.punctuations.get(source, (None, None))
@@ -69,7 +70,7 @@ def _partition(partition: Partition, now_ms: int) -> Report:
         "held_bytes": checkpoint.held_bytes,
         "oldest_held_seconds": None if held_since_ms is None else (clock_ms - held_since_ms) / 1000,
         "watermark": instant(checkpoint.watermark_ns),
-        "waits_for": [source or None for source in slowest_sources(checkpoint)] if counts.held else [],
+        "waits_for": [source or None for source in slowest] if counts.held else [],
         "sources": sources,
     }
 

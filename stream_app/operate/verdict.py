@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from ..core.faults import Reason
+from ..core.rules import Rules
 from ..core.stored import Checkpoint
 from .snapshot import Partition, Snapshot
 from .words import counted, partitions_text, setting_text, span
@@ -27,10 +28,12 @@ def judge(snapshot: Snapshot, stall_ms: int) -> list[Finding]:
 
 
 def recent_counts(snapshot: Snapshot) -> Counter[str]:
-    """Outcomes and tallies of the recent past."""
+    """Outcomes and tallies of the recent past, with what the doors refused."""
     recent: Counter[str] = Counter()
     for partition in snapshot.partitions:
         recent += _numbers(partition.checkpoint) - _numbers(partition.earlier)
+    for reason, count in snapshot.refused_at_doors.items():
+        recent.update({"read": count, "rejected": count, f"rejected.{reason}": count})
     return recent
 
 
@@ -42,12 +45,11 @@ def expected_sources(checkpoint: Checkpoint) -> tuple[str, ...]:
     return rules.sources or (("",) if rules.max_wait_ms is None or "" in checkpoint.punctuations else ())
 
 
-def slowest_sources(checkpoint: Checkpoint) -> list[str]:
+def slowest_sources(rules: Rules | None, latest: dict[str, tuple[int, int]]) -> list[str]:
     """The sources that held events wait for. Empty where `max_wait` alone is meant to release them."""
-    rules, latest = checkpoint.rules, checkpoint.punctuations
     if rules is None or not (rules.sources or rules.max_wait_ms is None):
         return []
-    sources = expected_sources(checkpoint)
+    sources = rules.sources or ("",)
     if never := [source for source in sources if source not in latest]:
         return never
     lowest = min(latest[source][0] for source in sources)
@@ -124,7 +126,7 @@ def _silence(snapshot: Snapshot, stall_ms: int) -> Iterator[Finding]:
     silent: dict[str, list[tuple[Partition, int | None]]] = {}
     for partition in snapshot.partitions:
         checkpoint = partition.checkpoint
-        for source in slowest_sources(checkpoint) if checkpoint.counts.held else ():
+        for source in slowest_sources(checkpoint.rules, checkpoint.punctuations) if checkpoint.counts.held else ():
             last = checkpoint.punctuations.get(source)
             quiet_ms = None if last is None else partition.clock_at(snapshot.now_ms) - last[1]
             if quiet_ms is None or quiet_ms > stall_ms:
@@ -199,6 +201,8 @@ def _healthy(snapshot: Snapshot) -> Finding:
         f"Healthy: {counted(snapshot.workers, 'worker')} keeping up, with {counted(lag, 'record')} unread "
         f"and {sum(checkpoint.counts.held for checkpoint in holding):,} held."
     )
-    if sources := sorted({source for checkpoint in holding for source in slowest_sources(checkpoint)}):
+    if sources := sorted(
+        {source for checkpoint in holding for source in slowest_sources(checkpoint.rules, checkpoint.punctuations)}
+    ):
         message += f" The watermark waits for {' and '.join(map(source_text, sources))}."
     return Finding("healthy", "ok", message)

@@ -1,0 +1,132 @@
+"""`explain`: one feature's story, from the log and the stored rules. It needs no running worker."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from confluent_kafka.admin import AdminClient
+
+from ..core.engine import Place
+from ..core.event import LogRecord, from_json
+from ..core.outputs import revision_line
+from ..core.stored import Checkpoint
+from ..kafka.clients import partition_of
+from ..kafka.reading import as_record, end_offsets, read
+from ..kafka.topics import existing_topic
+from ..runtime.progress import read_setups
+from ..settings import Settings
+from .dead_letters import read_letters
+from .letters import feature_of
+from .reasons import due_ms, late_ms, reason
+from .snapshot import Partition, take_snapshot
+from .story import Entry, Story, op_name
+from .verdict import judge
+from .words import counted, instant, instant_ms, printable, table
+
+Report = dict[str, Any]
+
+# The findings that say why an event is unread or still held.
+_DELAYS = ("no_worker", "stalled", "position_lost", "restoring", "rebalancing", "falling_behind", "silent_source")
+
+
+def explain(settings: Settings, admin: AdminClient, feature_id: str, *, last: int) -> Report:
+    """The story, with the `last` events in arrival order."""
+    snapshot = take_snapshot(settings, admin)
+    partition = snapshot.partitions[partition_of(feature_id.encode(), len(snapshot.partitions))]
+    story = _replay(settings, admin, feature_id, partition, len(snapshot.partitions))
+    entries = [
+        *(story.entries[offset] for offset in sorted(story.entries)),
+        *_refused_elsewhere(settings, admin, story),
+    ]
+    entries.sort(key=lambda entry: entry.arrived_ms)
+    counts = Counter(entry.outcome for entry in entries)
+    findings = [
+        finding._asdict()
+        for finding in judge(snapshot, settings.stall_after)
+        if finding.level != "ok" and (not entries or (finding.code in _DELAYS and (counts["held"] or counts["unread"])))
+    ]
+    return {
+        "feature_id": feature_id,
+        "partition": partition.number,
+        # False if the state has events that the log no longer has.
+        "complete": story.records_read >= partition.checkpoint.counts.read,
+        "counts": dict(counts.most_common()),
+        "findings": findings,
+        "events": [_row(entry, partition.checkpoint) for entry in entries[-last:]],
+        "trail": [from_json(revision_line(*message)) for message in story.trail][-last:],
+    }
+
+
+def explain_text(report: Report) -> str:
+    name, events, total = printable(report["feature_id"]), report["events"], sum(report["counts"].values())
+    outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in report["counts"].items())
+    lines = [f"{name}, on partition {report['partition']}: {counted(total, 'event')} ({outcomes})."]
+    if not total:
+        lines = [f"The log has no event of {name} on its partition, {report['partition']}: check the id and `name`."]
+    if not report["complete"]:
+        lines.append(
+            "The log no longer has its earliest records, so the first outcomes and revision numbers may differ."
+        )
+    lines += [printable(finding["message"]) for finding in report["findings"]]
+    if len(events) < total:
+        lines.append(f"These are the last {len(events):,}: raise --last for more.")
+    if events:
+        rows = [
+            (row["offset"], row["arrived_at"], row["observed_at"], f"{row['outcome']}: {row['reason']}")
+            for row in events
+        ]
+        lines += ["", *table(("offset", "arrived", "observed", "outcome"), rows)]
+    return "\n".join(lines)
+
+
+def _replay(settings: Settings, admin: AdminClient, feature_id: str, partition: Partition, partitions: int) -> Story:
+    events, number = existing_topic(settings, "events", admin), partition.number
+    setup = read_setups(settings, admin, existing_topic(settings, "changelog", admin)).get(number)
+    history = setup.history if setup else [(0, settings.rules)]
+    # One feature can touch another only through a full buffer, a watermark made of events, or a reference.
+    alone = not partition.checkpoint.tallies.get("overflow") and not any(
+        rules.delay_ms is not None or rules.references for _, rules in history
+    )
+    story = Story(feature_id, Place(events.name, number, partitions, partition_of), history, alone=alone)
+
+    def records(start: int, end: int) -> Iterator[list[LogRecord]]:
+        for messages in read(settings, events.name, {number: start}, {number: end}):
+            yield list(map(as_record, messages))
+
+    position = min(max(partition.start, partition.position), partition.end)
+    for batch in records(partition.start, position):
+        story.read(batch)
+    for batch in records(position, end_offsets(admin, events, stable=True)[number]):
+        story.note_unread(batch)
+    return story
+
+
+def _refused_elsewhere(settings: Settings, admin: AdminClient, story: Story) -> Iterator[Entry]:
+    """Its records that never reached its partition: those refused at a door, or on another partition."""
+    for written_ms, letter in read_letters(settings, admin).letters:
+        in_log = letter["stage"] == "core"
+        if feature_of(letter) == story.feature_id and not (
+            in_log and letter["offset"] in story.entries and letter["partition"] == story.engine.place.partition
+        ):
+            partition, offset = (letter["partition"], letter["offset"]) if in_log else (None, None)
+            yield Entry(
+                "rejected", partition, offset, written_ms, detail=letter["message"], reason_code=letter["reason"]
+            )
+
+
+def _row(entry: Entry, checkpoint: Checkpoint) -> Report:
+    late = late_ms(entry)
+    return {
+        "partition": entry.partition,
+        "offset": entry.offset,
+        "arrived_at": instant_ms(entry.arrived_ms),
+        "observed_at": instant(entry.event.observed_ns) if entry.event else None,
+        "op": op_name(entry),
+        "outcome": entry.outcome,
+        "reason": reason(entry, checkpoint),
+        "rejected_as": entry.reason_code,
+        "revision": entry.revision,
+        "late_seconds": None if late is None else late / 1000,
+        "released_by": entry.released_by,
+        "held_until": instant_ms(due_ms(entry, checkpoint)),
+    }

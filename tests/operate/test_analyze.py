@@ -1,0 +1,91 @@
+import json
+from random import Random
+
+import pytest
+
+from stream_app.core.engine import Place
+from stream_app.core.rules import Rules
+from stream_app.operate.advice import advice_text, advise
+from stream_app.operate.trial import run_trial
+from tests.operate.support import START, at, disordered, drive, log_of, punctuation
+from tests.support.instance import cli
+
+WAITS_MS = (0, 1000, 4000, 15_000)
+
+
+def advice(arrivals, **rules):
+    log = log_of(*sorted(arrivals, key=lambda arrival: arrival[0]))
+    return advise([run_trial([log], Rules(**rules), Place())], Rules(**rules), [], estimated=False)
+
+
+@pytest.mark.parametrize("rules", [{}, {"delay_ms": 3000}, {"sources": ("n",)}], ids=["plain", "delay", "punctuated"])
+def test_the_prediction_is_what_the_core_keeps_and_holds_under_each_wait(rules):
+    arrivals = disordered(Random(1), 1000) + [(s, punctuation(s - 5, "n")) for s in range(50)]
+    log = log_of(*sorted(arrivals, key=lambda arrival: arrival[0]))
+    trial = run_trial([log[:300], log[300:]], Rules(**rules), Place())
+    assert len(trial.late_ms) == 1000
+    for wait_ms in WAITS_MS:
+        counts, most = drive(log, Rules(max_wait_ms=wait_ms, **rules))
+        assert (trial.kept(wait_ms), trial.peak(wait_ms).events) == (counts.applied, most)
+    assert trial.kept(0) < trial.kept(1000) < trial.kept(15_000)
+
+
+def test_by_version_the_share_is_exact_and_the_memory_an_upper_bound():
+    log = log_of(*disordered(Random(2), 500, features=1, step=0.5))
+    trial = run_trial([log], Rules(order_by="version"), Place())
+    for wait_ms in WAITS_MS:
+        counts, most = drive(log, Rules(max_wait_ms=wait_ms, order_by="version"))
+        assert trial.kept(wait_ms) == counts.applied
+        assert trial.peak(wait_ms).events >= most
+
+
+def test_the_recommendation_is_the_round_wait_above_the_lateness_with_the_buffer_that_it_needs():
+    report = advice([(2, at("a", 2)), (3, at("b", 3)), (9.2, at("a", 1))], max_held=2)
+    assert report["late_seconds"]["max"] == 7.2
+    assert [(point["max_wait"], point["kept"]) for point in report["curve"]][-3:] == [("5s", 2), ("8s", 3), ("10s", 3)]
+    text = advice_text(report | {"limited": False})
+    assert 'Recommended: max_wait = "8s", max_held = 3. It keeps 100.00%' in text
+    assert "█" * 30 in text and "·" * 30 in text
+
+
+def test_an_ordered_stream_needs_no_wait():
+    assert advice([(n, at("a", n)) for n in range(9)])["recommended"]["max_wait"] == "0s"
+
+
+def test_wrong_clocks_are_named_and_do_not_steer_the_recommendation():
+    fleet = [(n + 1, at(f"f{n % 9}", n)) for n in range(300)]
+    wrong = [(5, at("fast", 245)), (200, at("fast", 200)), (9, at("tomorrow", 86_409)), (9, at("slow", 8 - 7200))]
+    report = advice(fleet + wrong)
+    assert {clock["feature_id"]: clock["off_seconds"] for clock in report["wrong_clocks"]} == {
+        "fast": 241, "slow": -7200, "tomorrow": 86_400,
+    }  # fmt: skip
+    assert report["recommended"]["max_wait"] == "0s"
+
+
+def test_a_file_of_another_shape_is_analyzed_by_its_arrival_field(tmp_path):
+    rows = ["bus,seen,got", f"7,{START + 2},{START + 2}", f"7,{START + 1},{START + 14}", "8,2200-01-01,2200-01-01"]
+    (tmp_path / "a.csv").write_text("\n".join(rows))
+    call = ("analyze", tmp_path / "a.csv", "--id-field", "bus", "--time-field", "seen", "--json", "--arrival-field")
+    report = json.loads(cli(*call, "got").stdout)
+    assert (report["events"], report["rejected"], report["recommended"]["max_wait"]) == (2, 1, "13s")
+    assert [clock["feature_id"] for clock in report["wrong_clocks"]] == ["8"]
+    refused = cli(*call, "received")
+    assert refused.returncode == 2
+    assert "no field `received`: set --arrival-field to one of bus, seen, got" in refused.stderr
+
+
+def test_without_arrival_times_the_order_of_lines_gives_nearly_the_same_curve(tmp_path):
+    arrivals = disordered(Random(3), 4000)
+    (tmp_path / "a.jsonl").write_text("\n".join(json.dumps(one) for _, one in arrivals))
+    report = json.loads(cli("analyze", tmp_path / "a.jsonl", "--json").stdout)
+    assert report["arrival_estimated"] and not report["wrong_clocks"]
+    estimated = {point["max_wait"]: point["kept_share"] for point in report["curve"]}
+    for point in advice(arrivals)["curve"][:5]:
+        assert estimated[point["max_wait"]] == pytest.approx(point["kept_share"], abs=0.02)
+
+
+def test_an_empty_file_gets_a_sentence(tmp_path):
+    (tmp_path / "a.jsonl").touch()
+    done = cli("analyze", tmp_path / "a.jsonl")
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "no valid events" in done.stderr

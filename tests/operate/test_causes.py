@@ -1,0 +1,89 @@
+"""With a real broker and worker, `status` and `explain` name each cause."""
+
+import json
+import time
+
+from stream_app.kafka.clients import new_producer, partition_of
+from stream_app.operate.snapshot import take_snapshot
+from stream_app.operate.status import status_report
+from tests.operate.support import at, findings, punctuation, status, story
+from tests.support.events import event
+from tests.support.instance import wait_for
+
+
+def test_a_silent_source_and_then_a_stopped_worker(instance):
+    instance.config |= {"sources": "north,south", "max_wait": "never"}
+    worker = instance.worker()
+    instance.produce(at("a", 5), punctuation(9, "north"))
+    instance.settle(held=1)
+    report = status(instance)
+    assert report["verdict"]["code"] == "silent_source"
+    assert "source `south` has sent no punctuation" in report["verdict"]["message"]
+
+    instance.produce(punctuation(1, "south"))
+    instance.settle(held=1)
+    quiet = wait_for(
+        lambda: findings(status_report(take_snapshot(instance.settings, instance.admin), 1000)).get("silent_source")
+    )
+    assert "source `south` has been silent for" in quiet
+    assert instance.cli("status", "--check").stdout.startswith("Healthy: 1 worker")
+
+    instance.stop(worker)
+    instance.produce(at("a", 6))
+    wait_for(lambda: not take_snapshot(instance.settings, instance.admin).workers)
+    stopped = instance.cli("status", "--check", status=1).stdout
+    assert stopped.startswith("No worker is running, with 1 record unread and 1 held")
+    del instance.config["sources"], instance.config["max_wait"]  # The stored rules count, not the command's.
+    told = story(instance, "a")
+    held, unread = told["events"]
+    assert held["reason"].startswith("it waits for source `south` (now at 2026-07-13T12:00:01Z) to punctuate")
+    assert unread["outcome"] == "unread"
+    assert "no_worker" in findings(told)
+
+
+def test_too_short_a_wait_a_wrong_clock_and_a_wrong_partitioner(instance):
+    worker = instance.worker()
+    instance.produce(at("a", 2), at("a", 1), at("a", 2), event("fast", time.time() + 3600), b"not JSON")
+    producer = new_producer(instance.settings)
+    producer.produce(instance.settings.topic("events"), json.dumps(at("b", 1)), "b", 1 - partition_of(b"b", 2))
+    producer.flush(30)
+    wait_for(lambda: instance.settle()["applied"] == 2)
+
+    report = json.loads(instance.cli("status", "--json", "--check", status=3).stdout)
+    found = findings(report)
+    assert list(found) == ["wrong_partitioner", "wrong_clock", "many_rejected", "many_stale"]
+    assert "murmur2" in found["wrong_partitioner"] and "bad_json 1" in found["many_rejected"]
+    assert "`max_wait` is too short" in found["many_stale"]
+    outcomes = {"applied": 2, "duplicate": 1, "stale": 1, "rejected": 2, "forwarded": 1, "control": 0}
+    assert report["total"] == {"read": 7, "held": 0, "lag": 0, "held_bytes": 0} | outcomes
+    (rejected,) = story(instance, "fast")["events"]
+    assert rejected["rejected_as"] == "future_time" and "clock" in rejected["reason"]
+    assert [clock["feature_id"] for clock in json.loads(instance.cli("analyze", "--json").stdout)["wrong_clocks"]] == [
+        "fast"
+    ]
+
+    # Under a longer wait the same disorder is kept, and the earlier event is still told by the earlier rules.
+    instance.stop(worker)
+    instance.worker("--max-wait", "1h")
+    instance.produce(at("a", 4), at("a", 3), punctuation(4))
+    instance.settle()
+    text = instance.cli("explain", "a").stdout
+    assert "5 events (3 applied, 1 stale, 1 duplicate)" in text
+    assert "stale: arrived" in text and "would have kept it" in text
+    assert "applied: revision 2; arrived" in text and "by the watermark at 2026-07-13T12:00:04Z" in text
+    assert "no event of nobody" in instance.cli("explain", "nobody", status=1).stdout
+
+
+def test_a_wrong_clock_is_named_although_send_kept_it_out_of_the_log(instance):
+    line = json.dumps({"bus": 7, "seen": time.time() + 7200})
+    instance.cli("send", "-", "--id-field", "bus", "--time-field", "seen", input=line, status=3)
+    assert "wrong_clock" in findings(status(instance))
+    assert [row["rejected_as"] for row in story(instance, "7")["events"]] == ["future_time"]
+
+
+def test_watch_reports_again_and_again(instance):
+    instance.create_topics()
+    watcher = instance.spawn("status", "--watch", "--json")
+    wait_for(lambda: watcher.log.read_text().count("\n") >= 2)
+    first, second = map(json.loads, watcher.log.read_text().splitlines()[:2])
+    assert first["at"] < second["at"] and second["verdict"]["code"] == "no_worker"
