@@ -7,7 +7,7 @@ import sys
 import click
 
 from ..exits import exit_with
-from . import inputs, instance, operating, outputs
+from . import inputs, instance, operating, outputs, replaying
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -20,7 +20,7 @@ def cli() -> None:
     """
 
 
-for module in (instance, inputs, outputs, operating):
+for module in (instance, inputs, outputs, operating, replaying):
     for command in module.COMMANDS:
         cli.add_command(command)
 

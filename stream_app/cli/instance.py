@@ -1,13 +1,55 @@
 """Commands that run an instance."""
 
+import time
+
 import click
 
+from ..errors import StreamAppError, WrongCall
 from ..settings import Settings
-from ..settings.cluster import Connection, Layout, Limits
+from ..settings.cluster import Connection, Layout, Limits, LocalBroker
 from ..settings.http import Listening
 from ..settings.operating import Health, Logs
 from ..settings.processing import Clock, Conflicts, Folder, Holding, Membership
 from .options import with_settings
+
+
+@click.command()
+@with_settings(LocalBroker)
+@click.option("--map", "with_map", is_flag=True, help="Then keep it running, with the live map open.")
+def demo(settings: Settings, with_map: bool) -> int:
+    """See it work, on generated data and a Kafka of its own.
+
+    It sends a fleet's disordered events, kills a worker, checks the output against the truth, and stops everything.
+    """
+    from ..demo.show import run_demo
+
+    return 0 if run_demo(settings, with_map=with_map) else 1
+
+
+@click.command()
+@with_settings(Connection, Folder, LocalBroker)
+def kafka(settings: Settings) -> None:
+    """Run a local Apache Kafka until Ctrl-C.
+
+    It listens at `brokers`, on this machine only, and keeps its topics in `data_dir`. Give three ports for three nodes.
+    """
+    from ..kafka.local import LocalKafka
+
+    addresses = [broker.rpartition(":") for broker in settings.brokers]
+    if any(host not in ("127.0.0.1", "localhost") for host, _, _ in addresses):
+        raise WrongCall("A local Kafka has no login, so it listens on this machine only: set `brokers` to 127.0.0.1.")
+    ports = [int(port) for _, _, port in addresses]
+    cluster = LocalKafka(settings.data_dir / ".kafka", ports=ports, maven_repository=settings.maven_repository)
+    try:
+        cluster.start()
+        click.echo(f"Kafka is ready at {cluster.brokers}, with its data in {cluster.folder}.", err=True)
+        while all(process.poll() is None for process in cluster.processes.values()):
+            time.sleep(0.5)
+        raise StreamAppError(f"Kafka has stopped: see the logs in {cluster.folder}.")
+    except (KeyboardInterrupt, SystemExit):
+        click.echo("Stopping Kafka.", err=True)
+    finally:
+        cluster.stop(grace_s=15)
 
 
 @click.command()
@@ -22,4 +64,22 @@ def worker(settings: Settings) -> None:
     run_worker(settings)
 
 
-COMMANDS: list[click.Command] = [worker]
+@click.command()
+@with_settings(Connection, Layout, Limits)
+@click.option("--print", "only_print", is_flag=True, help="Touch nothing: list the topics and ACLs that are needed.")
+@click.option("--update", is_flag=True, help="Also set existing topics' retention and size limit to the settings.")
+def topics(settings: Settings, only_print: bool, update: bool) -> None:
+    """Create the topics that are missing, and check them all."""
+    from ..kafka.administration import setup_script
+    from ..kafka.topics import ROLES, ensure_topics, wanted_config
+    from ..ways_out.feed import topic_configs
+
+    if only_print:
+        layouts = {settings.topic(role): (settings.partitions, wanted_config(settings, role)) for role in ROLES}
+        click.echo(setup_script(settings, layouts | topic_configs(settings)))
+        return
+    for topic in ensure_topics(settings, update=update).values():
+        click.echo(f"{topic.name}: {topic.partitions} partitions, cleanup.policy={topic.config['cleanup.policy']}")
+
+
+COMMANDS: list[click.Command] = [demo, kafka, worker, topics]

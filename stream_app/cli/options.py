@@ -45,3 +45,9 @@ def _flag(name: str, *, hidden: bool) -> Callable[[Action], Action]:
         return click.option(f"--{flag}/--no-{flag}", f"setting_{name}", default=None, help=text, hidden=hidden)
     metavar = f"[{'|'.join(get_args(field.annotation))}]" if get_origin(field.annotation) is Literal else "VALUE"
     return click.option(f"--{flag}", f"setting_{name}", metavar=metavar, help=text, hidden=hidden)
+
+
+def flagged_settings() -> set[str]:
+    """The settings that this call gave as flags."""
+    given = click.get_current_context().params
+    return {name for name in Settings.model_fields if given[f"setting_{name}"] is not None}

@@ -58,7 +58,7 @@ def resolve_offsets(admin: AdminClient, topic: Topic, place: str, *, others: str
     """
     if place in ("start", "end"):
         return start_offsets(admin, topic) if place == "start" else end_offsets(admin, topic)
-    if _OFFSETS.fullmatch(place.replace(" ", "")):
+    if is_offset_list(place):
         listed = {int(partition): int(offset) for partition, offset in (item.split(":") for item in place.split(","))}
         if max(listed) >= topic.partitions:
             raise WrongCall(f"{topic.name} has no partition {max(listed)}: use 0 to {topic.partitions - 1}.")
@@ -72,6 +72,10 @@ def resolve_offsets(admin: AdminClient, topic: Topic, place: str, *, others: str
     ends = end_offsets(admin, topic)
     found = _list_offsets(admin, topic, OffsetSpec.for_timestamp(time_ms))
     return {partition: ends[partition] if offset < 0 else offset for partition, offset in found.items()}
+
+
+def is_offset_list(place: str) -> bool:
+    return _OFFSETS.fullmatch(place.replace(" ", "")) is not None
 
 
 def format_offsets(offsets: Offsets) -> str:

@@ -67,7 +67,7 @@ def build_app(settings: Settings) -> App:
     app.worker = Worker(settings)
     app.prepare = lambda: _prepare(app)
 
-    @app.agent(app.topic(settings.topic("events"), schema=BatchSchema(), acks=False))
+    @app.agent(app.topic(settings.topic("events"), schema=BatchSchema(), acks=False))  # type: ignore[untyped-decorator]
     async def order(fetches: AsyncIterable[list[Batch]]) -> None:
         async for batches in fetches:
             for batch in batches:

@@ -10,15 +10,15 @@ import os
 import signal
 import threading
 from collections.abc import AsyncIterator, Callable, Mapping
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import faust
 from aiohttp.typedefs import Handler
 from aiokafka import AIOKafkaConsumer
+from faust.app.base import BootStrategy as StockBootStrategy
 from faust.transport import drivers
 from faust.transport.drivers import aiokafka as stock
 from faust.types import TP, Message
-from faust.types.tuples import ConsumerMessage
 
 from ..errors import WrongCall
 from ..exits import exit_with
@@ -39,7 +39,7 @@ class App(faust.App):
     prepare: Callable[[], None]  # Called before anything starts.
     sealed = False
 
-    class BootStrategy(faust.App.BootStrategy):
+    class BootStrategy(StockBootStrategy):
         enable_kafka_producer = False
 
     def agent(self, *arguments: Any, **options: Any) -> Any:
@@ -105,7 +105,7 @@ class Process(faust.Worker):
         os._exit(self.app.worker.failure is not None)
 
 
-class BatchSchema(faust.Schema):
+class BatchSchema(faust.Schema[None, Any]):
     """Hands the agent a fetch as it is."""
 
     def loads_key(self, app: Any, message: Message, **options: Any) -> None:
@@ -157,10 +157,9 @@ class _Consumer(stock.Consumer):
         if batches := await asyncio.wrap_future(fetch):
             place = TP(self._thread.app.worker.settings.topic("events"), batches[0].owner.number)
             # Always offset 0: Faust drops a message whose offset is below one that it has seen.
-            yield place, ConsumerMessage(*place, 0, 0, 0, None, None, batches, None, 0, 0, place, None, None, None, generation)  # type: ignore[arg-type]  # fmt: skip
-
-    def track_message(self, message: Message) -> None:
-        pass
+            message = Message(*place, 0, 0, 0, None, None, None, None, tp=place, generation_id=generation)
+            message.value = cast(Any, batches)
+            yield place, message
 
     async def perform_seek(self) -> None:
         pass

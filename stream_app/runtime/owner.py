@@ -212,11 +212,9 @@ def _check_origin(origin: Origin | None, events: Topic, settings: Settings) -> N
         raise StreamAppError(f"The replay into {settings.name} has not ended: let it end, or run it again to resume.")
     if origin is not None and origin.topic_id != events.id:
         raise StreamAppError(
-            f"The topic {events.name} was made again, so the stored position means nothing: {_start_anew(settings.name)}"
+            f"The topic {events.name} was made again, so the stored position is void: {_start_anew(settings.name)}"
         )
 
 
 def _start_anew(name: str) -> str:
-    return (
-        f"to go on with what is left, run `stream-app intake --name NEW {name}.state {name}.events` and NEW's workers."
-    )
+    return f"go on with what is left in a new instance, by `stream-app intake --name NEW {name}.state {name}.events`."

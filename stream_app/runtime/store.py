@@ -93,7 +93,7 @@ class RocksStore:
             db = Rdict(str(self._path), options, column_families={"default": options})
         # The changelog is the write-ahead log.
         writing = WriteOptions()
-        writing.disable_wal = True
+        writing.disable_wal = True  # type: ignore[assignment, method-assign]
         db.set_write_options(writing)
         return db
 

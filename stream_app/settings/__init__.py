@@ -19,6 +19,14 @@ from .processing import Clock, Conflicts, Folder, Holding, Membership
 
 DEFAULT_FILE = Path("stream-app.toml")
 PREFIX = "STREAM_APP_"
+# The settings that decide the output, and the core's name for each.
+RULE_OF = {
+    **{name: name for name in ("order_by", "ties", "resolution", "references", "sources", "max_held", "timezone")},
+    **{name: name for name in ("max_history", "split_antimeridian")},
+    **{name: f"{name}_ms" for name in ("max_wait", "delay", "max_future")},
+    "max_held_size": "max_held_bytes",
+    "max_record_size": "max_record_bytes",
+}
 
 
 class Settings(
@@ -50,22 +58,10 @@ class Settings(
 
     @property
     def rules(self) -> Rules:
-        return Rules(
-            order_by=self.order_by,
-            ties=self.ties,
-            resolution=self.resolution,
-            references=dict(sorted(self.references.items())),
-            max_wait_ms=self.max_wait,
-            sources=tuple(sorted(set(self.sources))),
-            delay_ms=self.delay,
-            max_held=self.max_held,
-            max_held_bytes=int(self.max_held_size),
-            max_future_ms=self.max_future,
-            timezone=self.timezone,
-            max_record_bytes=int(self.max_record_size),
-            max_history=self.max_history,
-            split_antimeridian=self.split_antimeridian,
-        )
+        values = {rule: getattr(self, name) for name, rule in RULE_OF.items()}
+        values |= {"references": dict(sorted(self.references.items())), "sources": tuple(sorted(set(self.sources)))}
+        values |= {rule: int(values[rule]) for rule in ("max_held_bytes", "max_record_bytes")}
+        return Rules(**values)
 
 
 def _from_file(path: str | os.PathLike[str] | None) -> dict[str, Any]:

@@ -91,7 +91,7 @@ class LocalKafka:
         return self.folder / f"node-{node}.log"
 
     def _launch(self, node: int, cluster_id: str) -> None:
-        if _answers(self.ports[node]):
+        if answers(self.ports[node]):
             raise StreamAppError(
                 f"Port {self.ports[node]} is in use: stop what is there, or choose another in `brokers`."
             )
@@ -111,7 +111,7 @@ class LocalKafka:
 
     def _wait_for(self, node: int) -> None:
         deadline = time.monotonic() + _START_S
-        while not _answers(self.ports[node]):
+        while not answers(self.ports[node]):
             if self.processes[node].poll() is not None or time.monotonic() > deadline:
                 raise self._failure(node)
             time.sleep(0.1)
@@ -148,7 +148,7 @@ class LocalKafka:
         } | self.properties
 
 
-def _answers(port: int) -> bool:
+def answers(port: int) -> bool:
     with socket.socket() as probe:
         probe.settimeout(1)
         return probe.connect_ex(("127.0.0.1", port)) == 0

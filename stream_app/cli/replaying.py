@@ -1,0 +1,87 @@
+"""Commands that go through the log again."""
+
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import click
+
+from ..errors import WrongCall
+from ..settings import Settings
+from ..settings.cluster import Connection, Layout, Limits, instance_name
+from ..settings.processing import Clock, Conflicts, Folder, Holding
+from .options import flagged_settings, with_settings
+
+_PLACE = "start, end, a time of arrival, or partition:offset,..."
+_processes = click.option(
+    "--processes", type=click.IntRange(1, 256), metavar="N", help="How many to use.  [default: one for each core]"
+)
+
+
+@click.command()
+@with_settings(Connection, Holding, Conflicts, Clock, Layout, Limits, Folder)
+@click.option("--into", required=True, metavar="NAME", help="The new instance.")
+@click.option("--from", "start", metavar="PLACE", help=f"The first record: {_PLACE}  [default: offset 0]")
+@click.option("--until", metavar="PLACE", help="Stop before this place, and release what is held.  [default: the end]")
+@_processes
+def replay(settings: Settings, into: str, start: str | None, until: str | None, processes: int | None) -> None:
+    """Reprocess the log into a new instance.
+
+    It follows the settings that the workers had at each offset, except those that you change. The same command resumes
+    it after a kill. It prints the offsets at which it stopped; `worker --name NAME` carries on from its state.
+    """
+    from ..core.stored import OUTCOMES
+    from ..kafka.clients import connect
+    from ..kafka.reading import format_offsets
+    from ..runtime.replay import replay_share
+    from ..runtime.replay_plan import Request, plan_replay
+    from ..runtime.spread import spread
+
+    try:
+        instance_name(into)
+    except ValueError as error:
+        raise WrongCall(f"--into is wrong: {error}.") from None
+    shares = plan_replay(settings, connect(settings), Request(into, start, until, flagged_settings()))
+    if any(share.range.start for share in shares):
+        starts = format_offsets({share.number: share.range.start for share in shares})
+        click.echo(f"{into} starts empty at {starts}: it knows nothing of earlier events.", err=True)
+    left = [share for share in shares if not share.is_done]
+    offsets = sum(share.range.end - share.range.start for share in left)
+    each = spread([partial(replay_share, share) for share in left], offsets=offsets, processes=processes, title=into)
+    total = {name: sum(getattr(counts, name) for counts in each) for name in ("read", *OUTCOMES, "held")}
+    outcomes = ", ".join(f"{count:,} {name}" for name, count in total.items() if count or name == "read")
+    earlier = f" An earlier run had finished {len(shares) - len(left)} partitions." if len(left) < len(shares) else ""
+    click.echo(f"Replayed into {into}: {outcomes}.{earlier} It stopped at these offsets:", err=True)
+    click.echo(format_offsets({share.number: share.range.end for share in shares}))
+
+
+@click.command()
+@with_settings(Connection, Folder)
+@_processes
+def verify(settings: Settings, processes: int | None) -> int:
+    """Check that the published revisions are what a clean replay gives.
+
+    Exit status 0 if they agree byte for byte; else 1, with the first difference. Workers may keep running.
+    """
+    from ..kafka.clients import connect
+    from ..runtime.spread import spread
+    from ..runtime.verify import plan_checks, run_check
+
+    checks = plan_checks(settings, connect(settings))
+    settings.data_dir.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".verify-", dir=settings.data_dir) as folder:
+        jobs = [partial(run_check, check, Path(folder)) for check in checks]
+        verdicts = spread(
+            jobs, offsets=sum(check.committed for check in checks), processes=processes, title="Verifying"
+        )
+    for verdict in verdicts:
+        if verdict.difference is not None:
+            click.echo(verdict.difference)
+            return 1
+    equal, compacted = sum(verdict.equal for verdict in verdicts), sum(verdict.compacted for verdict in verdicts)
+    rest = f", and {compacted:,} more have been compacted away" if compacted else ""
+    click.echo(f"{settings.topic('state')} agrees with a replay: {equal:,} revisions are the same{rest}.")
+    return 0
+
+
+COMMANDS: list[click.Command] = [replay, verify]

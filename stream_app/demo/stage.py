@@ -1,0 +1,85 @@
+"""The demo's processes: a Kafka, and workers and a server started as a user would start them."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from ..core.stored import Checkpoint
+from ..errors import StreamAppError
+from ..kafka.clients import connect
+from ..kafka.reading import end_offsets
+from ..kafka.topics import ensure_topics
+from ..runtime.progress import read_checkpoints
+from ..settings import PREFIX, Settings
+
+T = TypeVar("T")
+_WAIT_S = 90.0
+
+
+class Stage:
+    def __init__(self, folder: Path, values: dict[str, str]) -> None:
+        """The user's own settings do not reach the demo."""
+        self.folder = folder
+        self.settings = Settings.model_validate(values)
+        self.admin = connect(self.settings)
+        self.topics = ensure_topics(self.settings, self.admin)
+        self._environment = {name: value for name, value in os.environ.items() if not name.startswith(PREFIX)}
+        self._environment |= {PREFIX + name.upper(): value for name, value in values.items()}
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+
+    def start(self, name: str, *arguments: str) -> None:
+        with (self.folder / f"{name}.log").open("ab") as log:
+            self._processes[name] = subprocess.Popen(
+                [sys.executable, "-m", "stream_app", *arguments],
+                cwd=self.folder,
+                env=self._environment,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def kill(self, name: str) -> None:
+        process = self._processes.pop(name)
+        process.kill()
+        process.wait()
+
+    def close(self) -> None:
+        for name in list(self._processes):
+            self.kill(name)
+
+    def wait_for(self, condition: Callable[[], T | None], what: str) -> T:
+        deadline = time.monotonic() + _WAIT_S
+        while not (value := condition()):
+            for name, process in self._processes.items():
+                if process.poll() is not None:
+                    last = (self.folder / f"{name}.log").read_text().strip().rpartition("\n")[2]
+                    raise StreamAppError(f"The demo's {name} stopped: {last}")
+            if time.monotonic() > deadline:
+                raise StreamAppError(f"The demo waited {_WAIT_S:.0f} s for {what}: is the machine overloaded?")
+            time.sleep(0.2)
+        return value
+
+    def members(self) -> int:
+        """How many workers have partitions."""
+        name = self.settings.topic("worker")
+        groups = self.admin.list_consumer_groups().result().valid
+        if not any(group.group_id == name for group in groups):
+            return 0
+        members = self.admin.describe_consumer_groups([name])[name].result().members
+        return sum(bool(member.assignment and member.assignment.topic_partitions) for member in members)
+
+    def counts(self) -> dict[str, int]:
+        """The sums of all partitions, once the workers have read everything that was sent."""
+
+        def caught_up() -> list[Checkpoint] | None:
+            found = read_checkpoints(self.settings, self.admin, self.topics["changelog"])
+            ends = end_offsets(self.admin, self.topics["events"])
+            is_read = all(number in found and found[number].position == end for number, end in ends.items())
+            return list(found.values()) if is_read and not any(one.leaving for one in found.values()) else None
+
+        each = [checkpoint.counts for checkpoint in self.wait_for(caught_up, "the workers to catch up")]
+        return {name: sum(getattr(counts, name) for counts in each) for name in each[0].__struct_fields__}
