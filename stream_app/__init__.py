@@ -12,6 +12,7 @@ _HOMES = {
     "Revision": "stream_app.ways_out.reader",
     "read_revisions": "stream_app.ways_out.reader",
     "WorkQueue": "stream_app.ways_out.queue",
+    "Job": "stream_app.ways_out.queue",
     "Sender": "stream_app.ways_in.sender",
     "Settings": "stream_app.settings",
     "StreamAppError": "stream_app.errors",

@@ -1,12 +1,14 @@
 """Commands that take revisions out."""
 
 import sys
+from importlib.util import find_spec
 
 import click
 
+from ..errors import StreamAppError
 from ..settings import Settings
 from ..settings.cluster import Connection
-from .options import with_settings
+from .options import REJECTED, with_settings
 
 
 @click.command()
@@ -43,4 +45,32 @@ def export(settings: Settings, layout: str, bbox: str | None, for_gis: bool) -> 
     click.echo(f"Exported {count:,} feature{'' if count == 1 else 's'}.", err=True)
 
 
-COMMANDS: list[click.Command] = [tail, export]
+@click.group()
+def sink() -> None:
+    """Keep a copy of the features current in another system."""
+
+
+@sink.command()
+@with_settings(Connection)
+@click.argument("dsn")
+@click.option("--table", default="features", show_default=True, help="The table's exact name, without its schema.")
+@click.option("--schema", help="The table's schema.  [default: the login's current one]")
+@click.option("--until-caught-up", is_flag=True, help="End once the revisions that exist now are in the table.")
+@click.option("--start-over", is_flag=True, help="First replace all of the table's rows with the current features.")
+def postgis(
+    settings: Settings, dsn: str, table: str, schema: str | None, until_caught_up: bool, start_over: bool
+) -> int:
+    """Keep a PostGIS table current. DSN is postgresql://USER@HOST/DATABASE; PGPASSWORD can hold the password."""
+    if find_spec("psycopg") is None:
+        raise StreamAppError("The sink needs psycopg: run `pip install 'stream-app[postgis]'`.")
+    from ..operate import logs
+    from ..ways_out.postgis.sink import Sink
+
+    logs.configure(settings)
+    writer = Sink(settings, dsn, schema=schema, table=table)
+    writer.run(until_caught_up=until_caught_up, start_over=start_over)
+    click.echo(f"Caught up. Revisions read: {writer.read:,}. Dead-lettered: {writer.refused:,}.", err=True)
+    return REJECTED if writer.refused else 0
+
+
+COMMANDS: list[click.Command] = [tail, export, sink]

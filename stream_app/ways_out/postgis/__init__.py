@@ -1,0 +1,1 @@
+"""`sink postgis`: a table that stays equal to the current features."""

@@ -1,0 +1,87 @@
+"""The sink's tables: making them, and checking one that exists."""
+
+from typing import Any
+
+from psycopg import Connection
+from psycopg.sql import SQL, Composable, Identifier, Literal
+
+from ...errors import StreamAppError, WrongCall
+
+POSITIONS = "stream_app_positions"
+
+_NAME_BYTES_MAX = 63  # PostgreSQL would cut a longer one in silence.
+_COLUMNS = {
+    "feature_id": ("text", "varchar"),
+    "observed_at": ("timestamptz",),
+    "geom": ("geometry", "geography"),
+    "properties": ("jsonb", "json"),
+    "updated_at": ("timestamptz",),
+    "revision": ("int8", "int4", "numeric"),
+}
+# A constraint in place of geometry(Geometry, 4326), which refuses a Z. `geometry_columns` reads the SRID from either.
+_FEATURES = """
+    CREATE TABLE {table} (
+        feature_id text PRIMARY KEY,
+        observed_at timestamptz NOT NULL,
+        geom geometry CONSTRAINT enforce_srid_geom CHECK (ST_SRID(geom) = 4326),
+        properties jsonb,
+        updated_at timestamptz NOT NULL DEFAULT now(),
+        revision bigint NOT NULL
+    );
+    CREATE INDEX ON {table} USING gist (geom)
+"""
+_POSITIONS = """
+    CREATE TABLE {} (
+        table_name text PRIMARY KEY, topic text NOT NULL, position jsonb, storage text, turn bigint NOT NULL DEFAULT 0
+    )
+"""
+
+
+def check_name(name: str) -> None:
+    if not 0 < len(name.encode(errors="replace")) <= _NAME_BYTES_MAX or name == POSITIONS:
+        raise WrongCall(f"{name!r} cannot name the table or its schema: choose another, of 1 to 63 bytes.")
+
+
+def prepare(connection: Connection[Any], schema: str | None, name: str) -> tuple[Identifier, Identifier, Composable]:
+    """Make what is missing. Returns the table, that of the positions, and what fits `geometry` to its column."""
+
+    def value(query: str, *parameters: object) -> Any:
+        return connection.execute(query, parameters).fetchall()[0][0]
+
+    if value("SELECT current_setting('server_encoding')") not in ("UTF8", "SQL_ASCII"):
+        raise StreamAppError("The database cannot hold all text: use one made with ENCODING 'UTF8'.")
+    with connection.transaction():
+        value("SELECT pg_advisory_xact_lock(hashtext(%s))", POSITIONS)  # Two first starts at once.
+        if value("SELECT to_regtype('geometry')") is None:
+            connection.execute("CREATE EXTENSION postgis")
+        schema = schema or value("SELECT current_schema()") or "public"
+        if value("SELECT to_regnamespace(quote_ident(%s))", schema) is None:
+            connection.execute(SQL("CREATE SCHEMA {}").format(Identifier(schema)))
+        table, positions = Identifier(schema, name), Identifier(schema, POSITIONS)
+        if value("SELECT to_regclass(%s)", positions.as_string(connection)) is None:
+            connection.execute(SQL(_POSITIONS).format(positions))
+        if value("SELECT to_regclass(%s)", table.as_string(connection)) is None:
+            connection.execute(SQL(_FEATURES).format(table=table))
+    return table, positions, _check_columns(connection, table.as_string(connection))
+
+
+def _check_columns(connection: Connection[Any], table: str) -> Composable:
+    rows = connection.execute(
+        "SELECT attname, typname, atttypmod FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid"
+        " WHERE attrelid = %s::regclass AND NOT attisdropped",
+        [table],
+    )
+    found = {column: (kind, modifier) for column, kind, modifier in rows}
+    for column, kinds in _COLUMNS.items():
+        if column not in found or found[column][0] not in kinds:
+            raise StreamAppError(
+                f"The table {table} needs a column {column} of type {kinds[0]}: alter it, or choose another `--table`."
+            )
+    geometry: Composable = SQL("ST_SetSRID(ST_GeomFromGeoJSON(geometry), 4326)")
+    if (modifier := found["geom"][1]) >= 0:
+        query = "SELECT postgis_typmod_dims(%(of)s::int), postgis_typmod_srid(%(of)s::int)"
+        ((dimensions, srid),) = connection.execute(query, {"of": modifier})
+        geometry = SQL("ST_Force2D({})" if dimensions == 2 else "ST_Force3D({})").format(geometry)
+        if srid not in (0, 4326):
+            geometry = SQL("ST_Transform({}, {})").format(geometry, Literal(srid))
+    return geometry

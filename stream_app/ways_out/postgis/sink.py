@@ -1,0 +1,171 @@
+"""The sink's loop: follow `state` from the table's position, and outlast the database and Kafka."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from itertools import chain
+from typing import Any
+
+import psycopg
+from confluent_kafka import KafkaException
+from psycopg.conninfo import conninfo_to_dict
+
+from ...core.event import from_json
+from ...errors import StreamAppError, WrongCall
+from ...kafka.clients import connect, describe, is_forbidden
+from ...kafka.reading import Passing
+from ...settings import Settings
+from ..dead_letters import DeadLetters
+from ..following import Position, Step, follow, log
+from ..printing import Latest
+from ..revision import Revision, line_of, revision_of
+from .schema import check_name
+from .table import Overtaken, Refusals, Table
+
+_RETRY_S = 1.0
+_BATCH_GIVES_UP_S = 120.0
+# Unless the DSN says otherwise. A server that vanishes with no word is noticed in about half a minute.
+_CONNECTION = {"connect_timeout": 10, "keepalives_idle": 15, "keepalives_interval": 5, "keepalives_count": 3}
+
+
+class Sink:
+    def __init__(self, settings: Settings, dsn: str, *, schema: str | None, table: str) -> None:
+        for name in (table, *([] if schema is None else [schema])):
+            check_name(name)
+        try:
+            self._address: dict[str, Any] = _CONNECTION | {"application_name": "stream-app"} | conninfo_to_dict(dsn)
+        except psycopg.ProgrammingError:  # Its message could repeat the password.
+            raise WrongCall("The DSN is malformed: write postgresql://USER@HOST:PORT/DATABASE.") from None
+        self._address.pop("client_encoding", None)
+        self._settings, self._schema, self._table = settings, schema, table
+        self._dead_letters = DeadLetters(settings, "postgis", table=table)
+        self._worked_at: float | None = None
+        self._take_over = False
+        self.read = 0
+        self.refused = 0
+
+    def run(self, *, until_caught_up: bool, start_over: bool = False) -> None:
+        """A failure at the start is an error. Later, what may pass is waited for."""
+        self._take_over = start_over
+        self._admin = connect(self._settings)
+        while True:
+            try:
+                with psycopg.connect(**self._address, client_encoding="UTF8", autocommit=True) as connection:
+                    # So that a frozen sink loses its locks, and another can go on.
+                    timeout = f"{self._settings.session_timeout}ms"
+                    connection.execute("SELECT set_config('idle_in_transaction_session_timeout', %s, false)", [timeout])
+                    table = Table(connection, self._schema, self._table, self._settings.topic("state"))
+                    return self._keep_current(table, until_caught_up)
+            except (psycopg.Error, KafkaException, Passing) as error:
+                away_s = None if self._worked_at is None else time.monotonic() - self._worked_at
+                if away_s is None or not _may_pass(error) or (until_caught_up and away_s > _BATCH_GIVES_UP_S):
+                    if not isinstance(error, psycopg.Error):
+                        raise
+                    raise StreamAppError(f"PostgreSQL failed ({_cause(error)}): {_cure(error)}.") from None
+                log.warning("The sink was interrupted (%s): trying again.", _cause(error))
+                time.sleep(_RETRY_S)
+
+    def _keep_current(self, table: Table, until_caught_up: bool) -> None:
+        log.info("Keeping %s current.", table.name)
+        while True:
+            position, lost = table.load_position(take_over=self._take_over)
+            self._worked_at = self._worked_at or time.monotonic()
+            try:
+                with closing(follow(self._settings, self._admin, position, until_caught_up=until_caught_up)) as steps:
+                    if position is None and (lost or not table.is_empty()):
+                        position = self._reload(table, steps, lost)
+                    for step in steps:
+                        if step.start_over:
+                            position = self._reload(table, chain([step], steps), step.start_over)
+                        elif step.position != position:
+                            self._write_step(table, step)
+                            position = step.position
+                        self._worked_at = time.monotonic()
+                return
+            except Overtaken:
+                log.info("Something else wrote to %s: going on from there.", table.name)
+                time.sleep(_RETRY_S)
+
+    def _write_step(self, table: Table, step: Step) -> None:
+        # One statement cannot change a row twice, and only each feature's last revision would stay.
+        last = list({message.key(): message for message in step.messages}.values())
+        self._write(table, map(line_of, last), step.position, lambda numbers: (revision_of(last[n]) for n in numbers))
+        self.read += len(step.messages)
+
+    def _reload(self, table: Table, steps: Iterator[Step], lost: str | None) -> Position:
+        """Read to the end before writing, so that the table never shows the past.
+
+        After a lost position, rows that `state` does not have go too. With no position yet, they are not the sink's.
+        """
+        if lost:
+            log.warning("%s: loading the table again.", lost)
+        with closing(Latest()) as latest:
+            read = 0
+            for step in steps:
+                if step.start_over:
+                    latest.clear()
+                # Each is kept behind its place in the topic, which a dead letter needs.
+                latest.apply(
+                    {m.key() or b"": f"{m.partition()} {m.offset()} ".encode() + line_of(m) for m in step.messages}
+                )
+                read += len(step.messages)
+                if step.caught_up:
+                    break
+
+            def revisions(numbers: list[int]) -> Iterator[Revision]:
+                wanted = set(numbers)
+                for partition, offset, line in (row.split(b" ", 2) for n, row in enumerate(latest) if n in wanted):
+                    feature = from_json(line)
+                    yield Revision(feature["id"], line, "op" in feature, int(partition), int(offset))
+
+            self._write(table, (row.split(b" ", 2)[2] for row in latest), step.position, revisions, replace=bool(lost))
+        self.read += read
+        self._take_over = False
+        return step.position
+
+    def _write(
+        self,
+        table: Table,
+        lines: Iterable[bytes],
+        position: Position,
+        revisions: Callable[[list[int]], Iterable[Revision]],
+        *,
+        replace: bool = False,
+    ) -> None:
+        """`revisions` finds those with these rising numbers among `lines`."""
+        letters: list[tuple[Revision, str]] = []
+
+        def dead_letter(refusals: Refusals) -> None:
+            causes = dict(sorted(refusals))
+            for revision, cause in zip(revisions(list(causes)), causes.values(), strict=True):
+                cure = "correct the feature, or mend the table and run the sink with --start-over"
+                letters.append((revision, f"The table {table.name} refused this revision ({cause[:500]}): {cure}."))
+            self._dead_letters.send("database_refused", letters)
+
+        table.write(lines, position, dead_letter, replace=replace)
+        if letters:
+            self.refused += len(letters)
+            log.warning("%s refused revisions: see `stream-app tail dead-letter`.", table.name)
+
+
+def _may_pass(error: Exception) -> bool:
+    if not isinstance(error, psycopg.Error):
+        return not is_forbidden(error)
+    passing = (psycopg.errors.IdleInTransactionSessionTimeout, psycopg.errors.ReadOnlySqlTransaction)  # A failover.
+    return isinstance(
+        error, (psycopg.OperationalError, psycopg.InterfaceError, psycopg.errors.UndefinedTable, *passing)
+    )
+
+
+def _cause(error: Exception) -> str:
+    return describe(error) if isinstance(error, KafkaException) else str(error).strip().split("\n")[0]
+
+
+def _cure(error: psycopg.Error) -> str:
+    if "extension" in str(error):
+        return "ask an administrator to install PostGIS and run CREATE EXTENSION postgis"
+    if isinstance(error, psycopg.errors.InvalidColumnReference):
+        return "make feature_id the table's primary key"
+    if isinstance(error, psycopg.errors.InsufficientPrivilege):
+        return "grant this login that right"
+    return "check the DSN and that the server is up" if error.sqlstate is None else "check the table and the server"

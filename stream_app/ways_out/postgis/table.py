@@ -1,0 +1,169 @@
+"""Writing revisions to the table, with their position, in one transaction.
+
+Each transaction first takes the next turn in the table of positions. A sink that another has overtaken finds its turn
+gone and writes nothing, so no old revision can bring back a deleted row.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import msgspec
+import psycopg
+from psycopg.sql import SQL, Composable, Literal
+
+from ...errors import StreamAppError
+from ..following import Position
+from .schema import prepare
+
+# With its reason, by its number among those given.
+Refusals = list[tuple[int, str]]
+
+# Text throughout, so that no value can fail the COPY.
+_STAGE = """
+    CREATE TEMPORARY TABLE stream_app_batch (
+        n bigint, feature_id text, observed_at text, geometry text, properties text, revision bigint, deleted boolean
+    ) ON COMMIT DELETE ROWS
+"""
+# It changes when the table is dropped, emptied by TRUNCATE or restored.
+_STORAGE = "(SELECT oid || ':' || relfilenode FROM pg_class WHERE oid = {text}::regclass)"
+_TAKE_TURN = f"""
+    UPDATE {{positions}} SET turn = turn + 1, topic = {{topic}}, position = {{position}}, storage = {_STORAGE}
+    WHERE table_name = {{name}} AND turn = {{turn}} AND {{storage}} = {_STORAGE}
+"""
+_UPSERT = """
+    INSERT INTO {table} AS stored (feature_id, observed_at, geom, properties, updated_at, revision)
+    SELECT feature_id, observed_at::timestamptz, {geometry}, properties::jsonb, now(), revision
+    FROM pg_temp.stream_app_batch WHERE NOT deleted AND {rows}
+    ON CONFLICT (feature_id) DO UPDATE SET observed_at = excluded.observed_at, geom = excluded.geom,
+        properties = excluded.properties, updated_at = excluded.updated_at, revision = excluded.revision
+    WHERE {replace} OR coalesce(stored.revision, 0) < excluded.revision
+"""
+# The array makes the planner, which knows nothing of the batch, use the table's key.
+_DELETE = """
+    DELETE FROM {table} AS stored USING pg_temp.stream_app_batch AS batch
+    WHERE stored.feature_id = ANY (ARRAY(SELECT feature_id FROM pg_temp.stream_app_batch WHERE deleted AND {rows}))
+        AND batch.feature_id = stored.feature_id AND ({replace} OR coalesce(stored.revision, 0) < batch.revision)
+"""
+_SWEEP = """
+    DELETE FROM {table} AS stored
+    WHERE NOT EXISTS (SELECT FROM pg_temp.stream_app_batch AS batch WHERE batch.feature_id = stored.feature_id)
+"""
+# The classes of SQLSTATE that blame a row: data, constraint, trigger, check option, size, RAISE, and PostGIS's own.
+_ROW_FAULTS = ("22", "23", "27", "44", "54", "P0", "XX000")
+_ESCAPE = re.compile(r"\\(?:u0000|\\)")
+
+
+class Overtaken(Exception):
+    """Another sink has written, or the table was replaced. Load the position again."""
+
+
+class _Line(msgspec.Struct, gc=False):
+    id: str
+    observed_at: str | None
+    geometry: msgspec.Raw
+    properties: msgspec.Raw
+    revision: int
+    op: str | None = None
+
+
+_decode = msgspec.json.Decoder(_Line).decode
+
+
+class Table:
+    def __init__(self, connection: psycopg.Connection[Any], schema: str | None, name: str, topic: str) -> None:
+        self._connection, self._topic = connection, topic
+        table, positions, geometry = prepare(connection, schema, name)
+        self.name = table.as_string(connection)
+        # Values go in as literals: with parameters, a % in the table's name would be taken for one.
+        self._parts: dict[str, Composable] = {"table": table, "positions": positions, "geometry": geometry}
+        self._parts |= {"name": Literal(name), "text": Literal(self.name), "topic": Literal(topic)}
+        self._turn, self._storage = 0, ""
+        connection.execute(_STAGE)
+
+    def load_position(self, *, take_over: bool) -> tuple[Position | None, str | None]:
+        """The stored position, and why it is of no use, if it is not."""
+        self._run("INSERT INTO {positions} (table_name, topic) VALUES ({name}, {topic}) ON CONFLICT DO NOTHING")
+        query = f"SELECT topic, position, storage, turn, {_STORAGE} FROM {{positions}} WHERE table_name = {{name}}"
+        ((topic, position, storage, self._turn, self._storage),) = self._run(query)
+        if take_over:
+            return None, "--start-over was given"
+        if position is None:
+            return None, None
+        if topic != self._topic:
+            raise StreamAppError(
+                f"The table {self.name} follows {topic}: "
+                "choose another `--table`, or replace its rows with `--start-over`."
+            )
+        if storage != self._storage:
+            return None, f"{self.name} was emptied or rebuilt"
+        return msgspec.convert(position, Position, str_keys=True), None
+
+    def is_empty(self) -> bool:
+        return self._run("SELECT FROM {table} LIMIT 1").rowcount == 0
+
+    def write(
+        self, lines: Iterable[bytes], position: Position, on_refused: Callable[[Refusals], None], *, replace: bool
+    ) -> None:
+        """Apply revisions, one to a feature. With `replace` they are all that the table keeps, newer or not.
+
+        `on_refused` is called before the commit, so that a crash loses no dead letter.
+        """
+        with self._connection.transaction():
+            # Before any lock is taken: the server cannot time out a client that freezes during a COPY.
+            count, deletes, refusals = self._stage(lines)
+            turn = {"turn": Literal(self._turn), "storage": Literal(self._storage)}
+            if not self._run(_TAKE_TURN, position=Literal(msgspec.json.encode(position).decode()), **turn).rowcount:
+                raise Overtaken
+            if count:
+                self._run("SET CONSTRAINTS ALL IMMEDIATE")
+                statements = [_DELETE, _UPSERT] if deletes else [_UPSERT]
+                refusals += self._apply(statements, 0, count, replace, whole=True)
+            if replace:
+                self._run(_SWEEP)
+            if refusals:
+                on_refused(refusals)
+        self._turn += 1
+
+    def _stage(self, lines: Iterable[bytes]) -> tuple[int, bool, Refusals]:
+        count, deletes, refusals = 0, False, []
+        with self._connection.cursor().copy("COPY pg_temp.stream_app_batch FROM STDIN (FORMAT binary)") as copy:
+            copy.set_types(["int8", "text", "text", "text", "text", "int8", "bool"])
+            for count, line in enumerate(map(_decode, lines), 1):
+                if "\0" in line.id:
+                    refusals.append((count - 1, "text cannot hold the NUL in its id"))
+                    continue
+                deleted = line.op is not None
+                deletes |= deleted
+                geometry, properties = _text(line.geometry), _text(line.properties)
+                copy.write_row((count - 1, line.id, line.observed_at, geometry, properties, line.revision, deleted))
+        return count, deletes, refusals
+
+    def _apply(self, statements: list[str], start: int, end: int, replace: bool, *, whole: bool = False) -> Refusals:
+        """Apply these rows of the batch, halving them until each one that the database refuses stands alone."""
+        rows = SQL("n >= {} AND n < {}").format(start, end)
+        try:
+            with self._connection.transaction():
+                for statement in statements:
+                    self._run(statement, rows=rows, replace=Literal(replace))
+            return []
+        except psycopg.Error as error:
+            if not (error.sqlstate or "").startswith(_ROW_FAULTS):
+                raise
+            if end - start == 1:
+                return [(start, error.diag.message_primary or str(error))]
+        if whole:
+            self._run("CREATE INDEX IF NOT EXISTS stream_app_batch_n ON pg_temp.stream_app_batch (n)")
+        middle = (start + end) // 2
+        return self._apply(statements, start, middle, replace) + self._apply(statements, middle, end, replace)
+
+    def _run(self, statement: str, **parts: Composable) -> psycopg.Cursor[Any]:
+        return self._connection.execute(SQL(statement).format(**self._parts, **parts), prepare=False)
+
+
+def _text(raw: msgspec.Raw) -> str | None:
+    """JSON for PostgreSQL, with U+FFFD for each NUL, which jsonb cannot hold."""
+    text = str(raw, "utf-8")
+    if "\\u0000" in text:
+        return _ESCAPE.sub(lambda found: found[0].replace("0000", "fffd"), text)
+    return None if text == "null" else text

@@ -1,0 +1,256 @@
+"""A work queue of revisions, on a share group.
+
+Kafka hands a share consumer whole record batches, and starts the timeout of all their records at once. A batch of
+`state` can hold thousands, which would use up their attempts while slow work is done on the first. So a relay copies
+`state` into the queue's own topic, a revision to a batch, and the group consumes that.
+"""
+
+import re
+import time
+from collections import deque
+from collections.abc import Iterator
+from typing import Literal, Self
+
+from confluent_kafka import AcknowledgeType, KafkaError, KafkaException, Message, ShareConsumer
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
+
+from ..errors import StreamAppError, WrongCall
+from ..kafka.clients import DEADLINE_S, base_config, connect, describe, explain, is_forbidden
+from ..kafka.reading import end_offsets
+from ..kafka.topics import existing_topic
+from ..settings import Settings
+from .dead_letters import DeadLetters
+from .following import Position, Step, log, now_ms
+from .relay import CHECKPOINT_KEY, Relay, Transaction, ensure_relay_topic
+from .revision import Revision, line_of
+
+__all__ = ["Job", "WorkQueue"]
+
+_LIMIT = "share.delivery.count.limit"
+_LIMIT_BY_DEFAULT = 5
+# Deliveries beyond the last attempt. They only dead-letter, for a consumer that died during that attempt.
+_SPARE_DELIVERIES = 2
+_RELAYED_MAX = 500  # A request each, and all within one transaction's timeout.
+
+
+class Job:
+    """A revision to work on. `attempt` is 1 the first time."""
+
+    def __init__(self, queue: "WorkQueue", message: Message) -> None:
+        self._queue, self._message = queue, message
+        self._outcome: bool | None = None
+        self._visible_at = queue._polled_at + queue._visibility_timeout
+        partition, offset, deleted = map(int, dict(message.headers() or ())["place"].split())  # type: ignore[union-attr]
+        feature_id = (message.key() or b"").decode()
+        self.revision = Revision(feature_id, message.value() or b"", bool(deleted), partition, offset)
+        self.attempt: int = message.delivery_count() or 1
+
+    def acknowledge(self) -> bool:
+        """The work is done. False, with a warning in the log, if that came too late: the revision may come again."""
+        if self._outcome is None:
+            # Kafka objects only while the revision is still open, and not once another consumer has finished it.
+            in_time = time.monotonic() < self._visible_at
+            self._outcome = self._queue._answer(self._message, AcknowledgeType.ACCEPT) and in_time
+            if not self._outcome:
+                log.warning("%r was acknowledged too late and may come again: raise `visibility_timeout`.", self)
+        return self._outcome
+
+    def release(self, reason: str = "it was released") -> None:
+        """The work failed. The revision comes again at once or, after its last attempt, is dead-lettered."""
+        if self._outcome is None:
+            # After the timeout the next delivery has gone out, and whoever has it writes the dead letter.
+            if self.attempt < self._queue._max_attempts or time.monotonic() >= self._visible_at:
+                self._queue._answer(self._message, AcknowledgeType.RELEASE)
+            else:
+                self._queue._give_up(self, reason)
+            self._outcome = False
+
+    def __repr__(self) -> str:
+        return f"<Attempt {self.attempt} at revision {self.revision.revision} of {self.revision.id!r}>"
+
+
+class WorkQueue:
+    """One consumer of the queue `name`, for one thread. All consumers of a name share its revisions, in no order.
+
+    `visibility_timeout` is in seconds. It belongs to the queue, so the last consumer to start sets it.
+    `start` says where in `state` a queue begins when it is first used.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        settings: Settings | None = None,
+        *,
+        visibility_timeout: float = 30.0,
+        max_attempts: int = 3,
+        start: Literal["start", "end"] = "start",
+    ) -> None:
+        if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,100}", name):
+            raise WrongCall("A queue's name is wrong: use up to 100 letters, digits, hyphens and underscores.")
+        if not (0 < visibility_timeout < 86_400 and max_attempts >= 1 and start in ("start", "end")):
+            raise WrongCall(
+                'Give `visibility_timeout` in seconds, `max_attempts` from 1, and `start` as "start" or "end".'
+            )
+        settings = settings or Settings.load()
+        self._name, self._max_attempts = name, max_attempts
+        self._visibility_timeout, self._polled_at = visibility_timeout, 0.0
+        topic = settings.topic(f"queue.{name}")
+        try:
+            admin = connect(settings)
+            state = existing_topic(settings, "state", admin)
+            first = Position(state.id, end_offsets(admin, state), now_ms()) if start == "end" else None
+            _configure_group(admin, topic, round(visibility_timeout * 1000), max_attempts + _SPARE_DELIVERIES)
+            self._kept_ms = int(ensure_relay_topic(settings, admin, topic).config["retention.ms"])
+        except KafkaException as error:
+            raise StreamAppError(explain(error)) from None
+        own = {"group.id": topic, "share.acknowledgement.mode": "explicit", "max.poll.records": 1}
+        self._consumer = ShareConsumer(base_config(settings) | own | {"fetch.wait.max.ms": 100})
+        self._consumer.subscribe([topic])
+        self._received: deque[Message] = deque()
+        self._job: Job | None = None
+        self._closed = False
+        self._dead_letters = DeadLetters(settings, "queue", queue=name)
+        alone: dict[str, object] = {"batch.num.messages": 1, "linger.ms": 0}
+        self._relay = Relay(
+            settings, topic, lambda *_: _Copier(), first=first, records_max=_RELAYED_MAX, producer_config=alone
+        )
+        self._relay.start()
+
+    def receive(self, timeout: float | None = None) -> Job | None:
+        """The next job, or None after `timeout` seconds. The job before it is released, unless it was answered."""
+        if self._closed:
+            raise WrongCall("The queue is closed: make a new one.")
+        self._release_job("it was not acknowledged")
+        deadline = None if timeout is None else time.monotonic() + timeout
+        while True:
+            if not self._received:
+                self._poll(0.2 if deadline is None else min(0.2, max(0, deadline - time.monotonic())))
+            while self._received:
+                message = self._received.popleft()
+                if message.key() == CHECKPOINT_KEY:
+                    self._answer(message, AcknowledgeType.ACCEPT)
+                    continue
+                self._job = Job(self, message)
+                if self._job.attempt <= self._max_attempts:
+                    self._warn_if_old(message)
+                    return self._job
+                self._release_job("its consumer died or took too long")
+            if deadline is not None and time.monotonic() >= deadline:
+                return None
+
+    def __iter__(self) -> Iterator[Job]:
+        while not self._closed and (job := self.receive()):
+            yield job
+
+    def close(self) -> None:
+        """Leave the queue. A job that was not answered is released."""
+        if not self._closed:
+            try:
+                self._release_job("its consumer stopped")
+            finally:
+                self._closed = True
+                self._consumer.close()
+                self._relay.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            if isinstance(error, Exception):
+                self._release_job(repr(error))
+        finally:
+            self.close()
+
+    def _poll(self, wait_s: float) -> None:
+        if self._relay.refusal:
+            raise StreamAppError(self._relay.refusal)
+        self._polled_at = time.monotonic()
+        try:
+            for message in self._consumer.poll(wait_s):
+                if (error := message.error()) is None:
+                    self._received.append(message)
+                else:
+                    log.warning("The queue %s could not read a record: %s.", self._name, describe(error))
+                    self._answer(message, AcknowledgeType.RELEASE)
+        except KafkaException as error:
+            cause = error.args[0]
+            if cause.code() in (KafkaError._UNSUPPORTED_FEATURE, KafkaError.UNSUPPORTED_VERSION):
+                raise StreamAppError("These brokers have no share groups: the queue needs Kafka 4.2.") from None
+            if is_forbidden(error) or cause.fatal():
+                raise StreamAppError(explain(error)) from None
+            log.warning("The queue %s is waiting for Kafka: %s.", self._name, describe(error))
+
+    def _answer(self, message: Message, answer: AcknowledgeType) -> bool:
+        """Whether Kafka took the answer. A late one raises nothing, and shows only in the commit's result."""
+        try:
+            self._consumer.acknowledge(message, answer)
+            results = self._consumer.commit_sync(DEADLINE_S)
+        except KafkaException:
+            return False
+        return bool(results) and all(error is None for error in results.values())
+
+    def _release_job(self, reason: str) -> None:
+        if self._job is not None:
+            self._job.release(reason)
+            self._job = None
+
+    def _give_up(self, job: Job, reason: str) -> None:
+        sentence = (
+            f"The queue {self._name} gave up after attempt {self._max_attempts} ({reason[:500]}): "
+            "mend the cause, and work on the revision in this record."
+        )
+        try:
+            self._dead_letters.send("attempts_exhausted", [(job.revision, sentence)])  # First, so a crash loses none.
+        except KafkaException as error:
+            raise StreamAppError(explain(error)) from None
+        self._answer(job._message, AcknowledgeType.REJECT)
+
+    def _warn_if_old(self, message: Message) -> None:
+        if 0 < self._kept_ms // 2 < now_ms() - message.timestamp()[1]:
+            log.warning(
+                "The queue %s is over half of `retention` behind, where jobs expire: add consumers.", self._name
+            )
+            self._kept_ms = -1  # Once is enough.
+
+
+class _Copier:
+    def copy(self, step: Step, transaction: Transaction) -> None:
+        for message in step.messages:
+            place = f"{message.partition()} {message.offset()} {message.value() is None:d}"
+            transaction.write(message.key(), line_of(message), [("place", place.encode())])
+
+    def state(self) -> None:
+        return None
+
+
+def _configure_group(admin: AdminClient, group: str, lock_ms: int, deliveries: int) -> None:
+    """Changes only what differs, so that a login which may not alter groups works once an administrator has."""
+    resource = ConfigResource(ResourceType.GROUP, group)
+    described = admin.describe_configs([resource], request_timeout=DEADLINE_S)[resource].result()
+    has = {name: entry.value for name, entry in described.items()}
+    wanted = {
+        "share.auto.offset.reset": "earliest",
+        "share.isolation.level": "read_committed",  # The default delivers aborted records.
+        "share.record.lock.duration.ms": str(lock_ms),
+    }
+    if not wanted.keys() <= has.keys():
+        raise StreamAppError("These brokers have no share groups: the queue needs Kafka 4.2.")
+    if deliveries > int(has.get(_LIMIT) or _LIMIT_BY_DEFAULT):
+        wanted[_LIMIT] = str(deliveries)
+    entries = [
+        ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
+        for name, value in wanted.items()
+        if has.get(name) != value
+    ]
+    if entries:
+        resource = ConfigResource(ResourceType.GROUP, group, incremental_configs=entries)
+        try:
+            admin.incremental_alter_configs([resource], request_timeout=DEADLINE_S)[resource].result()
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError.INVALID_CONFIG:
+                raise
+            raise WrongCall(
+                f"Kafka refused the queue's settings ({describe(error)}): "
+                "change `visibility_timeout` or `max_attempts`, or the brokers' limits for share groups."
+            ) from None
