@@ -10,8 +10,11 @@ import click
 from ..errors import WrongCall
 from ..settings import Settings
 from ..settings.cluster import Connection, Limits
-from ..settings.mapping import Files, Shape
-from ..settings.processing import Clock, Conflicts, Holding
+from ..settings.http import Door, Listening
+from ..settings.mapping import Files, Named, Registry, Shape
+from ..settings.operating import Map
+from ..settings.outputs import Outputs
+from ..settings.processing import Clock, Conflicts, Holding, Membership
 from .options import REJECTED, with_settings
 
 _files = click.argument("files", nargs=-1, required=True, metavar="FILE...")
@@ -84,15 +87,56 @@ def punctuate(settings: Settings, time: str, source: str | None) -> None:
     """
     from datetime import UTC, datetime
 
-    from ..ways_in.door import Door
+    from ..ways_in import door
     from ..ways_in.outlet import Outlet
     from ..ways_in.sending import punctuation
 
-    value = punctuation(Door(settings), settings, datetime.now(UTC).isoformat() if time == "now" else time, source)
+    value = punctuation(door.Door(settings), settings, datetime.now(UTC).isoformat() if time == "now" else time, source)
     outlet = Outlet(settings)
     outlet.write(None, value)
     outlet.flush()
     click.echo(f"Sent {value.decode()} to every partition of {outlet.events}.", err=True)
 
 
-COMMANDS: list[click.Command] = [send, run, punctuate]
+@click.command()
+@with_settings(Shape, Named, Registry, Clock, Limits, Membership, Connection)
+@click.argument("topics", nargs=-1, required=True, metavar="TOPIC...")
+@click.option(
+    "--from",
+    "start",
+    metavar="PLACE",
+    help="start, end, a time, or partition:offset,... It is obeyed once, so a restart with the same PLACE goes on.",
+)
+@click.option("--follow/--no-follow", default=True, help="Wait for more, or end after what is there.")
+def intake(settings: Settings, topics: tuple[str, ...], start: str | None, follow: bool) -> int:
+    """Map existing topics to events, exactly once.
+
+    It reads JSON, CloudEvents, Debezium change events, Avro, and another instance's events or state.
+    Run it several times to share the partitions.
+    """
+    from ..operate.words import counted
+    from ..ways_in.intake import intake
+
+    totals = intake(settings, topics, start, follow=follow)
+    rejected = totals.reasons.total()
+    click.echo(
+        f"Took in {counted(totals.events, 'event')}; skipped {totals.skipped:,}; rejected {rejected:,}.", err=True
+    )
+    return REJECTED if rejected and not follow else 0
+
+
+@click.command()
+@with_settings(Listening, Door, Outputs, Map, Shape, Named, Clock, Limits, Connection)
+def serve(settings: Settings) -> None:
+    """Serve the webhook, the feed and the map.
+
+    It binds to loopback. On any other --host it needs `token` or `hmac_secret`.
+    """
+    from ..operate import logs
+    from ..web import server
+
+    logs.configure(settings)
+    server.serve(server.build(settings), settings)
+
+
+COMMANDS: list[click.Command] = [send, run, punctuate, intake, serve]

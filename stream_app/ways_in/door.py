@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC
+from itertools import compress
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -15,7 +16,7 @@ from msgspec import Raw, Struct
 from ..core.event import Event, Headers, LogRecord, Repaired, from_json, to_json
 from ..core.faults import InvalidEvent, Reason, shown
 from ..core.outputs import Message, dead_letter
-from ..core.parse import MAX_DEPTH, Parser, too_large
+from ..core.parse import MAX_DEPTH, Parser, to_feature_id, too_large
 from ..errors import WrongCall
 from ..settings import Settings
 from ..settings.mapping import Shape
@@ -49,6 +50,11 @@ class Passage(Struct, gc=False):
     fault: InvalidEvent | None = None
     index: int | None = None  # Its place in a message of several records, and that record.
     record: Any = None
+    about: dict[str, Any] | None = None  # The id and time of a refused event, where the mapping found them.
+
+
+class TooMany(Exception):
+    """The messages hold more records than the caller allows."""
 
 
 class _Plain(Struct, forbid_unknown_fields=True, gc=False):
@@ -80,36 +86,37 @@ class Door:
         self.skipped = 0
         self.size_max = int(settings.max_record_size)
         self._shape = shape
+        self._named = {"mapping": mapping} if named else {}
         self._parser = Parser(settings.rules)
         self._transform = _load(shape.transform) if shape.transform else None
         self._maps_nothing = zone == "UTC" and all(getattr(shape, name) == value for name, value in Shape())
         self._has_seen_rows = shape.envelope == "debezium"
 
-    def admit(self, items: Sequence[Item]) -> list[Passage]:
+    def admit(self, items: Sequence[Item], count_max: int = sys.maxsize) -> list[Passage]:
         """A passage for each record, in order. Records that the mapping skips are only counted."""
         now_ms = time.time_ns() // 1_000_000
-        if not self._maps_nothing:
-            return self._checked([passage for item in items for passage in self._map(item)], now_ms)
         # The cheap path: what a worker would take as it stands, and has no field to map, keeps its bytes.
-        plain = [_is_plain(item) for item in items]
-        records = [LogRecord(0, now_ms, None, item.value) for item, is_so in zip(items, plain, strict=True) if is_so]
+        plain = [self._maps_nothing and _is_plain(item) for item in items]
+        records = [LogRecord(0, now_ms, None, item.value) for item in compress(items, plain)]
         verdicts = iter(self._parser.parse(records))
         passages, mapped = [], []
         for item, is_plain in zip(items, plain, strict=True):
-            verdict = next(verdicts) if is_plain else None
-            if type(verdict) is Event and b'"crs"' not in (item.value or b""):
+            if is_plain and type(verdict := next(verdicts)) is Event:
                 passages.append(Passage(item, item.value, verdict.feature_id.encode()))
-            else:
-                found = list(self._map(item))
-                passages += found
-                mapped += found
-        self._checked(mapped, now_ms)
+                continue
+            for passage in self._map(item):
+                passages.append(passage)
+                mapped.append(passage)
+                if len(passages) > count_max:
+                    raise TooMany
+        if mapped:
+            self._check(mapped, now_ms)
         return passages
 
     def letter(self, passage: Passage, stage: str, place: dict[str, Any]) -> Message:
         """The dead letter of a refused record."""
         assert passage.fault is not None
-        item, value = passage.item, passage.item.value
+        item, value, place = passage.item, passage.item.value, place | self._named | (passage.about or {})
         if passage.index is not None:
             value, place = _as_json(passage.record), place | {"index": passage.index}
         elif value is None and isinstance(item.decoded, dict):
@@ -118,16 +125,16 @@ class Door:
             passage.fault, (item.key, value, item.headers), stage=stage, place=place, size_max=self.size_max
         )
 
-    def _checked(self, passages: list[Passage], now_ms: int) -> list[Passage]:
+    def _check(self, passages: list[Passage], now_ms: int) -> None:
         events = [passage for passage in passages if passage.key is not None]
         verdicts = self._parser.parse([LogRecord(0, now_ms, None, passage.value) for passage in events])
         for passage, verdict in zip(events, verdicts, strict=True):
             if isinstance(verdict, InvalidEvent):
+                passage.about = _about(passage.value or b"")
                 passage.value, passage.key, passage.fault = None, None, verdict
             else:
                 assert isinstance(verdict, Event | Repaired)
                 passage.key = (verdict.event if isinstance(verdict, Repaired) else verdict).feature_id.encode()
-        return passages
 
     def _map(self, item: Item) -> Iterator[Passage]:
         key = item.key if item.decoded_key is None else item.decoded_key
@@ -246,13 +253,21 @@ class Door:
 
 
 def _is_plain(item: Item) -> bool:
-    if item.decoded is not None or item.headers or item.crs_epsg:
+    if item.decoded is not None or item.crs_epsg or b'"crs"' in (item.value or b""):
         return False
     try:
         _decode_plain(item.value or b"")
     except (ValueError, RecursionError):
         return False
     return True
+
+
+def _about(event: bytes) -> dict[str, Any] | None:
+    try:
+        outline = _decode_plain(event)
+        return {"feature_id": to_feature_id(outline.feature_id), "observed_at": outline.observed_at}
+    except (ValueError, RecursionError, InvalidEvent):
+        return None
 
 
 def _as_fault(error: InvalidEvent | RecursionError) -> InvalidEvent:

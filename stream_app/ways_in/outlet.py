@@ -15,6 +15,9 @@ from ..settings import Settings
 # How long Kafka may take to acknowledge a record.
 _DELIVERY_MS = 30_000
 
+# A record's topic, key, value and partition, which is -1 for any.
+Outgoing = tuple[str, bytes | None, bytes | None, int]
+
 
 class Outlet:
     """One producer, so each partition gets its records in the order in which they were given."""
@@ -30,7 +33,7 @@ class Outlet:
             "queue.buffering.max.kbytes": max(65_536, 8 * int(settings.max_record_size) // 1024),
             "message.timeout.ms": _DELIVERY_MS,
             "delivery.report.only.error": True,
-            "on_delivery": lambda error, _: error and failures.append(error),
+            "on_delivery": lambda error, _: failures.append(error) if error else None,
         }
         self.producer = new_producer(settings, own if config is None else config)
         for name in (self.events, self.dead_letters):

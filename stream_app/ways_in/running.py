@@ -14,9 +14,10 @@ from ..core.event import LogRecord, from_json, to_json
 from ..core.faults import InvalidEvent
 from ..core.outputs import Message, Result, revision_line
 from ..core.stored import MemoryTable
+from ..operate.words import counted
 from ..settings import Settings
 from .files import InputFile
-from .sending import Reading, counted
+from .sending import Reading
 
 
 class Run:
@@ -70,7 +71,7 @@ class Run:
         else:
             self._final.update((key, value) for key, value, _ in result.revisions)
         if self._audit is not None:
-            self._audit.writelines(b"%b\n" % value for _, value, _ in result.audit)
+            self._audit.writelines(b"%b\n" % (value or b"") for _, value, _ in result.audit)
         for key, value, _ in result.dead_letters:
             letter = from_json(value or b"")
             _, file = self._files[bisect_right(self._files, letter["offset"], key=lambda entry: entry[0]) - 1]
@@ -83,7 +84,7 @@ class Run:
 
     def _write_letter(self, letter: Message) -> None:
         if self._dead_letters is not None:
-            self._dead_letters.write(b"%b\n" % letter[1])
+            self._dead_letters.write(b"%b\n" % (letter[1] or b""))
 
 
 def summary(counts: dict[str, int], skipped: int) -> str:

@@ -11,6 +11,7 @@ from ..core.event import to_json
 from ..core.faults import InvalidEvent
 from ..core.outputs import Message
 from ..errors import WrongCall
+from ..operate.words import counted, printable
 from ..settings import Settings
 from .door import Door, Passage
 from .files import InputFile, total_size
@@ -68,15 +69,6 @@ class Reading:
         return text + f"; rejected {self.rejected:,} ({reasons})" * bool(reasons)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def printable(text: str) -> str:
-    """A file's field names must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-
-
 def send(names: Sequence[str], settings: Settings) -> int:
     """Returns how many records were rejected."""
     from .outlet import Outlet
@@ -98,7 +90,7 @@ def send(names: Sequence[str], settings: Settings) -> int:
 def dry_run(names: Sequence[str], settings: Settings, output: BinaryIO) -> int:
     reading = Reading(names, settings, "send")
     for _, passages in reading.batches(lambda letter: None):
-        output.writelines(b"%b\n" % passage.value for passage in passages)
+        output.writelines(b"%b\n" % (passage.value or b"") for passage in passages)
         output.flush()
     print(f"Would send {reading.summary()}.", file=sys.stderr)
     return reading.rejected

@@ -1,9 +1,58 @@
-"""The server: its parts, and who may call them."""
+"""The server of `serve`: its parts, behind one guard."""
 
+import asyncio
+import signal
+import sys
+
+import uvloop
 from aiohttp import web
 
+from ..errors import StreamAppError, WrongCall
+from ..kafka.topics import ensure_topics
 from ..settings import Settings
+from ..ways_in.receipts import ACKNOWLEDGE_S
+from . import feed, webhook
+from . import map as live_map
+from .access import WEBHOOK, Access, is_loopback
+
+_DEFAULT_PORT = 8080
+# Long enough for a post that waits for Kafka to get its answer.
+_SHUTDOWN_S = ACKNOWLEDGE_S + 2
 
 
 def build(settings: Settings) -> web.Application:
-    return web.Application()
+    access = Access(settings)
+    if access.is_open and not is_loopback(settings.host):
+        raise WrongCall(f"On {settings.host} anyone could write and read: set `token` or `hmac_secret`.")
+    app = web.Application(middlewares=[access.middleware()], client_max_size=int(settings.max_record_size))
+    for part in (webhook, feed, live_map):
+        part.setup(app, settings)
+    return app
+
+
+def serve(app: web.Application, settings: Settings) -> None:
+    """Until SIGTERM or Ctrl-C."""
+    ensure_topics(settings)
+    uvloop.run(_serve(app, settings))
+
+
+async def _serve(app: web.Application, settings: Settings) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=_SHUTDOWN_S)
+    await runner.setup()
+    try:
+        port = _DEFAULT_PORT if settings.port is None else settings.port
+        try:
+            await web.TCPSite(runner, settings.host, port, backlog=1024).start()
+        except OSError as error:
+            raise StreamAppError(
+                f"Cannot serve on {settings.host}:{port} ({error.strerror}): choose another --port or --host."
+            ) from None
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        address = f"http://{host}:{runner.addresses[0][1]}"
+        print(f"Serving at {address}/ (the map) and {address}{WEBHOOK}", file=sys.stderr, flush=True)
+        await stop.wait()
+    finally:
+        await runner.cleanup()

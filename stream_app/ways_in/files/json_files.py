@@ -28,12 +28,17 @@ def is_document(stream: Stream, size_max: int, *, by_name: bool) -> bool:
         head = longer
     line = (head.lstrip().splitlines() or [b""])[0]
     if len(line) > size_max:
-        return by_name or bool(_OPENS_COLLECTION.search(line[:CHUNK]))
+        return by_name or opens_document(line)
     try:
         msgspec.json.decode(line.lstrip(b"\x1e") or b"{}", type=msgspec.Raw)
     except (ValueError, RecursionError):
-        return by_name or line.strip() == b"{" or bool(_OPENS_COLLECTION.search(line))
+        return by_name or opens_document(line)
     return False
+
+
+def opens_document(line: bytes) -> bool:
+    """Whether a first line that is no whole record starts something longer, and is not just a bad record."""
+    return line.strip() == b"{" or bool(_OPENS_COLLECTION.search(line[:CHUNK]))
 
 
 def read_lines(stream: Stream, size_max: int) -> Iterator[list[Item]]:

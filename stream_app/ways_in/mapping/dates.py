@@ -73,13 +73,13 @@ class Dates:
     def _spelt_out(self, text: str) -> datetime:
         orders = ["ymd"] if _YEAR_FIRST.match(text) or text.isdigit() else [self._order] if self._order else _ORDERS
         plain = _ZONE_NOISE.sub(" ", text)
-        readings = set()
+        readings: set[datetime] = set()
         for order in orders:
             day_first, year_first = _ORDERS[order]
             with suppress(ValueError, ArithmeticError):
                 # A part that the text lacks comes from the default, so two defaults show the gap.
                 one, other = (
-                    parser.parse(plain, default, dayfirst=day_first, yearfirst=year_first, tzinfos=_zone_of)
+                    parser.parse(plain, default=default, dayfirst=day_first, yearfirst=year_first, tzinfos=_zone_of)
                     for default in (datetime(2000, 1, 1), datetime(2004, 3, 2))
                 )
                 if one != other:

@@ -1,0 +1,86 @@
+"""What the cells of a CSV file mean: text, numbers or truth values, decided for each column from its first rows."""
+
+import math
+import re
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from ...core.faults import InvalidEvent, Reason, shown
+
+Convert = Callable[[str], Any]
+
+_MISSING = frozenset(("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"))
+_TRUTH = {"true": True, "false": False}
+# A spreadsheet keeps 15 digits, so a longer run of them is a code.
+_DIGITS_MAX = 15
+_GROUPING = str.maketrans("", "", " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}'\N{RIGHT SINGLE QUOTATION MARK}")
+
+
+def _pattern(mark: str, other: str) -> re.Pattern[str]:
+    """No leading zero, and no exponent without a sign or a fraction: 007 and 12E3 are codes."""
+    grouped = rf"[1-9]\d{{0,2}}(?:[{other}\u00a0\u202f '\u2019]\d{{3}})+"
+    fraction = rf"[{mark}]\d+(?:[eE][+-]?\d+)?"
+    return re.compile(rf"[-+\u2212]?(?:(?:0|[1-9]\d*|{grouped})(?:{fraction}|[eE][+-]\d+)?|{fraction})", re.ASCII)
+
+
+_NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+
+
+def number(text: str, mark: str) -> int | float | None:
+    if not _NUMBER[mark].fullmatch(text):
+        return None
+    plain = text.translate(_GROUPING).replace("," if mark == "." else ".", "").replace(",", ".")
+    plain = plain.replace("\N{MINUS SIGN}", "-")
+    digits = plain.lstrip("+-")
+    if digits.isdigit():
+        is_phone = plain[0] == "+" and len(digits) > 6
+        return None if is_phone or len(digits) > _DIGITS_MAX else int(plain)
+    return value if math.isfinite(value := float(plain)) else None
+
+
+def converters(
+    names: Sequence[str], sample: Sequence[Sequence[str]], *, text: Collection[str], delimiter: str, mark: str | None
+) -> list[Convert]:
+    """One for each column. A blank cell is null."""
+    columns = [{row[index] for row in sample if index < len(row)} for index in range(len(names))]
+    filled = [{cell for cell in cells if cell.lower() not in _MISSING} for cells in columns]
+    possible = [
+        set() if name in text else {one for one in mark or ".," if all(number(cell, one) is not None for cell in cells)}
+        for name, cells in zip(names, filled, strict=True)
+    ]
+    # A column that reads only one way speaks for those that read both ways, such as 1,234.
+    shown_marks = {one for marks in possible if len(marks) == 1 for one in marks}
+    file_mark = "." if "." in shown_marks else "," if shown_marks else None
+    found: list[Convert] = []
+    for name, cells, marks in zip(names, filled, possible, strict=True):
+        if name not in text and cells and all(cell.lower() in _TRUTH for cell in cells):
+            found.append(_truth)
+        elif not marks or (marks == {","} and delimiter == "," and file_mark == "."):
+            found.append(_text)
+        else:
+            found.append(_numbers(name, next(iter(marks)) if len(marks) == 1 else file_mark, delimiter))
+    return found
+
+
+def _text(cell: str) -> str | None:
+    return cell or None
+
+
+def _truth(cell: str) -> Any:
+    return None if cell.lower() in _MISSING else _TRUTH.get(cell.lower(), cell)
+
+
+def _numbers(name: str, mark: str | None, delimiter: str) -> Convert:
+    def convert(cell: str) -> Any:
+        value = number(cell, mark or ".")
+        if mark is None and value != (other := number(cell, ",")):
+            if value is None:
+                return other
+            if other is not None and ("," in cell or delimiter == ";"):
+                raise InvalidEvent(
+                    Reason.BAD_FIELD,
+                    f"{shown(cell)} in {shown(name)} could be {value} or {other}: set --decimal-mark to '.' or ','.",
+                )
+        return _truth(cell) if value is None else value
+
+    return convert

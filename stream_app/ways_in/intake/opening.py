@@ -1,0 +1,99 @@
+"""A topic's records as messages for the door: Avro decoded, and another instance's control records left out."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from confluent_kafka import Message
+
+from ...core.event import Control, from_json
+from ...core.faults import InvalidEvent
+from ...errors import StreamAppError, WrongCall
+from ...kafka.reading import Passing
+from ...settings import Settings
+from ..door import Door, Item, Passage
+
+_SCHEMA_NOT_FOUND = 40403
+_decode_control = msgspec.json.Decoder(Control).decode
+# Times become ISO 8601 and bytes base64, as Kafka Connect's JSON would have them.
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+
+
+class Opener:
+    def __init__(self, settings: Settings, topic: str) -> None:
+        self.door = Door(settings, topic)
+        self._avro = _Avro(settings) if settings.schema_registry else None
+
+    def admit(self, messages: Sequence[Message]) -> tuple[list[Passage], int]:
+        """The passages of one partition's records, and how many were skipped."""
+        items = [
+            Item(message.offset() or 0, value, message.key(), message.headers() or ())  # type: ignore[arg-type]
+            for message in messages
+            if not _is_control(value := message.value())
+        ]
+        if self._avro is not None:
+            for item in items:
+                self._avro.decode(item)
+        self.door.skipped = len(messages) - len(items)
+        return self.door.admit(items), self.door.skipped
+
+
+def _is_control(value: bytes | None) -> bool:
+    """Ticks and references belong to the instance that wrote them."""
+    try:
+        return value is not None and value.startswith(b'{"control":') and bool(_decode_control(value))
+    except ValueError:
+        return False
+
+
+class _Avro:
+    """Schema Registry's wire format: a zero byte, the schema's id in four more, and the data."""
+
+    def __init__(self, settings: Settings) -> None:
+        try:
+            from confluent_kafka.schema_registry import SchemaRegistryClient
+            from confluent_kafka.schema_registry.avro import AvroDeserializer
+        except ImportError:
+            raise WrongCall("Reading Avro needs an extra: run `pip install 'stream-app[avro]'`.") from None
+        self._client = SchemaRegistryClient({"url": str(settings.schema_registry), "timeout": 5, "max.retries": 0})
+        self._deserialize = AvroDeserializer(self._client)
+
+    def decode(self, item: Item) -> None:
+        try:
+            item.decoded_key = self._read(item.key)
+        except InvalidEvent:
+            item.decoded_key = None  # A binary key of another kind can start with a zero too.
+        try:
+            item.decoded = self._read(item.value)
+        except InvalidEvent as fault:
+            item.decoded = fault
+
+    def _read(self, data: bytes | None) -> Any:
+        if data is None or len(data) < 6 or data[0] != 0:
+            return None
+        self._fetch_schema(int.from_bytes(data[1:5]))
+        try:
+            return from_json(_encode(self._deserialize(data)))
+        except Exception as error:  # Damaged data can raise nearly anything.
+            raise InvalidEvent(
+                "bad_avro", f"The record does not match its Avro schema ({error!r:.200}): correct its producer."
+            ) from None
+
+    def _fetch_schema(self, schema_id: int) -> None:
+        """Apart from decoding, so that an absent registry is never taken for a bad record. The client caches it."""
+        from confluent_kafka.schema_registry.error import SchemaRegistryError
+
+        try:
+            self._client.get_schema(schema_id)
+        except SchemaRegistryError as error:
+            if error.error_code == _SCHEMA_NOT_FOUND:
+                raise InvalidEvent(
+                    "bad_avro", f"Schema Registry has no schema {schema_id}: check `schema_registry` and the producer."
+                ) from None
+            if error.http_status_code in (401, 403, 404):
+                raise StreamAppError(
+                    f"Schema Registry answered {error.http_status_code}: check `schema_registry` and its login."
+                ) from None
+            raise Passing(f"Schema Registry answered {error.http_status_code}") from None
+        except Exception as error:  # Those of whichever HTTP library the client uses.
+            raise Passing(f"Schema Registry does not answer: {type(error).__name__}") from None

@@ -1,0 +1,98 @@
+"""Writing a post's records from an event loop, and learning where Kafka has put each."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException, Message
+
+from ..kafka.clients import new_producer
+from ..settings import Settings
+from .outlet import Outgoing, Outlet
+
+ACKNOWLEDGE_S = 5
+_POLL_S = 0.001
+
+Receipt = tuple[int, int]  # A partition and an offset.
+
+
+class NotWritten(Exception):
+    """Kafka did not acknowledge every record. Some may be written all the same."""
+
+    def __init__(self, error: KafkaError) -> None:
+        super().__init__(error.str())
+
+
+class _Post:
+    def __init__(self, count: int, done: "asyncio.Future[list[Receipt]]") -> None:
+        self.receipts: list[Any] = [None] * count
+        self.waiting, self.done = count, done
+
+    def delivered(self, index: int, error: KafkaError | None, message: Message) -> None:
+        if self.done.done():
+            return
+        if error is not None:
+            self.done.set_exception(NotWritten(error))
+            return
+        self.receipts[index] = (message.partition(), message.offset())
+        self.waiting -= 1
+        if not self.waiting:
+            self.done.set_result(self.receipts)
+
+
+class Receipts:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._config = {
+            "linger.ms": 1,
+            "message.timeout.ms": ACKNOWLEDGE_S * 1000,
+            # The webhook bounds what waits; mapping can make events larger than their post.
+            "queue.buffering.max.messages": 0,
+            "queue.buffering.max.kbytes": min(
+                2**31 - 1, 4 * (settings.max_pending_size + 8 * settings.max_record_size) // 1024
+            ),
+        }
+        self.outlet = Outlet(settings, self._config)
+        self._loop = asyncio.get_running_loop()
+        self._polling = False
+
+    def write(self, records: list[Outgoing]) -> "asyncio.Future[list[Receipt]]":
+        """Raises BufferError if there is no room; the future raises NotWritten."""
+        post, producer = _Post(len(records), self._loop.create_future()), self.outlet.producer
+        if not self._polling:
+            self._polling = True
+            self._loop.call_later(_POLL_S, self._poll)
+        try:
+            for index, (topic, key, value, partition) in enumerate(records):
+                producer.produce(topic, value, key, partition, partial(post.delivered, index))
+        except BufferError:
+            post.done.cancel()
+            raise
+        except KafkaException as error:
+            post.done.set_exception(NotWritten(error.args[0]))
+            if error.args[0].code() == KafkaError._FATAL:
+                self._replace_producer()
+        if not records:
+            post.done.set_result([])
+        return post.done
+
+    def _poll(self) -> None:
+        # On the loop itself: a thread for this would fight it for the interpreter on every acknowledgement.
+        try:
+            self.outlet.producer.poll(0)
+        except KafkaException:  # Only a fatal error is raised here.
+            self._replace_producer()
+        self._polling = len(self.outlet.producer) > 0
+        if self._polling:
+            self._loop.call_later(_POLL_S, self._poll)
+
+    def _replace_producer(self) -> None:
+        """An idempotent producer that has failed fatally takes nothing more. Its posts are told so first."""
+        old, self.outlet.producer = self.outlet.producer, new_producer(self._settings, self._config)
+        with suppress(KafkaException):
+            old.purge()
+        with suppress(KafkaException):
+            old.poll(0)
+        with suppress(KafkaException):  # The first poll may have ended at the error itself.
+            old.poll(0)

@@ -1,0 +1,89 @@
+"""Who may call the server."""
+
+import hmac
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+
+from ..settings import Settings
+
+WEBHOOK = "/webhooks/spatial-update"
+SIGNATURE = "X-Hub-Signature-256"
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+def refusal(status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:
+    return web.json_response({"error": message}, status=status, headers=headers)
+
+
+def unauthorised(message: str) -> web.Response:
+    return refusal(401, message, {"WWW-Authenticate": 'Bearer realm="stream-app"'})
+
+
+class Access:
+    """With a token or a secret set, every route needs the token, but for a signed post and the map's empty page."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._token = settings.token.get_secret_value() if settings.token else None
+        self._secret = settings.hmac_secret.get_secret_value().encode() if settings.hmac_secret else None
+        self.is_open = self._token is None and self._secret is None
+
+    def may_post(self, request: web.Request, body: bytes) -> bool:
+        """The webhook asks once it has the body, which the middleware does not read."""
+        if self._secret is None or self._has_token(request):
+            return True
+        expected = "sha256=" + hmac.new(self._secret, body, "sha256").hexdigest()
+        return _same(request.headers.get(SIGNATURE, "").lower(), expected)
+
+    def middleware(self) -> Middleware:
+        @web.middleware
+        async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+            answer = self._answer(request)
+            return await handler(request) if answer is None else answer
+
+        return guard
+
+    def _answer(self, request: web.Request) -> web.Response | None:
+        """None lets the request through."""
+        reads = request.method in ("GET", "HEAD")
+        if self.is_open:
+            # Any page that the user has open can make their browser post to loopback.
+            if not reads and "Origin" in request.headers and not _is_local_page(request.headers["Origin"]):
+                return refusal(403, "Another site's page may not post here: set `token`, and send it.")
+            return None
+        if self._has_token(request) or (reads and _is_page(request)):
+            return None
+        if self._secret and request.method == "POST" and request.path == WEBHOOK and SIGNATURE in request.headers:
+            return None
+        if self._token is None:
+            return unauthorised(f"Sign a post in {SIGNATURE}; for anything else, start the server with `token`.")
+        return unauthorised("Send the header `Authorization: Bearer TOKEN`, with the server's `token`.")
+
+    def _has_token(self, request: web.Request) -> bool:
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        return scheme.lower() == "bearer" and _same(token.strip(), self._token)
+
+
+def _same(given: str, expected: str | None) -> bool:
+    return expected is not None and hmac.compare_digest(given.encode(errors="replace"), expected.encode())
+
+
+def _is_page(request: web.Request) -> bool:
+    """The map's own files. They hold no data, and a browser needs them before it can ask its user for the token."""
+    resource = request.match_info.route.resource
+    return resource is not None and resource.canonical.split("/")[1] in ("", "static")
+
+
+def _is_local_page(origin: str) -> bool:
+    try:
+        return is_loopback(urlsplit(origin).hostname)
+    except ValueError:
+        return False

@@ -1,0 +1,188 @@
+"""The HTTP door. A post is answered only once Kafka has acknowledged all of it, dead letters included."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from importlib.resources import files
+from itertools import islice
+from typing import Any
+from urllib.parse import unquote_to_bytes
+
+import msgspec
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from ..core.event import to_json
+from ..core.faults import shown
+from ..settings import Settings
+from ..ways_in.door import Door, Item, Passage, TooMany
+from ..ways_in.files.json_files import opens_document
+from ..ways_in.outlet import Outgoing
+from ..ways_in.receipts import ACKNOWLEDGE_S, NotWritten, Receipt, Receipts
+from .access import SIGNATURE, WEBHOOK, Access, refusal, unauthorised
+
+RECORDS_MAX = 10_000
+# What a waiting post costs beyond its body.
+_POST_OVERHEAD = 4096
+# A longer post is mapped on a thread, so that it holds up no other.
+_INLINE_MAX = 32 * 1024
+_BODY_S = 30
+
+_split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+def setup(app: web.Application, settings: Settings) -> None:
+    webhook = Webhook(settings)
+    description = files(__package__).joinpath("openapi.json").read_bytes()
+
+    async def describe(request: web.Request) -> web.Response:
+        return web.Response(body=description, content_type="application/json")
+
+    app.cleanup_ctx.append(webhook.running)
+    app.router.add_post(WEBHOOK, webhook.post)
+    app.router.add_get("/openapi.json", describe)
+
+
+class Webhook:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._access = Access(settings)
+        self._doors = {name: Door(settings, name) for name in (None, *settings.mappings)}
+        self._size_max, self._pending_max = int(settings.max_record_size), int(settings.max_pending_size)
+        self._pending = 0  # Bytes of the posts that have no answer yet.
+        self._writing = 0
+        self._away = False
+
+    async def running(self, app: web.Application) -> AsyncIterator[None]:
+        self._receipts = Receipts(self._settings)
+        with ThreadPoolExecutor(1, "mapping") as self._thread:
+            yield
+
+    async def post(self, request: web.Request) -> web.Response:
+        size = request.content_length
+        if size is not None and size > self._size_max:
+            return self._too_large()
+        # While Kafka is away one post at a time finds out whether it is back, and the rest are told at once.
+        if self._away and self._writing:
+            return _unavailable("it is away")
+        cost = _POST_OVERHEAD + (self._size_max if size is None or "Content-Encoding" in request.headers else size)
+        if self._pending and self._pending + cost > self._pending_max:
+            return _busy()
+        self._pending += cost
+        try:
+            return await self._take(request)
+        finally:
+            self._pending -= cost
+
+    async def _take(self, request: web.Request) -> web.Response:
+        try:
+            body = await (request.read() if request.content.is_eof() else asyncio.wait_for(request.read(), _BODY_S))
+        except web.HTTPRequestEntityTooLarge:
+            return self._too_large()
+        except TimeoutError:
+            return refusal(408, f"The body did not arrive within {_BODY_S} s: send it again.")
+        except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+            return refusal(400, "The body is cut short, or does not match its Content-Encoding: send it again.")
+        if not self._access.may_post(request, body):
+            return unauthorised(f"{SIGNATURE} must be sha256= and the body's HMAC in hex: check the secret.")
+        name = request.query.get("mapping") if request.query_string else None
+        if (door := self._doors.get(name)) is None:
+            return refusal(404, f"There is no mapping {shown(name)}: add [mappings.NAME] to the settings file.")
+        try:
+            if len(body) <= _INLINE_MAX:
+                passages, records = self._admit(door, request, body)
+            else:
+                loop = asyncio.get_running_loop()
+                passages, records = await loop.run_in_executor(self._thread, self._admit, door, request, body)
+        except TooMany:
+            return refusal(413, f"The post has more than {RECORDS_MAX:,} records: send them in several.")
+        self._writing += 1
+        try:
+            receipts = await self._receipts.write(records)
+        except BufferError:
+            return _busy()
+        except NotWritten as error:
+            self._away = True
+            return _unavailable(str(error))
+        finally:
+            self._writing -= 1
+        self._away = False
+        return self._answer(passages, receipts)
+
+    def _admit(self, door: Door, request: web.Request, body: bytes) -> tuple[list[Passage], list[Outgoing]]:
+        items = _split(body)
+        if "ce-specversion" in request.headers:  # A CloudEvent in binary mode.
+            names = [name for name in ("specversion", "subject", "time") if f"ce-{name}" in request.headers]
+            for item in items:
+                item.headers = [
+                    (f"ce_{name}", unquote_to_bytes(request.headers[f"ce-{name}"].encode(errors="replace")))
+                    for name in names
+                ]
+        passages, outlet = door.admit(items, RECORDS_MAX), self._receipts.outlet
+        records: list[Outgoing] = []
+        for passage in passages:
+            if passage.fault is not None:
+                key, letter, _ = door.letter(passage, "webhook", _place(passage))
+                records.append((outlet.dead_letters, key, letter, -1))
+            else:
+                records += [(outlet.events, passage.key, passage.value, at) for at in outlet.partitions_of(passage.key)]
+        return passages, records
+
+    def _answer(self, passages: list[Passage], receipts: list[Receipt]) -> web.Response:
+        accepted, rejected, remaining = [], [], iter(receipts)
+        for passage in passages:
+            entry = _place(passage)
+            if passage.fault is not None:
+                next(remaining)
+                rejected.append(entry | {"reason": passage.fault.reason, "message": passage.fault.message})
+                continue
+            if passage.key is None:
+                entry["offsets"] = [offset for _, offset in islice(remaining, self._receipts.outlet.partitions)]
+            else:
+                entry["feature_id"] = passage.key.decode()
+                entry["partition"], entry["offset"] = next(remaining)
+            accepted.append(entry)
+        body = to_json({"accepted": accepted, "rejected": rejected})
+        return web.Response(body=body, status=422 if rejected else 202, content_type="application/json")
+
+    def _too_large(self) -> web.Response:
+        return refusal(413, f"The post is past {self._size_max:,} bytes: split it, or raise `max_record_size`.")
+
+
+def _split(body: bytes) -> list[Item]:
+    """The members of an array, the lines of JSON Lines, or else the whole body. Offsets count them from 0."""
+    text = body.removeprefix(b"\xef\xbb\xbf").strip()
+    values = [text]
+    if text.startswith(b"["):
+        with suppress(ValueError, RecursionError):
+            values = _split_array(text)  # type: ignore[assignment]
+    elif b"\n" in text and not _is_one_value(text) and not opens_document(text[: text.index(b"\n")]):
+        values = [line for line in text.split(b"\n") if line.strip()]
+    if len(values) > RECORDS_MAX:
+        raise TooMany
+    return [Item(index, bytes(value)) for index, value in enumerate(values)]
+
+
+def _is_one_value(text: bytes) -> bool:
+    try:
+        msgspec.json.decode(text, type=msgspec.Raw)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _place(passage: Passage) -> dict[str, Any]:
+    """A record's place in its post; or, for one of a collection, its place there and the collection's as `part`."""
+    if passage.index is None:
+        return {"index": passage.item.offset}
+    return {"index": passage.index, "part": passage.item.offset}
+
+
+def _busy() -> web.Response:
+    return refusal(429, "Too many posts are waiting for Kafka: send this one again shortly.", {"Retry-After": "1"})
+
+
+def _unavailable(why: str) -> web.Response:
+    message = f"Kafka did not acknowledge the post ({why}): send all of it again, which is safe."
+    return refusal(503, message, {"Retry-After": str(ACKNOWLEDGE_S)})
