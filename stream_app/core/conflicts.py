@@ -26,11 +26,11 @@ def edits_of(feature: Feature) -> list[Event]:
     return feature.edits or ([] if feature.current is None else [feature.current])
 
 
-def is_duplicate(event: Event, twin: Event, *, applied: bool = False) -> bool:
+def is_duplicate(event: Event, twin: Event, *, reduced: bool = False) -> bool:
     """Whether it repeats another event of its instant."""
-    # An applied edit may have been cut down to what still counts, or folded, so its checksum has to do.
+    # An edit in a history may have been `reduced` to what still counts, or folded, so its checksum has to do.
     if event.checksum == twin.checksum and (
-        applied or (event.geometry == twin.geometry and event.properties == twin.properties)
+        reduced or (event.geometry == twin.geometry and event.properties == twin.properties)
     ):
         return True
     key = event.extras.idempotency_key

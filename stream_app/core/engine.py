@@ -5,11 +5,11 @@ Its output does not depend on how the log is cut into batches, nor on being rebu
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from itertools import islice, takewhile
+from itertools import islice
 from typing import NamedTuple
 
 from .event import RESET, Control, Event, Punctuation, Record, Repaired, to_json
-from .faults import CorruptState, IncompatibleState, InvalidEvent
+from .faults import IncompatibleState, InvalidEvent
 from .features import Features
 from .held import Held
 from .ledger import Ledger, Observer
@@ -56,6 +56,7 @@ class Engine:
         self._result_bytes_max = result_bytes_max
         self._slice = _SLICE_MAX
         self._observer = observer
+        self._warnings: set[str] = set()
         self._features = Features(table)
         self._references = None
         if rules.references:
@@ -64,9 +65,7 @@ class Engine:
         self._ledger = Ledger(rules, self.checkpoint, self._features, self._references, place[:2], observer)
         self._follow_history(self.checkpoint.last_offset)
         self.held = Held(by_version=rules.order_by == "version")
-        self._runs = Runs()
-        self._load_held(table)
-        self._first_unstored = self.checkpoint.counts.read
+        self._runs = Runs(self.held, self.checkpoint, table)
 
     @property
     def busy(self) -> bool:
@@ -231,7 +230,7 @@ class Engine:
         while len(held.events) > self.rules.max_held or held.size > self.rules.max_held_bytes:
             self._released("max_held", held.release, held.oldest())
         self._ledger.tally("overflow", len(held.leaving) - before)
-        self._parser.warnings.add(
+        self._warnings.add(
             "The buffer is full, so events leave early and may make others stale: "
             "raise `max_held` or `max_held_size`, or lower `max_wait`."
         )
@@ -246,7 +245,7 @@ class Engine:
         result = self._ledger.result
         result.to_log.append((partition, (key, record.value, list(record.headers) or None)))
         result.size += len(record.value or b"") + RECORD_OVERHEAD
-        self._parser.warnings.add(
+        self._warnings.add(
             "Events arrive on the wrong partition and are forwarded, which delays them: "
             "key each by its feature id, and set `partitioner=murmur2_random` in librdkafka producers."
         )
@@ -278,7 +277,7 @@ class Engine:
 
     def _finish(self, result: Result) -> Result:
         held, checkpoint = self.held, self.checkpoint
-        self._store_held(result)
+        self._runs.store(result.released, result.changes)
         held.tidy()
         self._features.flush(result.changes, waiting=held.by_feature)
         if self._references is not None:
@@ -291,32 +290,12 @@ class Engine:
         checkpoint.counts.held = len(held.events) + len(held.leaving)
         checkpoint.held_bytes = held.size
         checkpoint.oldest_held_since_ms = None if oldest is None else oldest.held_since_ms
-        checkpoint.leaving = [event.arrival for event in held.leaving]
+        checkpoint.leaving = len(held.leaving)
         checkpoint.rules = self.setup.history[-1][1]
         result.changes.append((CHECKPOINT_KEY, to_json(checkpoint)))
-        result.warnings = sorted(self._parser.warnings)
-        self._parser.warnings.clear()
+        result.warnings = sorted(self._warnings)
+        self._warnings.clear()
         return result
-
-    def _store_held(self, result: Result) -> None:
-        first = self._first_unstored
-        events: dict[int, Event] = self.held.events
-        new = list(takewhile(lambda event: event.arrival >= first, reversed(events.values())))[::-1]
-        if self.held.leaving:
-            events = events | {event.arrival: event for event in self.held.leaving}
-            new = [events[arrival] for arrival in sorted(events) if arrival >= first]
-        left = sorted([event.arrival for event in result.released if event.arrival < first])
-        self._runs.strike(left, events, result.changes)
-        self._runs.write(new, result.changes)
-        self._first_unstored = self.checkpoint.counts.read
-
-    def _load_held(self, table: Table) -> None:
-        events = {event.arrival: event for event in self._runs.load(table)}
-        if len(events) != self.checkpoint.counts.held or not events.keys() >= set(self.checkpoint.leaving):
-            raise CorruptState(f"{len(events)} held events, where the checkpoint has {self.checkpoint.counts.held}")
-        self.held.leaving.extend([events.pop(arrival) for arrival in self.checkpoint.leaving])
-        for event in events.values():
-            self.held.add(event)
 
     def _plan(self, stored: Setup | None, rules: Rules, history: list[tuple[int, Rules]] | None) -> Setup:
         if stored is None:
@@ -335,7 +314,7 @@ class Engine:
         passed = max(1, sum(start <= offset for start, _ in history))
         self._next_rules_offset = history[passed][0] if passed < len(history) else None
         self.rules = self._ledger.rules = history[passed - 1][1]
-        self._parser = Parser(self.rules)
+        self._parser = Parser(self.rules, self._warnings)
         self._sources = self.rules.sources or ("",)
         self._by_version = self.rules.order_by == "version"
         self._tie_sign = {"content": 0, "first": -1, "last": 1}[self.rules.ties]

@@ -94,6 +94,7 @@ class Repaired(Struct):
     event: Event
     original: bytes
     repairs: list[str]
+    epsg: int | None = None  # Of the original.
 
 
 class Punctuation(Struct):

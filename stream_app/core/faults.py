@@ -1,5 +1,6 @@
 """The core's errors, by whose fault they are."""
 
+import json
 from enum import StrEnum
 
 
@@ -45,5 +46,5 @@ class IncompatibleState(Exception):
 
 def shown(value: object) -> str:
     """A user's value, short enough for a message."""
-    text = repr(value)
+    text = json.dumps(value) if value is None or isinstance(value, bool) else repr(value)
     return text if len(text) <= 80 else text[:77] + "..."

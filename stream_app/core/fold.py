@@ -1,6 +1,7 @@
 """A feature's content from its edits: an optional whole event, then patches and merges, in the total order."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import Any
 
 from msgspec import Struct
@@ -10,8 +11,9 @@ from .event import DELETE, NULL, PATCH, Event, canonical_json, from_json
 Vector = dict[str, int]
 
 # Common ancestors are themselves merges, and a tangle of editors could need exponentially many.
-# Past this number in one fold, an ancestor counts as unknown.
+# Past this number in one fold, or this many generations back, an ancestor counts as unknown.
 _ANCESTORS_MAX = 500
+_GENERATIONS_MAX = 100
 _ABSENT = object()
 
 
@@ -42,21 +44,41 @@ def fold(edits: list[Event]) -> Content:
     # A geometry patch that a newer one replaced is forgotten, so before the newest nothing is known to be disjoint.
     newest_shape = max((edit for edit in edits if edit.op == PATCH and edit.geometry != NULL), default=None)
     content = Content()
-    for edit in edits:
-        content = step(content, edit, moot_geometry=newest_shape is not None and edit < newest_shape)
+    for group in _groups(edits):
+        edit = group[-1]
+        if edit.op == PATCH:
+            content = _patched(content, group)
+        else:
+            content = step(content, edit, moot_geometry=newest_shape is not None and edit < newest_shape)
     return content
 
 
+def _groups(edits: list[Event]) -> Iterator[list[Event]]:
+    """Each edit alone, but neighbouring patches together: there may be one for each of thousands of properties."""
+    for are_patches, group in groupby(edits, key=lambda edit: edit.op == PATCH):
+        members = list(group)
+        yield from [members] if are_patches else ([edit] for edit in members)
+
+
+def _patched(content: Content, patches: list[Event]) -> Content:
+    geometry, properties, voices = content.geometry, dict(content.properties), dict(content.voices)
+    for patch in patches:
+        voices[patch.arrival] = "patch"
+        if patch.geometry != NULL:
+            geometry = patch.geometry
+        for name, value in from_json(patch.properties).items():
+            if value is None:
+                properties.pop(name, None)
+            else:
+                properties[name] = value
+    return Content(geometry, properties, voices, True)
+
+
 def step(content: Content, edit: Event, *, moot_geometry: bool = False) -> Content:
-    """Apply one edit to everything older."""
+    """Apply one upsert or delete to everything older."""
     if edit.replaces:
         return Content.of(edit)
-    properties = from_json(edit.properties)
-    merged = content.properties | properties
-    if edit.op == PATCH:
-        geometry = content.geometry if edit.geometry == NULL else edit.geometry
-        merged = {name: value for name, value in merged.items() if value is not None or name not in properties}
-        return Content(geometry, merged, content.voices | {edit.arrival: "patch"}, True)
+    merged = content.properties | from_json(edit.properties)
 
     from .geometry import shapes
 
@@ -84,20 +106,23 @@ class _History:
     def __init__(self, edits: list[Event]) -> None:
         self._nodes: list[_Node] = []
         self._merged: dict[tuple[int, ...], Content] = {}
-        for edit in edits:
-            self._nodes.append(self._node(edit))
+        self._ancestors = self._generation = 0
+        for group in _groups(edits):
+            self._nodes.append(self._node(group))
 
     def content(self) -> Content:
         return self._merge(tuple(range(len(self._nodes))))
 
-    def _node(self, edit: Event) -> _Node:
+    def _node(self, group: list[Event]) -> _Node:
+        edit = group[-1]
         extras = edit.extras
         if extras.vector:
             return _Node(edit, extras.vector, None if extras.resolution == "subtract" else Content.of(edit))
         # With no vector it descends from all that are older.
         vector = join(node.vector for node in self._nodes)
-        after_vector = bool(self._nodes and self._nodes[-1].edit.extras.vector)
-        replaces = after_vector and extras.resolution == "merge"
+        if edit.op == PATCH:
+            return _Node(edit, vector, _patched(self.content(), group))
+        replaces = bool(vector) and extras.resolution == "merge"
         return _Node(edit, vector, Content.of(edit) if replaces else step(self.content(), edit))
 
     def _merge(self, members: tuple[int, ...]) -> Content:
@@ -140,7 +165,14 @@ class _History:
         seen = tuple(index for index in members if _covers(common, self._nodes[index].vector))
         if not 0 < len(seen) < len(members) or join(self._nodes[index].vector for index in seen) != common:
             return None
-        return self._merge(seen) if seen in self._merged or len(self._merged) < _ANCESTORS_MAX else None
+        if seen not in self._merged:
+            if self._ancestors == _ANCESTORS_MAX or self._generation == _GENERATIONS_MAX:
+                return None
+            self._ancestors += 1
+            self._generation += 1
+            self._merge(seen)
+            self._generation -= 1
+        return self._merged[seen]
 
 
 def _cut(content: Content, cut: _Node, heads: list[_Node]) -> Content:

@@ -56,7 +56,7 @@ class Ledger:
         ]
         if any(conflicts.is_duplicate(event, twin) for twin in held_twins):
             return self._duplicate(event, "held")
-        if any(conflicts.is_duplicate(event, twin, applied=True) for twin in applied_twins):
+        if any(conflicts.is_duplicate(event, twin, reduced=feature.edits is not None) for twin in applied_twins):
             return self._duplicate(event, "state")
         superseded = conflicts.is_superseded(event, feature)
         if superseded and conflicts.is_redelivery(event, feature):
@@ -94,7 +94,8 @@ class Ledger:
         event, strategy = repaired.event, "+".join(repaired.repairs)
         for name in repaired.repairs:
             self.tally(f"repair.{name}")
-        self._audit("repair", strategy, event, state_json(feature), feature_json(event, None), repaired.original)
+        incoming = event_json(event, repaired.original, repaired.epsg)
+        self._audit("repair", strategy, event, state_json(feature), feature_json(event, None), incoming)
         self.observe("repair", event, strategy)
 
     def reject(self, fault: InvalidEvent, record: Message, offset: int) -> None:
@@ -189,8 +190,8 @@ class Ledger:
         self.observe("tie", event, "won" if wins else "lost")
 
     def _audit(
-        self, kind: str, strategy: str, event: Event, before: bytes, after: bytes, geometry: bytes | None = None
+        self, kind: str, strategy: str, event: Event, before: bytes, after: bytes, incoming: bytes | None = None
     ) -> None:
-        incoming = event_json(event, geometry)
+        incoming = incoming or event_json(event)
         message = audit_message(kind, strategy, event, self._partition, incoming=incoming, before=before, after=after)
         self.emit(self.result.audit, message)

@@ -72,8 +72,8 @@ def state_json(feature: Feature) -> bytes:
     return NULL if feature.current is None else feature_json(feature.current, feature.revision)
 
 
-def event_json(event: Event, geometry: bytes | None = None) -> bytes:
-    """An event in the input format."""
+def event_json(event: Event, geometry: bytes | None = None, epsg: int | None = None) -> bytes:
+    """An event in the input format, with the geometry that it came with if that is given."""
     extras = event.extras
     members = {
         "feature_id": event.feature_id,
@@ -86,6 +86,7 @@ def event_json(event: Event, geometry: bytes | None = None) -> bytes:
         "idempotency_key": extras.idempotency_key,
         "resolution_hint": None if extras.resolution == "lww" else extras.resolution,
         "version_vector": extras.vector,
+        "crs_epsg": epsg,
     }
     return to_json({name: value for name, value in members.items() if value is not None})
 

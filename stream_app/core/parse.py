@@ -64,9 +64,9 @@ _OPTIONAL = _Common.__struct_fields__[3:]
 class Parser:
     """Reads records under one set of rules."""
 
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: Rules, warnings: set[str] | None = None) -> None:
         self.rules = rules
-        self.warnings: set[str] = set()
+        self.warnings = set() if warnings is None else warnings
         self._zone = rules.zone
         self._by_version = rules.order_by == "version"
         self._merges = rules.resolution != "lww"
@@ -150,7 +150,9 @@ class Parser:
         if type(feature_id) is not str or not 0 < len(feature_id) <= MAX_NAME_LENGTH:
             feature_id = to_feature_id(feature_id)
         observed_ns = parse_time(members.observed_at, self._zone)
-        if not EARLIEST_NS <= observed_ns <= (record.timestamp + self.rules.max_future_ms) * NS_PER_MS:
+        if not EARLIEST_NS <= observed_ns <= (record.timestamp + self.rules.max_future_ms) * NS_PER_MS or (
+            observed_ns > LATEST_NS
+        ):
             raise self._untimely(members.observed_at, observed_ns, record.timestamp)
         op, version = _OPS[members.op], members.version
         if version is None and self._by_version and op != RESET:
@@ -162,6 +164,7 @@ class Parser:
             if len(geometry) + len(properties) > self.rules.max_record_bytes:
                 raise too_large("The event, written out,", len(geometry) + len(properties), self.rules.max_record_bytes)
         else:
+            self._properties(members.properties)  # Or the depth refused would be whatever the stack has room for.
             geometry = properties = NULL
         extras = None
         if (
@@ -204,9 +207,9 @@ class Parser:
         return None if extras == NO_EXTRAS else extras
 
     def _untimely(self, observed_at: object, observed_ns: int, append_ms: int) -> InvalidEvent:
-        if observed_ns < EARLIEST_NS:
+        if observed_ns <= (append_ms + self.rules.max_future_ms) * NS_PER_MS:
             return InvalidEvent(
-                Reason.BAD_TIME, f"{shown(observed_at)} is before 1678, the earliest year kept: correct it."
+                Reason.BAD_TIME, f"{shown(observed_at)} is outside the years 1678 to 2261, which are kept: correct it."
             )
         return InvalidEvent(
             Reason.FUTURE_TIME,
@@ -240,7 +243,7 @@ class Parser:
         event.checksum = _checksum(event)
         if (size := len(event.geometry) + len(event.properties)) > self.rules.max_record_bytes:
             raise too_large("The event, once normalised,", size, self.rules.max_record_bytes)
-        return Repaired(event, original, repairs) if repairs else event
+        return Repaired(event, original, repairs, epsg) if repairs else event
 
 
 def decode_object(value: bytes) -> dict[str, Any]:

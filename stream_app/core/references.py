@@ -131,9 +131,9 @@ class References:
         if is_new:
             self._send(Control("ask", target_id, self._partition), result)
         sizes = target.page_sizes
-        if not sizes or min(sizes) >= _PAGE_SIZE:
+        if not sizes or (sizes[-1] >= _PAGE_SIZE and min(sizes) >= _PAGE_SIZE):
             sizes.append(0)
-        page = sizes.index(min(sizes))
+        page = len(sizes) - 1 if sizes[-1] < _PAGE_SIZE else sizes.index(min(sizes))
         sizes[page] += 1
         self._set(_page_key(target_id, page), [*(self._row(_page_key(target_id, page)) or ()), feature_id])
         return int(page)

@@ -5,6 +5,7 @@
     f + id                 Feature, as MessagePack like the rest
     h + arrival (8 bytes)  a run of held events, named by the first arrival that it had
     g + arrival (8 bytes)  the arrivals that have left that run
+    l                      the arrivals of a release that one commit had no room for, in the order of leaving
     w + id                 the partitions that watch this feature
     t + id                 Target: what this partition knows of a feature that its own refer to
     p + page (4 bytes) + id  a page of the features that refer to it
@@ -27,6 +28,7 @@ FORMAT = 1
 
 SETUP_KEY = b"!setup"
 CHECKPOINT_KEY = b"!checkpoint"
+LEAVING_KEY = b"l"
 FEATURE, RUN, GONE, WATCHERS, TARGET, PAGE = b"f", b"h", b"g", b"w", b"t", b"p"
 
 OUTCOMES = ("applied", "duplicate", "stale", "rejected", "forwarded", "control")
@@ -117,8 +119,8 @@ class Checkpoint(Struct):
     watermark_ns: int | None = None
     held_bytes: int = 0
     oldest_held_since_ms: int | None = None
-    # Work that one commit had no room for: released events by arrival, and a fan-out.
-    leaving: list[int] = []
+    # Work that one commit had no room for: how many released events, from the end of their list, and a fan-out.
+    leaving: int = 0
     fan_out: FanOut | None = None
     rules: Rules | None = None  # The newest, for readers of the checkpoint alone.
 

@@ -1,5 +1,6 @@
 """Transformation to EPSG:4326: x then y, and never over the network."""
 
+import math
 import warnings
 from functools import lru_cache
 
@@ -23,6 +24,11 @@ def transform(geometry: Geometry, epsg: int) -> str | None:
     positions = [position for path in paths(geometry) for position in path]
     lons, lats = transformer.transform([position[0] for position in positions], [position[1] for position in positions])
     for position, lon, lat in zip(positions, lons, lats, strict=True):
+        if not (math.isfinite(lon) and math.isfinite(lat)):
+            raise InvalidEvent(
+                Reason.OUT_OF_RANGE,
+                f"The position {position[:2]} is not on Earth in EPSG:{epsg}: send x then y, or correct `crs_epsg`.",
+            )
         position[:2] = lon, lat
     return warning
 

@@ -1,13 +1,10 @@
 """The close look at one geometry: refuse it, mend it, or leave its coordinates untouched."""
 
-import warnings
-from itertools import pairwise
-
-import antimeridian
 import shapely
 
 from ..event import to_json
 from ..faults import InvalidEvent, Reason
+from . import seam
 from .shapes import Shape, from_shape, of_dimension, to_shape
 from .structure import (
     Geometry,
@@ -19,10 +16,19 @@ from .structure import (
     Path,
     Point,
     Polygon,
+    Position,
     Simple,
     edit_positions,
     paths,
 )
+from .tangles import TOO_TANGLED, is_tangled
+
+# Rounding leaves published data with longitudes such as 180.00000000000014. This much is about a centimetre.
+_SLACK_DEGREES = 1e-7
+
+
+class _Collapsed(InvalidEvent):
+    """It has no length or area, so a collection loses nothing by dropping it."""
 
 
 def repair(geometry: Geometry, *, split_antimeridian: bool) -> tuple[Geometry, list[str]]:
@@ -33,17 +39,16 @@ def repair(geometry: Geometry, *, split_antimeridian: bool) -> tuple[Geometry, l
 
 
 def _check_positions(geometry: Geometry, repairs: list[str]) -> None:
+    if isinstance(geometry, GeometryCollection):  # Each member may have Z or not.
+        for member in geometry.geometries:
+            _check_positions(member, repairs)
+        return
     lengths = set()
     for path in paths(geometry):
         for position in path:
-            if len(position) < 2:
-                raise InvalidEvent(Reason.BAD_GEOMETRY, "A position has one number: send [longitude, latitude].")
             if not (-180 <= position[0] <= 180 and -90 <= position[1] <= 90):
-                raise InvalidEvent(
-                    Reason.OUT_OF_RANGE,
-                    f"The position {position[:2]} is outside longitude -180 to 180 and latitude -90 to 90: "
-                    "send longitude first, and `crs_epsg` if these are not degrees.",
-                )
+                _clamp(position)
+                repairs.append("clamp")
             lengths.add(len(position))
     if len(lengths) > 1 or max(lengths, default=2) > 3:
         length = min(3, *lengths)
@@ -51,19 +56,36 @@ def _check_positions(geometry: Geometry, repairs: list[str]) -> None:
         repairs.append("trim_positions")
 
 
+def _clamp(position: Position) -> None:
+    x, y = position[:2]
+    if not (abs(x) <= 180 + _SLACK_DEGREES and abs(y) <= 90 + _SLACK_DEGREES):
+        raise InvalidEvent(
+            Reason.OUT_OF_RANGE,
+            f"The position {[x, y]} is outside longitude -180 to 180 and latitude -90 to 90: "
+            "send longitude first, and `crs_epsg` if these are not degrees.",
+        )
+    position[:2] = max(-180.0, min(x, 180.0)), max(-90.0, min(y, 90.0))
+
+
 def _mend(geometry: Geometry, repairs: list[str], split: bool) -> Geometry:
     if isinstance(geometry, GeometryCollection):
         return _mend_members(geometry, repairs, split)
     if isinstance(geometry, Point | MultiPoint) or not geometry.coordinates:
         return geometry
-    dimension = 1 if isinstance(geometry, LineString | MultiLineString) else 2
+    dimension = _dimension(geometry)
     geometry = _without_short_paths(geometry, repairs)
     shape = original = to_shape(to_json(geometry))
-    if split and any(map(_crosses_antimeridian, paths(geometry))):
-        shape = _split(shape, dimension)
+    if split and (edges := [edge for path in paths(geometry) for edge in seam.crossing_edges(path)]):
+        shape = seam.split(shape, edges)
+        if shape.is_empty:
+            raise _collapsed(geometry, "it lies along the antimeridian")
         repairs.append("split_antimeridian")
     if not shape.is_valid:
         fault = shapely.is_valid_reason(shape)
+        if dimension == 2 and is_tangled(shape, shape):
+            raise InvalidEvent(
+                Reason.BAD_GEOMETRY, f"The shape is past repair, as {TOO_TANGLED}: check the order of its positions."
+            )
         shape = _make_valid(shape, dimension)
         if shape.is_empty or not shape.is_valid:
             raise _collapsed(geometry, fault)
@@ -72,17 +94,27 @@ def _mend(geometry: Geometry, repairs: list[str], split: bool) -> Geometry:
 
 
 def _mend_members(collection: GeometryCollection, repairs: list[str], split: bool) -> Geometry:
-    members, faults = [], []
+    """A member that has collapsed is dropped, if another keeps the collection's dimension."""
+    mended, faults = GeometryCollection([]), []
     for member in collection.geometries:
         try:
-            members.append(_mend(member, repairs, split))
-        except InvalidEvent as fault:
+            mended.geometries.append(_mend(member, repairs, split))
+        except _Collapsed as fault:
             faults.append(fault)
-    if faults and not members:
+    if faults and _dimension(mended) < _dimension(collection):
         raise faults[0]
     if faults:
         repairs.append("drop_collapsed")
-    return GeometryCollection(members)
+    return mended
+
+
+def _dimension(geometry: Geometry) -> int:
+    """-1 if it is empty."""
+    if isinstance(geometry, GeometryCollection):
+        return max(map(_dimension, geometry.geometries), default=-1)
+    if not geometry.coordinates:
+        return -1
+    return 2 if isinstance(geometry, Polygon | MultiPolygon) else int(not isinstance(geometry, Point | MultiPoint))
 
 
 def _without_short_paths(geometry: Simple, repairs: list[str]) -> Simple:
@@ -113,23 +145,6 @@ def _whole_rings(rings: list[Path]) -> list[Path]:
     return [ring for ring in rings if len(ring) >= 4] if rings and len(rings[0]) >= 4 else []
 
 
-def _crosses_antimeridian(path: Path) -> bool:
-    return any(180 < abs(end[0] - start[0]) < 360 for start, end in pairwise(path))
-
-
-def _split(shape: Shape, dimension: int) -> Shape:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            # GeoJSON's edges are straight in longitude and latitude; a ring of either winding means the smaller side.
-            split = shapely.geometry.shape(antimeridian.fix_shape(shape, fix_winding=True, great_circle=False))
-    except Exception as error:  # The library fails in many ways on a ring that also crosses itself.
-        raise InvalidEvent(
-            Reason.BAD_GEOMETRY,
-            f"The shape crosses the antimeridian and cannot be split there ({error}): send it already split.",
-        ) from None
-    return of_dimension(split, dimension)
-
-
 def _make_valid(shape: Shape, dimension: int) -> Shape:
     try:
         return of_dimension(shapely.make_valid(shape, method="structure", keep_collapsed=False), dimension)
@@ -139,7 +154,7 @@ def _make_valid(shape: Shape, dimension: int) -> Shape:
 
 def _collapsed(geometry: Simple, fault: str) -> InvalidEvent:
     extent = "length" if isinstance(geometry, LineString | MultiLineString) else "area"
-    return InvalidEvent(
+    return _Collapsed(
         Reason.BAD_GEOMETRY,
         f"The {type(geometry).__name__} is invalid ({fault}) and no repair leaves any {extent}: correct it.",
     )

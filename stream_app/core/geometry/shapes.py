@@ -1,5 +1,6 @@
 """Between GeoJSON and GEOS, and the set operations of a merge. Results are canonical: equal inputs, equal bytes."""
 
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from shapely.affinity import translate
 
 from ..event import NULL, from_json, to_json
 from .structure import Geometry, to_geometry
+from .tangles import TOO_TANGLED, is_tangled
 
 Shape = Any  # A shapely geometry; the library has no type information.
 
@@ -40,14 +42,14 @@ def meet(first: bytes, second: bytes) -> bool:
 def unite(first: bytes, second: bytes) -> bytes:
     if first == second or NULL in (first, second):
         return second if first == NULL else first
-    a, b = _operand(first), _operand(second)
+    a, b = _operands(first, second)
     return _result(a.union(b), a, b)
 
 
 def subtract(state: bytes, cut: bytes) -> bytes:
     if NULL in (state, cut):
         return state
-    a, b = _operand(state), _operand(cut)
+    a, b = _operands(state, cut)
     return _result(a.difference(b), a) if a.intersects(b) else state
 
 
@@ -57,22 +59,34 @@ def merge_three_ways(ancestor: bytes, first: bytes, second: bytes) -> bytes:
         return second
     if second == ancestor:
         return first
-    base, a, b = _operand(ancestor), _operand(first), _operand(second)
+    base, a, b = _operands(ancestor, first, second)
     merged = _highest(a.union(b))
     for side in (a, b):
         merged = merged.difference(base.difference(side))
     return _result(merged, a, b)
 
 
+def _operands(*geometries: bytes) -> list[Shape]:
+    shapes = [_operand(geometry) for geometry in geometries]
+    if any(is_tangled(a, b) for a, b in combinations(shapes, 2)):
+        raise shapely.errors.GEOSException(TOO_TANGLED)
+    return shapes
+
+
 def _operand(geometry: bytes) -> Shape:
     if geometry == NULL:
         return shapely.GeometryCollection()
     shape = to_shape(geometry)
-    return _highest(shapely.union_all(_parts(shape))) if shape.geom_type == "GeometryCollection" else shape
+    if shape.geom_type != "GeometryCollection" or shape.is_empty:
+        return shape
+    members = _highest(shape)  # They may overlap, which an operand's parts may not.
+    if is_tangled(members, members):
+        raise shapely.errors.GEOSException(TOO_TANGLED)
+    return shapely.union_all(_parts(members))
 
 
 def _highest(shape: Shape) -> Shape:
-    return shape if shape.is_empty else of_dimension(shape, shapely.get_dimensions(shape))
+    return shape if shape.is_empty else of_dimension(shape, max(shapely.get_dimensions(_parts(shape))))
 
 
 def _result(shape: Shape, *operands: Shape) -> bytes:

@@ -56,9 +56,8 @@ def to_geometry(value: object) -> Geometry:
         raise InvalidEvent(Reason.BAD_GEOMETRY, f"A geometry must be a GeoJSON object, not {shown(value)}.")
     kind = value.get("type")
     if kind not in _TYPES:
-        raise InvalidEvent(
-            Reason.BAD_GEOMETRY, f"{shown(kind)} is not a geometry type: use one of {', '.join(_TYPES)}."
-        )
+        fault = "The geometry has no `type`" if kind is None else f"{shown(kind)} is not a geometry type"
+        raise InvalidEvent(Reason.BAD_GEOMETRY, f"{fault}: use one of {', '.join(_TYPES)}.")
     member = "geometries" if kind == "GeometryCollection" else "coordinates"
     content = value.get(member)
     if not isinstance(content, list):
@@ -78,6 +77,8 @@ def paths(geometry: Geometry) -> Iterator[Path]:
     """Each run of positions: the rings, the lines, or the points."""
     match geometry:
         case Point():
+            if len(geometry.coordinates) == 1:  # The type lets it by, since an empty Point is legal.
+                raise InvalidEvent(Reason.BAD_GEOMETRY, "A position has one number: send [longitude, latitude].")
             yield [geometry.coordinates] if geometry.coordinates else []
         case MultiPoint() | LineString():
             yield geometry.coordinates
