@@ -8,7 +8,7 @@ import json
 from collections import Counter, defaultdict
 from datetime import UTC, datetime, timedelta
 
-RANK = {"upsert": 0, "patch": 1, "delete": 2}
+RANK = {"upsert": 0, "patch": 1, "delete": 2, "reset": 3}
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 REMEMBERED_REVISIONS = 16
 
@@ -33,8 +33,8 @@ def op(event):
 
 
 def content(event):
-    if op(event) == "delete":
-        return "delete"
+    if op(event) in ("delete", "reset"):
+        return op(event)
     return json.dumps([op(event), event.get("geometry"), event.get("properties") or {}], sort_keys=True)
 
 
@@ -73,15 +73,18 @@ def final_state(events, *, order_by="time", references=None, digest=None):
 
     The rules leave the digest of an event's content open. Without `digest(event)`, a tie that counts is an error.
     """
-    by_feature = defaultdict(list)
+    floors, candidates = {}, defaultdict(list)
     for event in events:
-        by_feature[str(event["feature_id"])].append(event)
+        feature_id, at = str(event["feature_id"]), place(event, order_by)
+        if at >= floors.get(feature_id, ()):
+            candidates[feature_id].append((at, event))
+            if op(event) != "patch":
+                floors[feature_id] = at
     features = {}
-    for feature_id, own in by_feature.items():
-        placed = [(place(event, order_by), event) for event in own]
-        floor = max((at for at, event in placed if op(event) != "patch"), default=())
-        counting = [(at, event) for at, event in placed if at >= floor]
-        if digest is None and len({at for at, _ in counting}) < len({(at, content(event)) for at, event in counting}):
+    for feature_id, placed in candidates.items():
+        counting = [(at, event) for at, event in placed if at >= floors.get(feature_id, ())]
+        places = len({at for at, _ in counting})
+        if digest is None and places < len(counting) and places < len({(at, content(e)) for at, e in counting}):
             raise ValueError(f"two events of {feature_id} tie: pass `digest`")
         counting.sort(key=lambda pair: (pair[0], digest(pair[1]) if digest else 0))
         if feature := fold(feature_id, [event for _, event in counting]):
@@ -94,7 +97,7 @@ def final_state(events, *, order_by="time", references=None, digest=None):
 def with_references(feature, features, references):
     found = {}
     for name, field in references.items():
-        if (target_id := feature["properties"].get(field)) is not None:
+        if type(target_id := feature["properties"].get(field)) in (str, int) and target_id != "":
             target = features.get(str(target_id))
             found[name] = target and {key: target.get(key) for key in ("id", "observed_at", "version", "properties")}
     return feature | {"references": found} if found else feature
@@ -158,9 +161,10 @@ class Partition:
             self._reset(event)
             return
         event |= {"arrival": self.counts["read"], "since_ms": self.clock_ms}
-        if outcome := self._refusal(event):
+        outcome = self._refusal(event)
+        if outcome and (self._has_twin(event) or self._is_replaced(event)):
             self.counts[outcome] += 1
-        else:
+        else:  # A patch that newer patches cover waits like any other, and is judged when it leaves.
             self.held.append(event)
             self._release_next_in_line(event["feature_id"])
             self._release(self._is_due)
@@ -172,9 +176,14 @@ class Partition:
 
     def _reset(self, event):
         feature_id = event["feature_id"]
-        self._release(lambda other: other["feature_id"] == feature_id)
-        self.state[feature_id], self.recent[feature_id] = [], []
-        self._publish(event, None)
+        for other in self._held_of(feature_id):
+            self._leave(other)
+        if any(self._same(event, other) for other in self.recent[feature_id][-REMEMBERED_REVISIONS:]):
+            self.counts["duplicate"] += 1
+            return
+        newest = max([event, *self.state[feature_id][-1:]], key=lambda other: nanoseconds(other["observed_at"]))
+        self.state[feature_id], self.recent[feature_id] = [], [event]
+        self._publish(newest, None)
 
     def _order(self, event):
         arrival = {"content": 0, "first": -event["arrival"], "last": event["arrival"]}[self.ties]
@@ -189,9 +198,17 @@ class Partition:
     def _held_of(self, feature_id):
         return sorted((event for event in self.held if event["feature_id"] == feature_id), key=self._order)
 
+    def _has_twin(self, event):
+        feature_id = event["feature_id"]
+        return any(self._same(event, other) for other in self._held_of(feature_id) + self.state[feature_id])
+
+    def _is_replaced(self, event):
+        state = self.state[event["feature_id"]]
+        return any(op(other) != "patch" and self._order(other) > self._order(event) for other in state)
+
     def _refusal(self, event):
         feature_id = event["feature_id"]
-        if any(self._same(event, other) for other in self._held_of(feature_id) + self.state[feature_id]):
+        if self._has_twin(event):
             return "duplicate"
         if any(word is event for word in newest_words(sorted([*self.state[feature_id], event], key=self._order))):
             return None

@@ -1,0 +1,102 @@
+"""Work grows no faster than the job. It is counted in lines run and bytes written, never timed."""
+
+import math
+import sys
+from random import Random
+
+import pytest
+
+from tests.core.drive import Driver, encoded, polygon, run
+from tests.support.events import event
+
+
+def lines_run(action):
+    count = 0
+
+    def trace(frame, kind, argument):
+        nonlocal count
+        count += 1
+        return trace
+
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        action()
+    finally:
+        sys.settrace(previous)
+    return count
+
+
+def shuffled(count):
+    return Random(0).sample(range(count), count)
+
+
+def fed(records, **rules):
+    """In batches, as a worker would be."""
+    driver = Driver(**rules)
+    for record in records:
+        driver.append(record)
+    return driver
+
+
+def finish(driver):
+    while driver.behind:
+        driver.step(100)
+    return driver.end()
+
+
+def ring(count):
+    return [(math.cos(n * math.tau / count), math.sin(n * math.tau / count)) for n in range(count)]
+
+
+JOBS = {
+    "a full buffer released at once": lambda n: fed([*(event(i, i) for i in shuffled(n)), {"punctuation": n}]),
+    "a full buffer released in small results": lambda n: fed((event(i, i) for i in range(n)), result_bytes_max=40_000),
+    "a buffer that overflows": lambda n: fed((event(i, i) for i in range(n)), max_held=n // 2),
+    "one feature held in disorder": lambda n: fed(event("a", i) for i in shuffled(n) * 2),
+    "one feature tied with itself": lambda n: fed(event("a", 1, {"v": i}) for i in range(n)),
+    "one feature patched": lambda n: fed(event("a", i, {f"p{i % 5}": i}, op="patch") for i in shuffled(n)),
+    "versions in reverse": lambda n: fed((event("a", 1, version=n - i) for i in range(n)), order_by="version"),
+    "a punctuation with each event": lambda n: fed((event(i, i) for i in range(n)), delay_ms=n * 500),
+    "parcels joining a zone": lambda n: fed((event(i, 1, {"z": "z"}) for i in range(n)), references={"z": "z"}),
+    "a long open ring": lambda n: fed([event("a", 1, geometry={"type": "Polygon", "coordinates": [ring(n)]})]),
+    "a ring in another system": lambda n: fed([event("a", 1, geometry=polygon(*ring(n)), crs_epsg=3857)]),
+    "wide properties": lambda n: fed([event("a", 1, {str(i): [[i]] for i in range(n)}, foreign=1)]),
+    "a long bad record": lambda n: fed([encoded(event("a", 1, {str(i): [i] for i in range(n)}))[:-1]]),
+}
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_four_times_the_input_is_about_four_times_the_work(job):
+    finish(JOBS[job](10))  # Imports and caches.
+    small, large = JOBS[job](1000), JOBS[job](4000)
+    assert lines_run(lambda: finish(large)) < 5 * lines_run(lambda: finish(small))
+    assert bytes_written(large) < 6 * bytes_written(small)
+
+
+def bytes_written(driver):
+    return sum(len(value or b"") for _, value in driver.messages("changes"))
+
+
+def test_a_patch_costs_no_more_than_the_properties_that_it_publishes():
+    def work(count):
+        base = event("a", 0, version_vector={"u": 1})
+        driver = run(base, *(event("a", n, {f"p{n}": n}, op="patch") for n in range(1, count)))
+        return lines_run(lambda: driver.send(event("a", count, {"last": 1}, op="patch")))
+
+    assert work(200) < 5 * work(50)
+
+
+def test_deep_nesting_is_refused_without_being_walked():
+    driver = fed([b'{"feature_id":"a","observed_at":1,"properties":{"a":' + b"[" * 2_000_000])
+    assert lines_run(driver.step) < 1000
+    assert driver.dead_letters[0]["reason"] == "too_deep"
+
+
+def test_100_000_held_positions_of_one_vehicle_never_go_back_in_time():
+    record = b'{"feature_id":"a","observed_at":%d,"properties":{"n":%d}}'
+    driver = fed(record % (n, n) for n in shuffled(100_000)).send()
+    assert driver.counts == {"read": 100_000, "held": 100_000}
+    values = [value for _, value, _ in driver.restart().wait(5000).messages("revisions")]
+    assert len(values) == 100_000 and all(b'{"n":%d}' % n in value for n, value in enumerate(values))
+    assert bytes_written(driver) < 200 * 100_000
