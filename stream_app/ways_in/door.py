@@ -20,7 +20,7 @@ from ..core.parse import MAX_DEPTH, Parser, to_feature_id, too_large
 from ..errors import WrongCall
 from ..settings import Settings
 from ..settings.mapping import Shape
-from .mapping.envelopes import Envelope, key_fields, unwrap
+from .mapping.envelopes import Envelope, is_punctuation, key_fields, unwrap
 from .mapping.fields import Finder, follow
 from .mapping.geometries import named_epsg
 from .mapping.mapper import Mapper
@@ -207,7 +207,7 @@ class Door:
             raise InvalidEvent(Reason.BAD_JSON, f"The record is not JSON ({error}): {cure}.") from None
 
     def _transformed(self, message: Any) -> list[Any]:
-        if self._transform is None or (isinstance(message, dict) and message.keys() - {"source"} == {"punctuation"}):
+        if self._transform is None or is_punctuation(message):
             return [message]
         try:
             # It gets a copy, so that a dead letter shows what arrived.
@@ -226,7 +226,7 @@ class Door:
         content, envelope = unwrap(message, key, item.headers, self._shape.envelope)
         self._has_seen_rows |= envelope.is_row
         records, epsg, path = content, item.crs_epsg, self._shape.records_field
-        if isinstance(content, dict) and "punctuation" not in content:
+        if isinstance(content, dict) and not is_punctuation(content):
             if path:
                 if (found := follow(content, path)) is None:
                     listing = Finder(content).listing()

@@ -17,7 +17,7 @@ from ..core.event import to_json
 from ..core.faults import shown
 from ..settings import Settings
 from ..ways_in.door import Door, Item, Passage, TooMany
-from ..ways_in.files.json_files import opens_document
+from ..ways_in.files.json_lines import opens_document
 from ..ways_in.outlet import Outgoing
 from ..ways_in.receipts import ACKNOWLEDGE_S, NotWritten, Receipt, Receipts
 from .access import SIGNATURE, WEBHOOK, Access, refusal, unauthorised

@@ -1,12 +1,18 @@
 import json
+import os
+import socket
+import subprocess
+from datetime import UTC, datetime
 
+import numpy
+import pytest
+import shapely
+
+from stream_app import Sender
 from stream_app.kafka.clients import partition_of
 from tests.support.events import event, point
-from tests.support.instance import cli
-
-
-def lines(*records):
-    return "".join((record if isinstance(record, str) else json.dumps(record)) + "\n" for record in records)
+from tests.support.instance import COMMAND, cli, wait_for
+from tests.ways_in.support import lines
 
 
 def test_events_go_to_their_partition_and_a_punctuation_to_each_in_order(instance):
@@ -63,3 +69,72 @@ def test_a_missing_file_gets_one_sentence_before_anything_is_sent(tmp_path):
         "",
         "Error: There is no file gone.jsonl: check its path.\n",
     )
+
+
+def test_an_unreachable_broker_gets_one_sentence():
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unanswered.getsockname()[1]}"
+        done = cli("send", "-", "--brokers", address, input=lines(event("a", 1)))
+    assert done.returncode == 1
+    assert done.stderr.startswith(f"Error: No Kafka broker answers at {address}: start one")
+    assert done.stderr.count("\n") == 1
+
+
+def test_a_line_on_standard_input_is_sent_before_the_input_ends(instance):
+    instance.create_topics()
+    with subprocess.Popen([*COMMAND, "send", "-"], stdin=subprocess.PIPE, env=os.environ | instance.env) as process:
+        process.stdin.write(lines(event("a", 1)).encode())
+        process.stdin.flush()
+        assert wait_for(lambda: instance.records("events")) == [event("a", 1)]
+    assert process.returncode == 0
+
+
+def test_run_keeps_counts_audit_and_dead_letters_with_their_lines(tmp_path):
+    records = [event("a", 2), event("a", 1), "{oops", {"punctuation": 1, "source": "nobody"}, event("b", 1)]
+    (tmp_path / "in.jsonl").write_text(lines(*records))
+    keep = ["--report", "report", "--audit", "audit", "--dead-letter", "letters"]
+
+    done = cli("run", "in.jsonl", "--max-wait", "0s", *keep, cwd=tmp_path)
+
+    def kept(name):
+        return [json.loads(line) for line in (tmp_path / name).read_text().splitlines()]
+
+    assert done.returncode == 3
+    assert [json.loads(line)["id"] for line in done.stdout.splitlines()] == ["a", "b"]
+    counts = json.loads((tmp_path / "report").read_text())
+    assert {name: count for name, count in counts.items() if count} == {
+        "read": 5,
+        "applied": 2,
+        "stale": 1,
+        "rejected": 2,
+    }
+    assert [record["kind"] for record in kept("audit")] == ["stale"]
+    assert [(one["line"], one["reason"]) for one in kept("letters")] == [(3, "bad_json"), (4, "unknown_source")]
+
+
+def test_run_never_overwrites_its_input(tmp_path):
+    (tmp_path / "in.jsonl").write_text(lines(event("a", 1)))
+    assert cli("run", "in.jsonl", "--dead-letter", "in.jsonl", cwd=tmp_path).returncode == 2
+    assert (tmp_path / "in.jsonl").read_text() == lines(event("a", 1))
+
+
+def test_the_sender_gets_keys_partitions_and_punctuations_right(instance):
+    noon = datetime(2024, 7, 13, 12, tzinfo=UTC)
+    instance.config["id_field"] = "meant_for_files"
+    with Sender(instance.settings, source="north") as sender:
+        sender.send(7, noon, shapely.Point(1, 2), {"n": numpy.int64(3)})
+        with pytest.raises(ValueError, match="181"):
+            sender.send(7, noon, point(181, 0))
+        sender.punctuate(noon)
+        sender.delete(7, 1720872001)
+
+    mark = {"punctuation": "2024-07-13T12:00:00Z", "source": "north"}
+    home = partition_of(b"7", 2)
+    found = [(m.partition() == home, m.key(), json.loads(m.value())) for m in instance.messages("events")]
+    assert sorted(found, key=lambda one: one[0]) == [
+        (False, None, mark),
+        (True, b"7", event(7, noon.isoformat(), {"n": 3}, point(1, 2), source="north")),
+        (True, None, mark),
+        (True, b"7", {"feature_id": 7, "observed_at": 1720872001, "op": "delete", "source": "north"}),
+    ]

@@ -13,7 +13,11 @@ from ...errors import StreamAppError, WrongCall
 from ...settings import Settings
 from ..door import Item
 from ..mapping.mapper import Mapper
+from .documents import read_document
+from .gis import read_layer
+from .json_lines import is_document, read_lines
 from .streams import CHUNK, Progress, Stream, Unreadable, recoded
+from .tables import read_table
 
 _TABLES = (".csv", ".tsv", ".tab")
 _JSON = (".json", ".geojson", ".jsonl", ".ndjson", ".geojsonl", ".geojsons")
@@ -57,8 +61,6 @@ class InputFile:
     def _read(self, stack: ExitStack) -> Iterator[list[Item]]:
         path, settings = Path(self._path.lower().removesuffix(".gz")), self._settings
         if path.suffix in _GIS:
-            from .gis import read_layer
-
             self._unit = "record"
             yield from read_layer(Path(self._path), settings, self._progress)
             return
@@ -70,15 +72,10 @@ class InputFile:
             raise UnicodeError
         starts = {line.lstrip(b"\xef\xbb\xbf\x1e \t")[:1] for line in head.splitlines()[:5]}
         if path.suffix in _TABLES or (path.suffix not in _JSON and not starts & {b"{", b"["} and starts - {b""}):
-            from .tables import read_table
-
             yield from read_table(stream, settings, self._mapper)
             return
-        from .json_files import is_document, read_document, read_lines
-
         size_max = int(settings.max_record_size)
         if is_document(stream, size_max, by_name=path.suffix in (".json", ".geojson")):
-            self._unit = "record"
             yield from read_document(stream, size_max, whole=bool(settings.records_field))
         else:
             yield from read_lines(stream, size_max)

@@ -18,7 +18,6 @@ class Stream(io.RawIOBase):
     def __init__(self, read: Callable[[int], bytes], progress: Progress = lambda size: None) -> None:
         self._source, self._progress = read, progress
         self._ahead = bytearray()
-        self.position = 0
 
     def readable(self) -> bool:
         return True
@@ -38,7 +37,6 @@ class Stream(io.RawIOBase):
             self._ahead += self._fetch()
         chunk = bytes(self._ahead[:size])
         del self._ahead[:size]
-        self.position += len(chunk)
         return chunk
 
     def readinto(self, buffer: Any, /) -> int:

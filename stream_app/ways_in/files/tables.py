@@ -46,6 +46,8 @@ def read_table(stream: Stream, settings: Settings, mapper: Mapper) -> Iterator[l
         if row.line > header.line and (row.fault or _is_data(row, header))
     )
     sample = _some(rows, _SAMPLE_ROWS, _SAMPLE_BYTES)
+    if not sample and not all(mapper.key_columns(names)):
+        raise Unreadable("has no row under its header: put the columns' names in a first row.")
     finder = Finder(dict.fromkeys(names))
     text = set().union(
         *mapper.key_columns(names), *(one.path for one in map(finder.named, settings.text_fields) if one)

@@ -12,6 +12,7 @@ from ...core.times import EARLIEST_NS, LATEST_NS, format_time, parse_time
 
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?([eE][+-]?\d+)?", re.ASCII)
 _COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d([0-5]\d){1,2}", re.ASCII)
+_NUMERIC_DATE = re.compile(r"(\d{1,4})[./-] ?(\d\d?)[./-] ?(\d\d?)", re.ASCII)
 _YEAR_FIRST = re.compile(r"\d{4}\D")
 # dateutil reads GMT+2 as POSIX does, two hours behind; people mean ahead. JavaScript adds the zone's name in brackets.
 _ZONE_NOISE = re.compile(r"(?:GMT|UTC) ?(?=[+-]\d)|\([^()]*\)$")
@@ -84,7 +85,9 @@ class Dates:
                 )
                 if one != other:
                     raise _bad(text, "is not a whole date: join its parts, as in --time-field '{date} {time}'")
-                readings.add(one)
+                # dateutil takes an order as a hint, and swaps the parts where it does not fit.
+                if (parts := _NUMERIC_DATE.match(text)) is None or int(parts[order.index("m") + 1]) == one.month:
+                    readings.add(one)
         if len(readings) > 1:
             days = " or ".join(sorted({str(reading.date()) for reading in readings}))
             raise _bad(text, f"is ambiguous, as it could be {days}: set --date-order to dmy or mdy, or --time-format")

@@ -37,23 +37,27 @@ NO_ENVELOPE = Envelope()
 
 
 def unwrap(message: Any, key: Any, headers: Headers, kind: str) -> tuple[Any, Envelope]:
-    """The record inside, or an empty list where the message has none."""
-    if kind == "none":
+    """The record inside, and what the wrapping says of it."""
+    if kind == "none" or is_punctuation(message):
         return message, NO_ENVELOPE
     attributes = {name[3:]: value.decode(errors="replace") for name, value in headers if name[:3] == "ce_" and value}
     if not attributes and isinstance(message, dict) and "specversion" in message:
         attributes, message = message, _cloud_data(message)
     elif kind == "cloudevents" and not attributes:
-        raise _not_a("CloudEvent", "`specversion` or ce_ headers")
+        raise InvalidEvent(Reason.BAD_FIELD, "The record has no `specversion` or ce_ headers: correct --envelope.")
     message = _payload(message)
     if isinstance(message, dict):
         if "op" in message and isinstance(message.get("source"), dict) and message.keys() & {"before", "after"}:
             return _change(message, key)
-        if "__deleted" in message or (kind == "debezium" and not message.keys() & {"before", "after", "punctuation"}):
+        if "__deleted" in message or (kind == "debezium" and not message.keys() & {"before", "after"}):
             return _flattened_change(message, key)
     if attributes:
         return message, Envelope(feature_id=attributes.get("subject"), observed_at=attributes.get("time"))
     return message, NO_ENVELOPE
+
+
+def is_punctuation(message: Any) -> bool:
+    return isinstance(message, dict) and "punctuation" in message and message.keys() <= {"punctuation", "source"}
 
 
 def key_fields(key: Any) -> Fields | None:
@@ -130,7 +134,3 @@ def _is_unavailable(value: Any) -> bool:
     if isinstance(value, dict):
         return value.get("wkb") in _UNAVAILABLE_AS
     return isinstance(value, list) and len(value) == 1 and value[0] in _UNAVAILABLE_AS
-
-
-def _not_a(what: str, sign: str) -> InvalidEvent:
-    return InvalidEvent(Reason.BAD_FIELD, f"The record is no {what}, as it has no {sign}: correct --envelope.")

@@ -2,7 +2,11 @@
 
 import math
 import re
+import struct
+import warnings
 from base64 import b64decode
+from collections.abc import Iterator
+from itertools import accumulate
 from typing import Any
 
 from ...core.event import from_json
@@ -66,23 +70,60 @@ def _coordinate(value: object) -> int | float:
 def _well_known(value: str | bytes) -> tuple[Any, int | None]:
     import shapely
 
-    epsg = None
+    epsg, source = None, value
     try:
-        if isinstance(value, bytes):
-            shape = shapely.from_wkb(value)
-        elif digits := _HEX.fullmatch(text := value.strip()):
-            shape = shapely.from_wkb(digits[1])
-        elif "(" in text or " " in text:
-            if prefix := _SRID.match(text):
-                epsg, text = int(prefix[1]), text[prefix.end() :]
-            if text.upper().count("COLLECTION") > MAX_DEPTH:  # GEOS would recurse once for each.
-                raise InvalidEvent(Reason.TOO_DEEP, f"The geometry has over {MAX_DEPTH} collections: flatten it.")
-            shape = shapely.from_wkt(text)
-        else:
-            shape = shapely.from_wkb(b64decode(text, validate=True))
+        if isinstance(value, str):
+            source = value.strip()
+            if digits := _HEX.fullmatch(source):
+                source = bytes.fromhex(digits[1])
+            elif "(" not in source and " " not in source:
+                source = b64decode(source, validate=True)
+            elif prefix := _SRID.match(source):
+                epsg, source = int(prefix[1]), source[prefix.end() :]
+        # GEOS recurses with no limit, and would take the process down.
+        if any(
+            depth > MAX_DEPTH for depth in (_wkb_depths(source) if isinstance(source, bytes) else _wkt_depths(source))
+        ):
+            raise InvalidEvent(Reason.TOO_DEEP, f"The geometry nests more than {MAX_DEPTH} levels deep: flatten it.")
+        with warnings.catch_warnings(action="ignore"):
+            shape = shapely.from_wkb(source) if isinstance(source, bytes) else shapely.from_wkt(source)
         return from_json(shapely.to_geojson(shape)), epsg or int(shapely.get_srid(shape)) or None
-    except (shapely.errors.ShapelyError, ValueError, NotImplementedError) as error:
+    except (shapely.errors.ShapelyError, ValueError, struct.error, NotImplementedError) as error:
         raise _not_a_geometry(value, f" ({str(error).strip()[:200]})") from None
+
+
+def _wkt_depths(text: str) -> Iterator[int]:
+    return accumulate(1 if found[0] == "(" else -1 for found in re.finditer(r"[()]", text))
+
+
+def _wkb_depths(data: bytes) -> Iterator[int]:
+    """The depth of each part. Only the headers are read."""
+    at, remaining = 0, [1]
+    while remaining:
+        if not remaining[-1]:
+            remaining.pop()
+            continue
+        remaining[-1] -= 1
+        yield len(remaining)
+        integer = {b"\0": ">I", b"\1": "<I"}.get(data[at : at + 1])
+        if integer is None:
+            raise ValueError("it is not well-known binary")
+        (code,) = struct.unpack_from(integer, data, at + 1)
+        iso, kind = divmod(code & 0xFFFF, 1000)  # ISO counts Z and M in thousands; EWKB flags them, and an SRID.
+        size = 8 * (2 + (bool(code & 1 << 31) or iso in (1, 3)) + (bool(code & 1 << 30) or iso in (2, 3)))
+        at += 9 if code & 1 << 29 else 5
+        if not 1 <= kind <= 7:
+            raise ValueError("GeoJSON has no such type, so turn curves into lines")
+        count = 1
+        if kind > 2:
+            (count,), at = struct.unpack_from(integer, data, at), at + 4
+        if kind == 1:
+            at += size
+        elif kind <= 3:
+            for _ in range(count):
+                at += 4 + size * struct.unpack_from(integer, data, at)[0]
+        else:
+            remaining.append(count)
 
 
 def _not_a_geometry(value: object, why: str = "") -> InvalidEvent:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from datetime import tzinfo
+from datetime import UTC, tzinfo
 from typing import Any
 
 from ...core.event import OP_NAMES
@@ -20,6 +20,7 @@ from .geometries import named_epsg, read_geometry, read_point
 _UNMISTAKABLE = ("idempotency_key", "resolution_hint", "version_vector", "crs_epsg")
 _MEMBERS = (*_UNMISTAKABLE, "op", "source", "version", "revision")
 _FORMAT = {"feature_id", "id", "observed_at", "updated_at", "geometry", "type", *_MEMBERS}
+_STANDARD_TIMES = Dates(UTC)
 
 
 class Mapper:
@@ -43,6 +44,8 @@ class Mapper:
         feature_id, time = self._id(finder, envelope, key), self._time(finder, envelope)
         event = {"feature_id": whole(feature_id.value), "observed_at": self._dates.read(time.value)}
         used = [feature_id.path, time.path]
+        if record.get("punctuation", "") is None:  # A table that has punctuations among its rows.
+            used.append(("punctuation",))
         self._add_members(event, finder, envelope, used)
         if event.get("op") not in ("delete", "reset"):
             self._add_geometry(event, finder, epsg or shape.crs_epsg, used)
@@ -52,7 +55,9 @@ class Mapper:
     def punctuation(self, time: object, source: object) -> Fields:
         if not isinstance(source, str | None):
             raise InvalidEvent(Reason.BAD_FIELD, "A punctuation's `source` must be text: correct it.")
-        return {"punctuation": self._dates.read(time)} | ({"source": source} if source else {})
+        # A number is an epoch time here, whatever `time_format` says of the events' field.
+        dates = self._dates if isinstance(time, str) else _STANDARD_TIMES
+        return {"punctuation": dates.read(time)} | ({"source": source} if source else {})
 
     def tombstone(self, key: Any, headers: dict[str, str]) -> Fields:
         """A delete of the key, which is the id that a template over `id` or `feature_id` would have met."""
@@ -62,7 +67,7 @@ class Mapper:
         found = Finder({"id": feature_id, "feature_id": feature_id}).filled(self.shape.id_field or "id")
         return {
             "feature_id": found.value if found else feature_id,
-            "observed_at": self._dates.read(headers["observed_at"]),
+            "observed_at": _STANDARD_TIMES.read(headers["observed_at"]),
             "op": "delete",
             "version": _integer(headers.get("version", headers.get("revision"))),
         }

@@ -1,0 +1,156 @@
+"""JSON documents of any size: a FeatureCollection, an array, or one object after another.
+
+The standard library's decoder says where each value ends, so only one record is in memory, and it keeps its line.
+"""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from ...core.faults import InvalidEvent
+from ...core.parse import MAX_DEPTH
+from ..door import Item
+from ..mapping.geometries import named_epsg
+from .streams import CHUNK, Stream, Unreadable
+
+_SPACE = re.compile(r"[ \t\r\n\x1e\ufeff]*")
+_BATCH_RECORDS = 1000
+# The text of a record may be this many times the size limit, which applies to it without its indentation.
+_INDENTATION = 8
+# The door decodes a record again, and has the word on control characters. Floats are not needed to find its end.
+_decode = json.JSONDecoder(strict=False, parse_float=len).raw_decode
+
+
+class _Cursor:
+    def __init__(self, stream: Stream, size_max: int) -> None:
+        self._stream, self._length_max = stream, _INDENTATION * size_max
+        self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+        self._text = ""
+        self._start = self._at = 0  # Of the record in hand, and of what comes next.
+        self.line = 1  # Of the record in hand.
+
+    def peek(self) -> str:
+        """The next character that is not space, or nothing at the end."""
+        while True:
+            self._at = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
+            if self._at < len(self._text) or not self._more():
+                return self._text[self._at : self._at + 1]
+
+    def skip(self, mark: str) -> bool:
+        found = self.peek() == mark
+        self._at += found
+        return found
+
+    def expect(self, mark: str) -> None:
+        if not self.skip(mark):
+            raise self._broken(f"expecting {mark}", self._at)
+
+    def begin(self) -> None:
+        """A record starts here."""
+        self.peek()
+        self.line += self._text.count("\n", self._start, self._at)
+        self._start = self._at
+
+    def value(self) -> Any:
+        is_number = self.peek() in "-0123456789"  # Its end may be the end of a read.
+        while True:
+            try:
+                value, end = _decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                may_be_cut = error.msg.startswith("Unterminated") or len(self._text) - error.pos < 16
+                if not (may_be_cut and self._more()):
+                    raise self._broken(error.msg.removesuffix(" at").lower(), error.pos) from None
+            except RecursionError:
+                raise Unreadable(f"nests more than {MAX_DEPTH} levels deep at line {self.line}: flatten it.") from None
+            except ValueError:
+                raise self._broken("a number is too long", self._at) from None
+            else:
+                if not (is_number and len(self._text) - end < 16 and self._more()):
+                    self._at = end
+                    return value
+
+    def record(self, epsg: int | None = None) -> Item:
+        """What was read since `begin`."""
+        value = self._text[self._start : self._at].encode(errors="surrogateescape")
+        with suppress(ValueError, RecursionError):
+            value = msgspec.json.format(value, indent=-1)
+        return Item(self.line, value, crs_epsg=epsg)
+
+    def _more(self) -> bool:
+        """Read as much again as is in hand, so that a long record is decoded only a few times."""
+        kept = len(self._text) - self._start
+        if kept > self._length_max:
+            raise Unreadable(f"has a record far past the size limit at line {self.line}: raise `max_record_size`.")
+        self._stream.look(kept if kept > CHUNK else 1)
+        if not (chunk := self._stream.read(max(kept, CHUNK))):
+            return False
+        self._text = self._text[self._start :] + self._decoder.decode(chunk)
+        self._start, self._at = 0, self._at - self._start
+        return True
+
+    def _broken(self, why: str, position: int) -> Unreadable:
+        line = self.line + self._text.count("\n", self._start, position)
+        return Unreadable(f"is not JSON at line {line} ({why}), and was read only that far: correct it.")
+
+
+def read_document(stream: Stream, size_max: int, *, whole: bool) -> Iterator[list[Item]]:
+    """A collection's features one by one, unless the mapping wants each object `whole`."""
+    cursor, size = _Cursor(stream, size_max), 0
+    batch: list[Item] = []
+    try:
+        while cursor.peek():
+            cursor.begin()
+            is_array = cursor.peek() == "["
+            for item in _array(cursor, None) if is_array else _object(cursor, whole):
+                batch.append(item)
+                size += len(item.value or b"")
+                if len(batch) == _BATCH_RECORDS or size > 8 * CHUNK:
+                    yield batch
+                    batch, size = [], 0
+    except Unreadable:
+        yield batch
+        raise
+    yield batch
+
+
+def _array(cursor: _Cursor, epsg: int | None) -> Iterator[Item]:
+    cursor.expect("[")
+    while not cursor.skip("]"):
+        cursor.begin()
+        cursor.value()
+        yield cursor.record(epsg)
+        if cursor.peek() != "]":
+            cursor.expect(",")
+
+
+def _object(cursor: _Cursor, whole: bool) -> Iterator[Item]:
+    members: dict[str, Any] = {}
+    is_collection, epsg = False, None
+    cursor.expect("{")
+    while not cursor.skip("}"):
+        name = str(cursor.value())
+        cursor.expect(":")
+        may_be_collection = not whole and members.get("type", "FeatureCollection") == "FeatureCollection"
+        if name == "features" and cursor.peek() == "[" and may_be_collection:
+            is_collection, epsg = True, _epsg(members)
+            yield from _array(cursor, epsg)
+        else:
+            members[name] = cursor.value()
+        if cursor.peek() != "}":
+            cursor.expect(",")
+    if not is_collection:
+        yield cursor.record()
+    elif (last := _epsg(members)) not in (epsg, 4326):
+        raise Unreadable(f"names EPSG:{last} only after its features, which were read without it: move `crs` up.")
+
+
+def _epsg(members: dict[str, Any]) -> int | None:
+    try:
+        return named_epsg(members.get("crs"))
+    except InvalidEvent:
+        raise Unreadable("has a `crs` that names no EPSG code: save it in EPSG:4326.") from None
