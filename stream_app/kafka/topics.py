@@ -69,7 +69,7 @@ def ensure_topics(settings: Settings, admin: AdminClient | None = None, *, updat
     for role, name in names.items():
         _check_partitions(found[name], partitions)
         if update:
-            _update(admin, name, wanted_config(settings, role))
+            update_config(admin, name, wanted_config(settings, role))
         else:
             _check_config(found[name], wanted_config(settings, role))
     return {role: found[name] for role, name in names.items()}
@@ -154,7 +154,7 @@ def _check_config(topic: Topic, wanted: dict[str, str]) -> None:
         )
 
 
-def _update(admin: AdminClient, name: str, config: dict[str, str]) -> None:
+def update_config(admin: AdminClient, name: str, config: dict[str, str]) -> None:
     entries = [ConfigEntry(key, value, incremental_operation=AlterConfigOpType.SET) for key, value in config.items()]
     resource = ConfigResource(ResourceType.TOPIC, name, incremental_configs=entries)
     admin.incremental_alter_configs([resource], request_timeout=DEADLINE_S)[resource].result()

@@ -56,6 +56,9 @@ class KafkaJournal:
         self._settings, self._admin, self._partition = settings, admin, partition
         self._changelog = settings.topic("changelog")
         self._end = 0
+
+    def fence(self) -> Changelog:
+        topic = existing_topic(self._settings, "changelog", self._admin)
         self._producer = new_producer(
             settings,
             {
@@ -66,10 +69,7 @@ class KafkaJournal:
                 "delivery.report.only.error": True,
             },
         )
-
-    def fence(self) -> Changelog:
-        topic = existing_topic(self._settings, "changelog", self._admin)
-        # A topic or a coordinator that the producer has not asked for yet would cost it half a second or more.
+        # A topic that the producer has not asked for yet would cost it half a second.
         for role in ("changelog", "state"):
             self._producer.list_topics(self._settings.topic(role), timeout=DEADLINE_S)
         self._producer.init_transactions(DEADLINE_S)
@@ -121,9 +121,8 @@ class KafkaJournal:
 
     def close(self) -> None:
         # Never abort and go on: that could bring a fenced owner back. The next `fence` ends what is open.
-        with suppress(KafkaException):
-            self._producer.purge(blocking=False)
-        del self._producer
+        with suppress(AttributeError):  # It never had one.
+            del self._producer
 
     def _produce(self, result: Result) -> None:
         produce, partition = self._producer.produce, self._partition

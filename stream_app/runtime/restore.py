@@ -56,7 +56,7 @@ def restore(
         progress(min(position, changelog.end) - first, changelog.end - first)
     if first < changelog.end and now_ms() - mark.synced_ms >= changelog.tombstones_kept_ms:
         raise Interrupted("the restore outlasted the changelog's tombstones; raise its delete.retention.ms")
-    mark.synced_ms = began_ms
+    mark.position, mark.synced_ms = mark.position + 1, began_ms  # Past the barrier's own marker.
     store.write([*gathered.items(), mark.change()])
     return mark
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from stream_app.core.outputs import revision_line
 from stream_app.kafka.clients import connect, new_producer
 from stream_app.kafka.reading import end_offsets, read, start_offsets
-from stream_app.kafka.topics import ensure_topics, existing_topic
+from stream_app.kafka.topics import ensure_topics, existing_topic, update_config
 from stream_app.runtime.progress import read_checkpoints
 from stream_app.settings import Settings
 
@@ -57,7 +57,8 @@ class Instance:
         for process in self.processes:
             process.kill()
             process.wait()
-            print(f"--- {process.log.name}\n{process.log.read_text()[-3000:]}")  # pytest shows it on a failure.
+            if "PYTEST_CURRENT_TEST" in os.environ:  # pytest shows it on a failure.
+                print(f"--- {process.log.name}\n{process.log.read_text()[-3000:]}")
 
     @property
     def settings(self):
@@ -110,6 +111,9 @@ class Instance:
 
     def topic(self, role):
         return existing_topic(self.settings, role, self.admin)
+
+    def alter_topic(self, role, config):
+        update_config(self.admin, self.settings.topic(role), {name: str(value) for name, value in config.items()})
 
     def produce(self, *events):
         """Write straight to `events`. A dictionary is keyed by its feature id, and a punctuation goes everywhere."""

@@ -1,0 +1,50 @@
+"""python -m tests.chaos SEED... [--store-first]"""
+
+import shutil
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from stream_app.kafka.local import LocalKafka, free_port
+from tests.chaos.run import BROKER_PROPERTIES, Chaos, Plan
+from tests.support.instance import Instance
+
+SESSION_TIMEOUT_S = 6
+LIMITS_S = {"SIGKILL": SESSION_TIMEOUT_S + 5, "SIGTERM": 5}
+
+
+@click.command()
+@click.argument("seeds", nargs=-1, type=int, required=True)
+@click.option("--faults", default=Plan.faults)
+@click.option("--events", default=Plan.events)
+@click.option("--store-first", is_flag=True, help="The control, which must fail: write RocksDB before the commit.")
+def main(seeds, faults, events, store_first):
+    """Three brokers and three workers under faults. A failed run's folder is kept."""
+    is_late = False
+    for seed in seeds:
+        plan, folder = Plan(seed, faults, events), Path(tempfile.mkdtemp(prefix=f"chaos-{seed}-"))
+        if store_first:
+            plan.worker_command = [sys.executable, str(Path(__file__).with_name("store_first.py"))]
+        click.echo(f"Seed {seed}, in {folder}")
+        config = {"partitions": 6, "max_wait": "2s", "session_timeout": f"{SESSION_TIMEOUT_S}s"}
+        with (
+            LocalKafka(folder / "kafka", ports=[free_port() for _ in range(3)], properties=BROKER_PROPERTIES) as kafka,
+            Instance(kafka.brokers, folder, **config) as instance,
+        ):
+            chaos = Chaos(kafka, instance, plan, click.echo)
+            figures = chaos.run()
+        assert figures["left"] < figures["changelog written"] / 2, "the changelog was hardly compacted"
+        click.echo(f"Seed {seed} lost, repeated and reordered nothing under {dict(chaos.fired)}\n  {figures}")
+        for how, times in sorted(chaos.resumed_s.items()):
+            spread = f"median {statistics.median(times):.1f} s, worst {max(times):.1f} s, limit {LIMITS_S[how]} s"
+            click.echo(f"  Output resumed after {len(times)} of {how}: {spread}")
+            is_late |= max(times) > LIMITS_S[how]
+        shutil.rmtree(folder)
+    sys.exit("Output resumed later than its limit." if is_late else 0)
+
+
+if __name__ == "__main__":
+    main()

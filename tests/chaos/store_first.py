@@ -1,0 +1,20 @@
+"""The control: a worker with the commit's two steps in the wrong order. A check that passes it proves nothing."""
+
+from stream_app.cli import main
+from stream_app.runtime import opening
+from stream_app.runtime.partition import Partition
+
+
+class StoreFirst(Partition):
+    def commit(self, result, origin=None):
+        if origin is not None:
+            result.changes.insert(0, origin.change())
+        self._mark.synced_ms = self._now_ms()
+        self._mark.position += len(result.changes) + 1
+        self.store.write([*result.changes, self._mark.change()])
+        self.journal.commit(result)
+
+
+if __name__ == "__main__":
+    opening.Partition = StoreFirst
+    main()

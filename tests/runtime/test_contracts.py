@@ -1,0 +1,105 @@
+"""One suite for the fakes and for the real things."""
+
+from contextlib import ExitStack, closing
+
+import pytest
+from confluent_kafka import KafkaException
+
+from stream_app.core.outputs import Result
+from stream_app.runtime.journal import Interrupted, KafkaJournal
+from stream_app.runtime.store import RocksStore
+from tests.runtime.fakes import FakeJournal, FakeKafka, FakeStore
+
+
+@pytest.fixture(params=["fake", "rocksdb"])
+def store(request, tmp_path):
+    with closing(FakeStore() if request.param == "fake" else RocksStore(tmp_path / "store")) as made:
+        yield made
+
+
+@pytest.fixture(params=["fake", "kafka"])
+def new_journal(request):
+    if request.param == "fake":
+        kafka = FakeKafka()
+        yield lambda: FakeJournal(kafka, 0)
+        return
+    instance = request.getfixturevalue("instance")
+    instance.create_topics()
+    with ExitStack() as stack:
+        yield lambda: stack.enter_context(closing(KafkaJournal(instance.settings, instance.admin, 0)))
+
+
+def read_back(journal, start=0):
+    steps = list(journal.read_to_barrier(start))
+    return [change for changes, _ in steps for change in changes], steps[-1][1]
+
+
+def leave_open(journal, result):
+    """Write it all, and die before the commit."""
+    if isinstance(journal, KafkaJournal):
+        journal._producer.begin_transaction()
+        journal._produce(result)
+        assert journal._producer.flush(10) == 0
+        return
+
+    def die(name):
+        if name == "in_commit":
+            raise KeyError
+
+    journal.step = die
+    with pytest.raises(KeyError):
+        journal.commit(result)
+
+
+def test_a_store_applies_changes_in_order(store):
+    store.write([(b"a", b"1"), (b"b", b"2"), (b"a", None), (b"b", b"3"), (b"c", b"")])
+    assert list(store.get_many([b"a", b"b", b"c", b"d"])) == [None, b"3", b"", None]
+
+
+def test_a_scan_gives_one_prefix_in_byte_order(store):
+    store.write([(b"h\xff", b"3"), (b"g", b"0"), (b"h\x01", b"2"), (b"i", b"0"), (b"h\x00", b"1")])
+    assert list(store.scan(b"h")) == [(b"h\x00", b"1"), (b"h\x01", b"2"), (b"h\xff", b"3")]
+
+
+def test_a_cleared_store_is_empty_and_usable(store):
+    store.write([(b"a", b"1")])
+    store.clear()
+    store.write([(b"b", b"2")])
+    assert list(store.scan(b"")) == [(b"b", b"2")]
+
+
+def test_an_empty_changelog_reads_as_nothing(new_journal):
+    journal = new_journal()
+    assert journal.fence()[1:3] == (0, 0)
+    assert read_back(journal) == ([], 1)
+    assert not journal.has_revisions()
+
+
+def test_the_next_owner_reads_what_was_committed_and_each_commit_leaves_one_marker(new_journal):
+    first, second = new_journal(), new_journal()
+    first.fence()
+    first.commit(Result(changes=[(b"a", b"1"), (b"b", None)], revisions=[(b"a", b"{}", None)]))
+    first.commit(Result(changes=[(b"c", b"3")]))
+    assert second.fence().end == 5
+    assert read_back(second) == ([(b"a", b"1"), (b"b", None), (b"c", b"3")], 6)
+    second.fence()
+    assert read_back(second, 3)[0] == [(b"c", b"3")]
+    assert second.has_revisions()
+
+
+def test_an_open_transaction_is_aborted_by_the_next_owner(new_journal):
+    first, second = new_journal(), new_journal()
+    first.fence()
+    leave_open(first, Result(changes=[(b"a", b"1")], revisions=[(b"a", b"{}", None)]))
+    second.fence()
+    assert read_back(second)[0] == []
+    assert not second.has_revisions()
+
+
+def test_a_fenced_owner_commits_nothing(new_journal):
+    first, second = new_journal(), new_journal()
+    first.fence()
+    second.fence()
+    with pytest.raises((Interrupted, KafkaException)):
+        first.commit(Result(changes=[(b"a", b"1")]))
+    assert read_back(second)[0] == []
