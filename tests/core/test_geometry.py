@@ -57,6 +57,7 @@ REPAIRS = {
     "spike": (polygon((0, 0), (2, 0), (5, 0), (2, 0), (2, 2), (0, 2)), "make_valid", SQUARE),
     "collapsed hole": (of("Polygon", ring(box(0, 0, 2, 2)), ring(box(1, 1, 1, 1.5))), "make_valid", SQUARE),
     "overlap": (of("MultiPolygon", [ring(box(0, 0, 2, 1.5))], [ring(box(0, 1, 2, 2))]), "make_valid", SQUARE),
+    "edge drawn twice": (polygon((0, 0), (2, 0), (2, 2), (0, 0), (0, 2), (2, 2)), "make_valid", SQUARE),
     "open ring": (of("Polygon", ring(box(0, 0, 2, 2))[:-1]), "close_ring", SQUARE),
     "short hole": (of("Polygon", ring(box(0, 0, 2, 2)), [[1, 1]]), "drop_collapsed", SQUARE),
     "collapsed member": (collection(SLIVER, box(0, 0, 2, 2)), "drop_collapsed", f"GEOMETRYCOLLECTION({SQUARE})"),
@@ -127,6 +128,14 @@ def scribble(count):
 def test_what_cannot_be_repaired_is_refused_with_the_reason(geometry, words):
     (letter,) = send(geometry).dead_letters
     assert letter["reason"] == "bad_geometry" and words in letter["message"]
+
+
+def test_any_small_scribble_that_encloses_an_area_is_repaired():
+    random = Random(0)
+    rings = [polygon(*((random.randrange(4), random.randrange(4)) for _ in range(8))) for _ in range(400)]
+    final = run(*(event(n, 1, geometry=each) for n, each in enumerate(rings))).final
+    assert all(shape(feature).is_valid for feature in final.values())
+    assert {str(n) for n, each in enumerate(rings) if shapely.geometry.shape(each).area} <= final.keys()
 
 
 def test_a_long_ring_with_one_twist_is_repaired():

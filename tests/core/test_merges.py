@@ -4,6 +4,8 @@ from itertools import permutations
 
 import pytest
 import shapely
+from shapely.affinity import rotate, translate
+from shapely.geometry import mapping
 
 from tests.core.drive import Driver, polygon, run, shape, without_revision
 from tests.support.events import box, event, point
@@ -98,6 +100,18 @@ def test_four_concurrent_edits_give_the_same_bytes_in_all_24_orders_with_duplica
         endings.add(value.replace(b'"revision":%d' % len(driver.revisions), b""))
         assert shape(driver.final["a"]).area == pytest.approx(area)
     assert len(endings) == 1
+
+
+@pytest.mark.parametrize("degrees", range(7, 90, 9))
+def test_edits_along_a_slanted_edge_leave_no_hairline(degrees):
+    def placed(*bounds):
+        return translate(rotate(shapely.box(*bounds), degrees, origin=(0, 0)), 8.5, 47.3)
+
+    base, strip = placed(0, 0, 4, 2), placed(-1, -1, 1, 5)
+    whole, north, west, piece = map(mapping, (base, base | placed(2, 1, 3, 3), base - strip, base & strip))
+    merged = run(edit(1, whole, seen()), edit(2, north, seen("north")), edit(3, west, seen("west")))
+    assert shape(merged.final["a"]).length == pytest.approx(2 * (3 + 2) + 2)
+    assert shape(run(edit(1, whole), cut(2, piece)).final["a"]).length == pytest.approx(2 * (3 + 2))
 
 
 def test_the_next_editor_descends_from_the_published_vector():

@@ -1,5 +1,7 @@
 """The close look at one geometry: refuse it, mend it, or leave its coordinates untouched."""
 
+from contextlib import suppress
+
 import shapely
 
 from ..event import to_json
@@ -146,10 +148,13 @@ def _whole_rings(rings: list[Path]) -> list[Path]:
 
 
 def _make_valid(shape: Shape, dimension: int) -> Shape:
-    try:
-        return of_dimension(shapely.make_valid(shape, method="structure", keep_collapsed=False), dimension)
-    except shapely.errors.GEOSException:
-        return shape
+    # Where a ring runs along itself, one pass leaves parts that share an edge, and the next unites them.
+    with suppress(shapely.errors.GEOSException):
+        for _ in range(3):
+            shape = of_dimension(shapely.make_valid(shape, method="structure", keep_collapsed=False), dimension)
+            if shape.is_valid:
+                break
+    return shape
 
 
 def _collapsed(geometry: Simple, fault: str) -> InvalidEvent:

@@ -1,6 +1,6 @@
 """Between GeoJSON and GEOS, and the set operations of a merge. Results are canonical: equal inputs, equal bytes."""
 
-from itertools import combinations
+from itertools import combinations, permutations
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from .tangles import TOO_TANGLED, is_tangled
 
 Shape = Any  # A shapely geometry; the library has no type information.
 
+_SNAP_DEGREES = 1e-8  # About a millimetre.
+_SNAP_WORK_MAX = 10**7  # GEOS tries each vertex against each edge.
 _MULTI = (shapely.multipoints, shapely.multilinestrings, shapely.multipolygons)
 
 
@@ -70,7 +72,29 @@ def _operands(*geometries: bytes) -> list[Shape]:
     shapes = [_operand(geometry) for geometry in geometries]
     if any(is_tangled(a, b) for a, b in combinations(shapes, 2)):
         raise shapely.errors.GEOSException(TOO_TANGLED)
+    for own, other in permutations(range(len(shapes)), 2):
+        shapes[own] = _snapped(shapes[own], shapes[other])
     return shapes
+
+
+def _snapped(shape: Shape, other: Shape) -> Shape:
+    """With the other's vertices that lie on its outline.
+
+    A vertex put on a slanted edge is a rounding error off it, which would leave a hairline crack or spike.
+    """
+    if shape.is_empty or shapely.get_dimensions(shape) == 0:
+        return shape
+    outline = shape.boundary if shapely.get_dimensions(shape) == 2 else shape
+    positions = shapely.get_coordinates(other, include_z=other.has_z and shape.has_z)
+    own = shapely.get_coordinates(shape)
+    points = shapely.points(positions[~np.isin(positions[:, :2] @ (1, 1j), own @ (1, 1j))])
+    shapely.prepare(outline)
+    with np.errstate(all="ignore"):  # GEOS divides by the squared length of an edge, which may round to zero.
+        near = points[shapely.dwithin(outline, points, _SNAP_DEGREES)]
+    if not 0 < len(near) * len(own) <= _SNAP_WORK_MAX:
+        return shape
+    snapped = shapely.snap(shape, shapely.multipoints(near), _SNAP_DEGREES)
+    return snapped if snapped.is_valid else shape
 
 
 def _operand(geometry: bytes) -> Shape:
