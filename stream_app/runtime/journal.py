@@ -60,10 +60,10 @@ class KafkaJournal:
     def fence(self) -> Changelog:
         topic = existing_topic(self._settings, "changelog", self._admin)
         self._producer = new_producer(
-            settings,
+            self._settings,
             {
                 # It names the partition and not the worker, which is what lets a new owner fence the last.
-                "transactional.id": settings.topic(f"partition-{partition}"),
+                "transactional.id": self._settings.topic(f"partition-{self._partition}"),
                 "linger.ms": 100,  # The commit flushes.
                 "queue.buffering.max.messages": 0,  # A result's size is bounded already.
                 "delivery.report.only.error": True,
