@@ -72,9 +72,7 @@ def test_a_topic_has_its_own_mapping():
 def test_public_data_goes_in_with_settings_alone(shared, name):
     folder, count, features = DATA[name]
     events, letters = read(*(shared / "data" / folder).glob("*.gz"), config=MAPPINGS / f"{name}.toml")
-    # Four of OSM's rings fold back on themselves, and enclose nothing.
-    assert [letter["reason"] for letter in letters] == ["bad_geometry"] * (4 if name == "osm" else 0)
-    assert len(events) + len(letters) == count
+    assert (len(events), letters) == (count, [])
     assert features in (None, len({one["feature_id"] for one in events}))
     assert sum(one.get("op") == "delete" for one in events) == (78 if name == "osm" else 0)
     assert sum(one.get("geometry", {}) is None for one in events) == (5 if name == "osm" else 0)

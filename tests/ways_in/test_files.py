@@ -104,6 +104,20 @@ def test_codes_stay_text(tmp_path):
     assert one["properties"] == {"a": "12E3", "b": "+441632960961", "c": "89440000000000000001", "d": "15"}
 
 
+def test_a_stray_word_changes_only_its_own_cell(tmp_path):
+    file = saved(tmp_path, "in.csv", "id,time,n,house,land\n1,1,1.5,12,NA\n2,1,#DIV/0!,12A,NA\n3,1,2,14,NA\n")
+    assert [list(one["properties"].values()) for one in read(file)[0]] == [
+        [1.5, "12", "NA"],
+        ["#DIV/0!", "12A", "NA"],
+        [2, "14", "NA"],
+    ]
+
+
+def test_a_table_that_ends_in_the_middle_of_a_row_does_not_erase_a_position(tmp_path):
+    events, letters = read(saved(tmp_path, "in.csv", CSV[: CSV.rindex(":00:00Z")]))
+    assert (events, [one["line"] for one in letters]) == (EVENTS[:1], [3])
+
+
 def test_a_table_carries_deletes_and_punctuations(tmp_path):
     file = saved(tmp_path, "in.csv", "id,time,op,punctuation\na,1,,\n,,,1\na,2,delete,\n")
     assert read(file)[0] == [

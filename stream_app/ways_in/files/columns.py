@@ -13,6 +13,7 @@ _MISSING = frozenset(("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"
 _TRUTH = {"true": True, "false": False}
 # A spreadsheet keeps 15 digits, so a longer run of them is a code.
 _DIGITS_MAX = 15
+_CODE = re.compile(r"(?=\D*\d)[\w+/-]+", re.ASCII)
 _GROUPING = str.maketrans("", "", " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}'\N{RIGHT SINGLE QUOTATION MARK}")
 
 
@@ -45,8 +46,7 @@ def converters(
     columns = [{row[index] for row in sample if index < len(row)} for index in range(len(names))]
     filled = [{cell for cell in cells if cell.lower() not in _MISSING} for cells in columns]
     possible = [
-        set() if name in text else {one for one in mark or ".," if all(number(cell, one) is not None for cell in cells)}
-        for name, cells in zip(names, filled, strict=True)
+        set() if name in text else _marks(cells, mark or ".,") for name, cells in zip(names, filled, strict=True)
     ]
     # A column that reads only one way speaks for those that read both ways, such as 1,234.
     shown_marks = {one for marks in possible if len(marks) == 1 for one in marks}
@@ -58,8 +58,18 @@ def converters(
         elif not marks or (marks == {","} and delimiter == "," and file_mark == "."):
             found.append(_text)
         else:
-            found.append(_numbers(name, next(iter(marks)) if len(marks) == 1 else file_mark, delimiter))
+            own_mark = next(iter(marks)) if len(marks) == 1 else file_mark
+            found.append(_numbers(name, own_mark, delimiter, _truth if cells else _text))
     return found
+
+
+def _marks(cells: set[str], allowed: str) -> set[str]:
+    """The decimal marks under which a column holds numbers. A stray word does not make it text, but a code does."""
+    unread = {mark: {cell for cell in cells if number(cell, mark) is None} for mark in allowed}
+    fewest = min(unread.values(), key=len)
+    if 2 * len(fewest) > len(cells) or any(map(_CODE.fullmatch, fewest)):
+        return set()
+    return {mark for mark in allowed if len(unread[mark]) == len(fewest)}
 
 
 def _text(cell: str) -> str | None:
@@ -70,7 +80,7 @@ def _truth(cell: str) -> Any:
     return None if cell.lower() in _MISSING else _TRUTH.get(cell.lower(), cell)
 
 
-def _numbers(name: str, mark: str | None, delimiter: str) -> Convert:
+def _numbers(name: str, mark: str | None, delimiter: str, otherwise: Convert) -> Convert:
     def convert(cell: str) -> Any:
         value = number(cell, mark or ".")
         if mark is None and value != (other := number(cell, ",")):
@@ -81,6 +91,6 @@ def _numbers(name: str, mark: str | None, delimiter: str) -> Convert:
                     Reason.BAD_FIELD,
                     f"{shown(cell)} in {shown(name)} could be {value} or {other}: set --decimal-mark to '.' or ','.",
                 )
-        return _truth(cell) if value is None else value
+        return otherwise(cell) if value is None else value
 
     return convert

@@ -175,6 +175,8 @@ def _record(row: _Row, names: list[str], columns: list[Convert], unnamed: list[s
             "bad_row",
             f"The row has {len(row.cells)} cells and the header {len(names)}: quote a cell that holds the delimiter.",
         )
+    if len(row.cells) < len(names) and not row.text.endswith(("\n", "\r")):
+        raise InvalidEvent("bad_row", "The last row is short and has no line end: check that the file is whole.")
     cells = row.cells + [""] * (len(names) - len(row.cells))
     record = {name: convert(cell) for name, convert, cell in zip(names, columns, cells, strict=False)}
     for name in unnamed:

@@ -1,0 +1,96 @@
+"""Single posts to the webhook, against an empty handler on the same server: `python -m bench.webhook`.
+
+The broker, the server and the load share the machine. The two routes take turns, and the medians are compared.
+"""
+
+import asyncio
+import json
+import multiprocessing
+import re
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import uvloop
+from aiohttp import web
+
+from stream_app.kafka.local import LocalKafka
+from stream_app.kafka.local.cluster import answers, free_port
+from stream_app.settings import Settings
+from stream_app.web import server
+from stream_app.web.access import WEBHOOK
+
+CONNECTIONS = 64
+ROUNDS, ROUND_S, WARM_UP_S = 5, 2.5, 10
+EMPTY = "/empty"
+_LENGTH = re.compile(rb"Content-Length: (\d+)")
+
+
+def serve(brokers, port):
+    async def empty(request):
+        await request.read()
+        return web.Response(status=202)
+
+    settings = Settings.load(brokers=brokers, port=port, feed=False)
+    app = server.build(settings)
+    app.router.add_post(EMPTY, empty)
+    server.serve(app, settings)
+
+
+def request(path, number):
+    event = {
+        "feature_id": f"v{number}",
+        "observed_at": "2024-07-13T12:00:00.250Z",
+        "geometry": {"type": "Point", "coordinates": [-73.9857, 40.7484]},
+        "properties": {"speed": 12.5, "heading": 90, "route": "M15", "status": "in_transit"},
+    }
+    body = json.dumps(event)
+    head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
+    return f"{head}\r\n\r\n{body}".encode()
+
+
+async def rate(port, path, seconds):
+    """Answers a second, with one post at a time on each connection."""
+
+    async def client(number):
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        post, count = request(path, number), 0
+        while time.monotonic() < started + seconds:
+            writer.write(post)
+            head = await reader.readuntil(b"\r\n\r\n")
+            await reader.readexactly(int(_LENGTH.search(head)[1]))
+            if not head.startswith(b"HTTP/1.1 202"):
+                raise RuntimeError(head.decode())
+            count += 1
+        writer.close()
+        return count
+
+    started = time.monotonic()
+    return sum(await asyncio.gather(*map(client, range(CONNECTIONS)))) / (time.monotonic() - started)
+
+
+async def measure(port):
+    await rate(port, WEBHOOK, WARM_UP_S)  # For the broker's compiler.
+    rounds = [[await rate(port, path, ROUND_S) for path in (EMPTY, WEBHOOK)] for _ in range(ROUNDS)]
+    empty, webhook = map(statistics.median, zip(*rounds, strict=True))
+    print(f"empty handler  {empty:8,.0f} posts/s\nwebhook        {webhook:8,.0f} posts/s")
+    print(f"ratio          {webhook / empty:8.2f}  ({CONNECTIONS} connections; the target is 0.5)")
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder, LocalKafka(Path(folder)) as kafka:
+        port = free_port()
+        process = multiprocessing.get_context("spawn").Process(target=serve, args=(kafka.brokers, port))
+        process.start()
+        try:
+            while process.is_alive() and not answers(port):
+                time.sleep(0.1)
+            uvloop.run(measure(port))
+        finally:
+            process.terminate()
+            process.join()
+
+
+if __name__ == "__main__":
+    main()
