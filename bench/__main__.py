@@ -1,0 +1,43 @@
+"""`make bench`. Each run is reported on standard error as it ends, and the tables go to standard output."""
+
+import tempfile
+from pathlib import Path
+
+import click
+
+from stream_app.kafka.local import LocalKafka
+
+from . import chart, steady, throughput
+from .figures import Figures
+from .stage import Stage
+
+ROWS = ("product", "peers", "scale", "polygons", "send", "latency", "cost", "memory")
+
+
+@click.command()
+@click.argument("rows", nargs=-1, type=click.Choice(ROWS))
+@click.option("--rounds", default=3, show_default=True, help="How often each measure is run.")
+def main(rows: tuple[str, ...], rounds: int) -> None:
+    """Measure the named rows, or all of them. Leave the machine alone meanwhile."""
+    chosen, figures = set(rows or ROWS), Figures()
+    # Deleted topics would otherwise keep their disk for a minute.
+    properties: dict[str, object] = {"log.segment.delete.delay.ms": 1000}
+    with tempfile.TemporaryDirectory() as folder, LocalKafka(Path(folder, "kafka"), properties=properties) as kafka:
+        stage, turns = Stage(kafka.brokers, Path(folder)), []
+        if chosen & {"product", "peers", "scale", "send"}:
+            turns += throughput.points(stage, figures, chosen)
+        for row in throughput.polygons, throughput.send, steady.latency, steady.cost:
+            if row.__name__ in chosen:
+                turns += row(stage, figures)
+        try:
+            for turn in turns * rounds:
+                turn()
+            if "memory" in chosen:
+                throughput.memory(stage, figures)
+        finally:
+            print(figures.tables())
+    if "peers" in chosen:
+        chart.draw(figures)
+
+
+main()

@@ -1,0 +1,78 @@
+"""How each engine is installed and started. The peers go into bench/.build."""
+
+import json
+import os
+import subprocess
+import sys
+import uuid
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from confluent_kafka.admin import NewTopic
+
+from tests.support.instance import Instance
+
+PEERS = Path(__file__).parent / "peers"
+BUILD = Path(__file__).parent / ".build"
+QUIX = "quixstreams==3.28.0"
+
+
+class Job(NamedTuple):
+    processes: list[subprocess.Popen[bytes]]
+    output: str  # The topic.
+
+
+Start = Callable[[Instance], Job]
+
+
+def product(instance: Instance, *, workers: int = 1, holds: bool = True) -> Job:
+    flags = ("--delay", "5s", "--max-wait", "never") if holds else ("--max-wait", "0")
+    return Job([instance.worker(*flags) for _ in range(workers)], instance.create_topics()["state"].name)
+
+
+def kafka_streams(instance: Instance, *, holds: bool = True) -> Job:
+    arguments = _arguments(instance)
+    command = ["java", "-XX:+UseParallelGC", "-Xmx2g", "-cp", streams_classpath()]
+    return Job([instance.spawn("Reorder", *arguments, 5000 if holds else 0, command=command)], arguments[2])
+
+
+def quix(instance: Instance) -> Job:
+    arguments = _arguments(instance)
+    return Job([instance.spawn(*arguments, command=[quix_python(), PEERS / "quix_job.py"])], arguments[2])
+
+
+def plain_faust(instance: Instance) -> Job:
+    arguments = _arguments(instance)
+    command = ["env", f"JOB={json.dumps(arguments)}", f"PYTHONPATH={PEERS}", sys.executable, "-m", "faust"]
+    command += ["-A", "faust_job", "--loop", "uvloop"]
+    return Job([instance.spawn("worker", "--without-web", command=command)], arguments[2])
+
+
+@cache
+def streams_classpath() -> str:
+    """It needs a JDK and Maven."""
+    jars = BUILD / "jars.txt"
+    if not jars.exists():
+        pom = PEERS / "streams" / "pom.xml"
+        subprocess.run(["mvn", "-q", "-f", pom, "dependency:build-classpath", f"-Dmdep.outputFile={jars}"], check=True)
+    subprocess.run(["javac", "-cp", jars.read_text(), "-d", BUILD, PEERS / "streams" / "Reorder.java"], check=True)
+    return f"{BUILD}{os.pathsep}{jars.read_text()}"
+
+
+@cache
+def quix_python() -> Path:
+    """In an environment of its own, since it pins another confluent-kafka."""
+    python = BUILD / "quix" / "bin" / "python"
+    if not python.exists():
+        subprocess.run([sys.executable, "-m", "venv", BUILD / "quix"], check=True)
+    subprocess.run([python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", QUIX], check=True)
+    return python
+
+
+def _arguments(instance: Instance) -> list[str]:
+    """A peer's brokers, input, output and folder. The last two are new."""
+    events, output = instance.topic("events"), f"peer-{uuid.uuid4().hex[:8]}"
+    instance.admin.create_topics([NewTopic(output, events.partitions)])[output].result()
+    return [instance.config["brokers"], events.name, output, str(instance.folder / f"data-{output}")]

@@ -1,0 +1,76 @@
+"""Each measure's runs, and the two tables that are made of them."""
+
+import sys
+from collections import defaultdict
+from statistics import median
+from typing import NamedTuple
+
+PRODUCT, STREAMS, QUIX, FAUST = "stream-app", "Kafka Streams", "Quix Streams", "Plain Faust"
+RATE, CPU_RATE, MEMORY = "events/s", "events per CPU-second", "peak MiB"
+
+Key = tuple[str, str]  # What ran, and the unit.
+
+
+class Ratio(NamedTuple):
+    name: str
+    of: Key
+    to: Key | None
+    at_least: float | None = None
+    at_most: float | None = None
+
+
+RATIOS = [
+    Ratio("Events per CPU-second, against Kafka Streams", (PRODUCT, CPU_RATE), (STREAMS, CPU_RATE), 1.25),
+    Ratio("Events per CPU-second, against Quix Streams", (PRODUCT, CPU_RATE), (QUIX, CPU_RATE), 3.5),
+    Ratio("Events/s, against Kafka Streams", (PRODUCT, RATE), (STREAMS, RATE)),
+    Ratio("Events/s, against Quix Streams", (PRODUCT, RATE), (QUIX, RATE)),
+    Ratio("Events/s, against plain Faust", (PRODUCT, RATE), (FAUST, RATE), 12),
+    Ratio("Peak memory, against Kafka Streams", (PRODUCT, MEMORY), (STREAMS, MEMORY), at_most=0.5),
+    Ratio("Latency p50, against Kafka Streams", (PRODUCT, "ms at p50"), (STREAMS, "ms at p50"), at_most=0.75),
+    Ratio("Latency p99, against Kafka Streams", (PRODUCT, "ms at p99"), (STREAMS, "ms at p99"), at_most=0.75),
+    Ratio("500,000 features, against 50,000", ("500,000 features", RATE), (PRODUCT, RATE), 0.7),
+    Ratio("Two workers, against one", ("Two workers", RATE), (PRODUCT, RATE)),
+    Ratio("32 partitions, against 4", ("32 partitions", RATE), (PRODUCT, RATE)),
+    Ratio("Polygons, against the bare loop", ("Polygons", RATE), ("Polygons, bare loop", RATE), 0.6),
+    Ratio("Restore, against processing", ("Restore", "records/s"), (PRODUCT, RATE), 3),
+    Ratio("`send`, against one worker", ("`send`", RATE), (PRODUCT, RATE), 1),
+    Ratio("% of a core when idle", ("Idle", "% of a core"), None, at_most=2),
+    Ratio("% of a core at 1,000 events/s", ("1,000 events/s", "% of a core"), None, at_most=30),
+    Ratio("Peak MiB with 5 million features", ("5 million features", MEMORY), None, at_most=1024),
+    Ratio("Webhook, against an empty handler", ("Webhook", "posts/s"), ("Empty handler", "posts/s"), 0.5),
+    Ratio("PostGIS sink, against the bare loop", ("PostGIS sink", "rows/s"), ("PostGIS, bare loop", "rows/s"), 0.6),
+]
+
+
+class Figures:
+    def __init__(self) -> None:
+        self.runs: dict[Key, list[float]] = defaultdict(list)
+
+    def add(self, what: str, unit: str, value: float) -> None:
+        self.runs[what, unit].append(value)
+        print(f"{what}: {_number(value)} {unit}", file=sys.stderr, flush=True)
+
+    def tables(self) -> str:
+        """As Markdown."""
+        lines = ["| Measure | Result | Target |", "|---|---|---|"]
+        for ratio in RATIOS:
+            if ratio.of in self.runs and (ratio.to is None or ratio.to in self.runs):
+                value = median(self.runs[ratio.of]) / (median(self.runs[ratio.to]) if ratio.to else 1)
+                lines.append(f"| {ratio.name} | {_number(value)} | {_target(ratio, value)} |")
+        lines += ["", "| What ran | Median | Range | Runs |", "|---|---|---|---|"]
+        for (what, unit), runs in self.runs.items():
+            span = f"{_number(min(runs))} to {_number(max(runs))}"
+            lines.append(f"| {what} | {_number(median(runs))} {unit} | {span} | {len(runs)} |")
+        return "\n".join(lines)
+
+
+def _target(ratio: Ratio, value: float) -> str:
+    if ratio.at_least is not None:
+        return f"at least {ratio.at_least:,}" + ("" if value >= ratio.at_least else ": **missed**")
+    if ratio.at_most is not None:
+        return f"at most {ratio.at_most:,}" + ("" if value <= ratio.at_most else ": **missed**")
+    return ""
+
+
+def _number(value: float) -> str:
+    return f"{float(f'{value:.3g}'):,.0f}" if value >= 100 else f"{value:.3g}"

@@ -1,0 +1,132 @@
+"""One broker, the logs that are loaded into it, and what is read off a running job."""
+
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from stream_app.kafka.clients import new_producer
+from stream_app.kafka.reading import end_offsets, read
+from stream_app.kafka.topics import describe_topics
+from tests.support.instance import Instance, wait_for
+
+from .engines import Job
+from .workload import LAST_PUNCTUATION, Workload
+
+_STALL_S = 180
+
+
+class Run(NamedTuple):
+    per_second: float
+    per_cpu_second: float
+    peak_mib: float
+
+
+class Stage:
+    def __init__(self, brokers: str, folder: Path) -> None:
+        self._brokers, self.folder = brokers, folder
+
+    def instance(self, partitions: int = 4) -> Instance:
+        """With its topics."""
+        instance = Instance(self._brokers, tempfile.mkdtemp(dir=self.folder), partitions=partitions)
+        del instance.config["max_wait"]
+        instance.config["session_timeout"] = "6s"  # A job waits this long for the killed one before it.
+        instance.create_topics()
+        return instance
+
+    def load(self, workload: Workload, *partitions: int) -> list[Instance]:
+        """An instance for each partition count, with the workload in its log and a punctuation at the end."""
+        instances = [self.instance(count) for count in partitions]
+        topics = [instance.topic("events") for instance in instances]
+        producer = new_producer(instances[0].settings, {"queue.buffering.max.messages": 0, "linger.ms": 100})
+        for count, (key, value) in enumerate(workload.arrivals()):
+            for topic in topics:
+                producer.produce(topic.name, value, key)
+            if count % 10_000 == 0:
+                producer.poll(0)
+        producer.flush()
+        for topic in topics:
+            for partition in range(topic.partitions):
+                producer.produce(topic.name, LAST_PUNCTUATION, partition=partition)
+        producer.flush()
+        return instances
+
+
+@contextmanager
+def cleared_after(instance: Instance) -> Iterator[None]:
+    """Ends the instance's processes and removes all that they wrote, so that the next job has the log alone."""
+    try:
+        yield
+    finally:
+        for process in instance.processes:
+            process.kill()
+            process.wait()
+    name = instance.config["name"]
+    topics = [topic for topic in instance.admin.list_topics(timeout=10).topics if name in topic or "peer-" in topic]
+    topics.remove(instance.settings.topic("events"))
+    for future in instance.admin.delete_topics(topics).values():
+        future.result()
+    wait_for(lambda: not describe_topics(instance.admin, topics))
+    instance.create_topics()
+    for folder in instance.folder.glob("data-*"):
+        shutil.rmtree(folder)
+
+
+def measure(instance: Instance, job: Job, workload: Workload, revisions: int | None = None) -> Run:
+    """The rate between 30% and 90% of the output, which leaves out start-up and warm-up. Then checks the output.
+
+    A slow engine is stopped after so many `revisions`.
+    """
+    goal = revisions or workload.events
+    topic = wait_for(lambda: describe_topics(instance.admin, [job.output]))[job.output]
+
+    def reach(share: float) -> tuple[int, float, float]:
+        count, moved_at = 0, time.monotonic()
+        while count < share * goal:
+            time.sleep(0.1)
+            last, count = count, sum(end_offsets(instance.admin, topic).values())
+            moved_at = time.monotonic() if count > last else moved_at
+            if time.monotonic() - moved_at > _STALL_S or any(one.poll() is not None for one in job.processes):
+                raise RuntimeError(f"The job stopped at {count:,}:\n{instance.processes[-1].log.read_text()[-2000:]}")
+        return count, time.monotonic(), cpu_seconds(job)
+
+    start, end = reach(0.3), reach(0.9)
+    reach(1)
+    while revisions is None:  # Until its last commit.
+        committed = end_offsets(instance.admin, topic, stable=True)
+        time.sleep(1.5)
+        if committed == end_offsets(instance.admin, topic):
+            break
+    peak_mib = sum(peak_memory_mib(process.pid) for process in job.processes)
+    for process in job.processes:
+        process.kill()
+    ends = end_offsets(instance.admin, topic, stable=True)
+    found = workload.check(_values(read(instance.settings, topic.name, dict.fromkeys(ends, 0), ends)))
+    if found < (0.9 * goal if revisions else goal):
+        raise RuntimeError(f"The job committed {found:,} revisions of {goal:,}.")
+    records = (end[0] - start[0]) * workload.records / workload.events
+    return Run(records / (end[1] - start[1]), records / (end[2] - start[2]), peak_mib)
+
+
+def count_records(instance: Instance, role: str) -> int:
+    topic = instance.topic(role)
+    ends = end_offsets(instance.admin, topic, stable=True)
+    return sum(map(len, read(instance.settings, topic.name, dict.fromkeys(ends, 0), ends)))
+
+
+def cpu_seconds(job: Job) -> float:
+    return sum(sum(psutil.Process(process.pid).cpu_times()[:2]) for process in job.processes)
+
+
+def peak_memory_mib(pid: int) -> float:
+    return int(re.findall(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
+
+
+def _values(batches: Iterable[list]) -> Iterator[bytes]:
+    return (message.value() for batch in batches for message in batch)

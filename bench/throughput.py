@@ -1,0 +1,106 @@
+"""The rate of each engine on a log that is loaded beforehand, and of the product as the job changes."""
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import orjson
+import shapely
+
+from tests.support.instance import Instance, wait_for
+
+from . import engines
+from .figures import CPU_RATE, FAUST, MEMORY, PRODUCT, QUIX, RATE, STREAMS, Figures
+from .stage import Run, Stage, cleared_after, count_records, measure
+from .workload import Workload, polygon
+
+_READY = re.compile(r"is ready .* in ([\d.]+) s")
+
+# One run of something. The caller takes all the turns in each round, so that the machine's drift meets all alike.
+Turn = Callable[[], None]
+
+
+def points(stage: Stage, figures: Figures, rows: set[str]) -> Iterator[Turn]:
+    workload = Workload(3_000_000)
+    log, *wide = stage.load(workload, *((4, 32) if "scale" in rows else (4,)))
+
+    def product_and_restore() -> None:
+        with cleared_after(log):
+            _add(figures, PRODUCT, measure(log, engines.product(log), workload))
+            figures.add("Restore", "records/s", _restore_rate(log))
+
+    yield product_and_restore
+    if "peers" in rows:
+        engines.streams_classpath(), engines.quix_python()
+        yield partial(_run, figures, STREAMS, log, engines.kafka_streams, workload)
+        yield partial(_run, figures, QUIX, log, engines.quix, workload, 550_000)
+        yield partial(_run, figures, FAUST, log, engines.plain_faust, workload, 200_000)
+    if "scale" in rows:
+        many = Workload(2_000_000, features=500_000)
+        yield partial(_run, figures, "500,000 features", stage.load(many, 4)[0], engines.product, many)
+        yield partial(_run, figures, "Two workers", log, partial(engines.product, workers=2), workload)
+        yield partial(_run, figures, "32 partitions", wide[0], engines.product, workload)
+
+
+def polygons(stage: Stage, figures: Figures) -> Iterator[Turn]:
+    workload = Workload(200_000, shape=polygon)
+    values = [value for _, value in Workload(20_000, shape=polygon).arrivals()]
+
+    def bare() -> None:
+        began = time.perf_counter()
+        for value in values:
+            event = orjson.loads(value)
+            if not shapely.is_valid(shapely.polygons(event["geometry"]["coordinates"][0])):
+                raise ValueError(value)
+            orjson.dumps(event)
+        figures.add("Polygons, bare loop", RATE, len(values) / (time.perf_counter() - began))
+
+    yield partial(_run, figures, "Polygons", stage.load(workload, 4)[0], engines.product, workload)
+    yield bare
+
+
+def send(stage: Stage, figures: Figures) -> Iterator[Turn]:
+    workload, file = Workload(1_000_000), stage.folder / "events.jsonl"
+    with file.open("wb") as lines:
+        lines.writelines(value + b"\n" for _, value in workload.arrivals())
+
+    def turn() -> None:
+        instance = stage.instance()
+        began = time.perf_counter()
+        instance.cli("send", file)
+        figures.add("`send`", RATE, workload.records / (time.perf_counter() - began))
+        if (count := count_records(instance, "events")) != workload.records:
+            raise RuntimeError(f"`send` wrote {count:,} records of {workload.records:,}.")
+
+    yield turn
+
+
+def memory(stage: Stage, figures: Figures) -> None:
+    workload = Workload(5_000_000, features=5_000_000)
+    _run(figures, "5 million features", stage.load(workload, 4)[0], engines.product, workload)
+
+
+def _run(
+    figures: Figures, what: str, log: Instance, start: engines.Start, workload: Workload, revisions: int | None = None
+) -> None:
+    with cleared_after(log):
+        _add(figures, what, measure(log, start(log), workload, revisions))
+
+
+def _add(figures: Figures, what: str, run: Run) -> None:
+    for unit, value in zip((RATE, CPU_RATE, MEMORY), run, strict=True):
+        figures.add(what, unit, value)
+
+
+def _restore_rate(log: Instance) -> float:
+    """From the assignment until the last partition is ready, on an empty disk."""
+    (worker,) = engines.product(log).processes
+
+    def all_ready() -> list[str]:
+        ready = _READY.findall(worker.log.read_text())
+        return ready if len(ready) == log.config["partitions"] else []
+
+    seconds = max(map(float, wait_for(all_ready, 300)))
+    # Compaction leaves fewer records than offsets.
+    return count_records(log, "changelog") / seconds

@@ -1,0 +1,85 @@
+"""The benchmark's events: features that report in turn, 10,000 a second, each up to 4.9 s late, 5% sent twice."""
+
+import math
+import random
+from array import array
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime
+from heapq import heappop, heappush
+from typing import Any
+
+import msgspec
+import orjson
+
+EVENTS_PER_SECOND = 10_000
+START = 1_780_000_000
+LAST_PUNCTUATION = b'{"punctuation":"2200-01-01T00:00:00Z"}'
+
+
+def point(rng: random.Random) -> dict[str, Any]:
+    return {"type": "Point", "coordinates": [round(rng.uniform(-74, -73), 6), round(rng.uniform(40, 41), 6)]}
+
+
+def polygon(rng: random.Random) -> dict[str, Any]:
+    """A star of 100 vertices, which is valid and not convex."""
+    x, y = point(rng)["coordinates"]
+    spokes = [(math.tau * n / 100, rng.uniform(0.005, 0.01)) for n in range(100)]
+    ring = [[round(x + size * math.cos(angle), 6), round(y + size * math.sin(angle), 6)] for angle, size in spokes]
+    return {"type": "Polygon", "coordinates": [[*ring, ring[0]]]}
+
+
+class Revision(msgspec.Struct, gc=False):
+    id: str
+    observed_at: str
+    geometry: dict[str, Any]
+    properties: dict[str, Any]
+    revision: int
+
+
+class Workload:
+    def __init__(
+        self, events: int, features: int = 50_000, shape: Callable[[random.Random], dict[str, Any]] = point
+    ) -> None:
+        self.events, self.features, self._shape = events, features, shape
+        self.records = 0  # With the duplicates.
+        self._digests = array("q")
+
+    def arrivals(self) -> Iterator[tuple[str, bytes]]:
+        """Keys and values, in order of arrival."""
+        rng = random.Random(1)
+        on_the_way: list[tuple[float, str, bytes]] = []
+        self.records, self._digests = 0, array("q")
+        for index in range(self.events):
+            seconds, key = START + index / EVENTS_PER_SECOND, f"v{index % self.features}"
+            observed_at = datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+            geometry = self._shape(rng)
+            speed, heading = round(rng.uniform(0, 30), 1), rng.randrange(360)
+            properties = {"speed": speed, "heading": heading, "route": "M15", "status": "in_transit"}
+            event = {"feature_id": key, "observed_at": observed_at, "geometry": geometry, "properties": properties}
+            value = orjson.dumps(event)
+            self._digests.append(_digest(observed_at, geometry, properties))
+            for _ in range(1 + (rng.random() < 0.05)):
+                heappush(on_the_way, (seconds + min(rng.expovariate(1), 4.9), key, value))
+                self.records += 1
+            while on_the_way and on_the_way[0][0] < seconds:
+                yield heappop(on_the_way)[1:]
+        for _, key, value in sorted(on_the_way):
+            yield key, value
+
+    def check(self, output: Iterable[bytes]) -> int:
+        """How many revisions there are. Each must be its feature's next event, whole."""
+        decode, digests = msgspec.json.Decoder(Revision).decode, self._digests
+        revisions = [0] * self.features
+        for value in output:
+            found = decode(value)
+            feature = int(found.id[1:])
+            expected = digests[feature + revisions[feature] * self.features]
+            revisions[feature] += 1
+            digest = _digest(found.observed_at, found.geometry, found.properties)
+            if found.revision != revisions[feature] or digest != expected:
+                raise ValueError(f"this is not event {revisions[feature]} of its feature: {value!r}")
+        return sum(revisions)
+
+
+def _digest(observed_at: str, geometry: dict[str, Any], properties: dict[str, Any]) -> int:
+    return hash(orjson.dumps((observed_at.replace(".000Z", "Z"), geometry, properties), option=orjson.OPT_SORT_KEYS))
