@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Generator, Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import UTC, tzinfo
 
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, Message, TopicPartition
@@ -28,6 +28,7 @@ _LEADER_MOVING = (
     KafkaError.UNKNOWN_TOPIC_OR_PART,
     KafkaError.OFFSET_NOT_AVAILABLE,
     KafkaError._TRANSPORT,
+    KafkaError._NOENT,
 )
 
 
@@ -148,3 +149,5 @@ def _list_offsets(
             if code_of(error) not in _LEADER_MOVING or time.monotonic() > deadline:
                 raise
         time.sleep(0.1)
+        with suppress(KafkaException):  # The client would go on trusting the leaders that it knew.
+            admin.list_topics(topic.name, timeout=1)

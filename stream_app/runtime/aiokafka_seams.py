@@ -18,9 +18,9 @@ def hand_over_raw_records() -> None:
 
 def silence_routine_notes() -> None:
     """It logs an ordinary rebalance as a warning, and a new cluster's first moments as an error."""
-    routine = ("because it is rebalancing", "GroupCoordinatorNotAvailableError")
+    routine = ("because it is rebalancing", "GroupCoordinatorNotAvailableError", "Marking the coordinator dead")
     logger = logging.getLogger("aiokafka.consumer.group_coordinator")
-    logger.addFilter(lambda record: not record.getMessage().endswith(routine))
+    logger.addFilter(lambda record: not any(note in record.getMessage() for note in routine))
 
 
 def set_wait(consumer: AIOKafkaConsumer, wait_ms: int, min_bytes: int) -> None:

@@ -104,7 +104,7 @@ def test_any_codec_is_read_and_aborted_records_never_appear(instance):
 
 def test_a_feature_has_one_history_whatever_the_producers_partitioner_and_key(instance):
     instance.config |= {"partitions": 4, "max_wait": "never"}
-    topic, name = instance.create_topics()["events"].name, "färja-7"
+    topic, name = instance.create_topics()["events"].name, "färja-8"
     home = partition_of(name.encode(), 4)
     assert zlib.crc32(name.encode()) % 4 != home
     for n, (partitioner, key) in enumerate([("consistent", name), ("murmur2", name), ("murmur2", None)] * 2):
