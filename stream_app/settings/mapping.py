@@ -1,6 +1,7 @@
 """How records of another shape become events, and how files are read."""
 
 import re
+from datetime import date
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, HttpUrl, model_validator
@@ -32,6 +33,11 @@ def _epsg(value: Any) -> Any:
     return value.upper().removeprefix("EPSG:") if isinstance(value, str) else value
 
 
+def _spelt(value: Any) -> Any:
+    """TOML has dates of its own."""
+    return value.isoformat() if isinstance(value, date) else value
+
+
 Template = Annotated[Text, AfterValidator(_template)]
 
 
@@ -41,6 +47,9 @@ class Shape(Group):
     id_field: Template | None = setting(None, "The field with the feature's id, or a template such as parcel:{gid}.")
     id_from_key: bool = setting(False, "Take the feature's id from the Kafka key.")
     time_field: Template | None = setting(None, "The field with the event's time, or a template: {date} {time}.")
+    fixed_time: Annotated[Text | None, BeforeValidator(_spelt)] = setting(
+        None, "One time for every record, such as a survey's date, for data that has none."
+    )
     time_format: Text | None = setting(None, 'A strptime pattern such as "%d/%m/%Y %H:%M", or "epoch" or "excel".')
     date_order: Literal["dmy", "mdy", "ymd"] | None = setting(None, "How to read a date such as 03/04/2026.")
     lon_field: Text | None = setting(None, "The field with the longitude, or x.")
@@ -66,6 +75,8 @@ class Shape(Group):
             raise ValueError("`lon_field` and `lat_field` go together, so set both")
         if self.lon_field and self.geometry_field:
             raise ValueError("set `geometry_field`, or `lon_field` and `lat_field`, not both")
+        if self.time_field and self.fixed_time:
+            raise ValueError("set `time_field` or `fixed_time`, not both")
         if self.id_field and self.id_from_key:
             raise ValueError("set `id_field` or `id_from_key`, not both")
         return self

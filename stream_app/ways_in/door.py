@@ -1,10 +1,11 @@
 """What every way in does with a message: open it, map its records, and check each as a worker will."""
 
+import logging
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC
-from itertools import compress
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -23,10 +24,14 @@ from ..settings.mapping import Shape
 from .mapping.envelopes import Envelope, is_punctuation, key_fields, unwrap
 from .mapping.fields import Finder, follow
 from .mapping.geometries import named_epsg
-from .mapping.mapper import Mapper
+from .mapping.mapper import Mapper, Warn
+from .screen import sure_keys
 
 # A byte-order mark, left inside joined files too, and the separator of RFC 7464.
 _BEFORE_JSON = b"\xef\xbb\xbf\x1e"
+_NOT_A_NUMBER = re.compile(rb"[:,\[] *-?(NaN|Infinity) *[,\]}\r\n]")
+
+_log = logging.getLogger(__name__)
 
 
 class Item(Struct, gc=False):
@@ -77,12 +82,12 @@ _decode_plain = msgspec.json.Decoder(_Plain).decode
 
 
 class Door:
-    def __init__(self, settings: Settings, mapping: str | None = None) -> None:
+    def __init__(self, settings: Settings, mapping: str | None = None, warn: Warn = _log.warning) -> None:
         """With the named mapping if there is one, and else with the settings' own."""
         named = settings.mappings.get(mapping) if mapping else None
         shape: Shape = named or settings
         zone = (named and named.timezone) or settings.timezone
-        self.mapper = Mapper(shape, settings.rules, UTC if zone == "UTC" else ZoneInfo(zone))
+        self.mapper = Mapper(shape, settings.rules, UTC if zone == "UTC" else ZoneInfo(zone), warn)
         self.skipped = 0
         self.size_max = int(settings.max_record_size)
         self._shape = shape
@@ -96,13 +101,11 @@ class Door:
         """A passage for each record, in order. Records that the mapping skips are only counted."""
         now_ms = time.time_ns() // 1_000_000
         # The cheap path: what a worker would take as it stands, and has no field to map, keeps its bytes.
-        plain = [self._maps_nothing and _is_plain(item) for item in items]
-        records = [LogRecord(0, now_ms, None, item.value) for item in compress(items, plain)]
-        verdicts = iter(self._parser.parse(records))
+        keys = self._plain_keys(items, now_ms) if self._maps_nothing else [None] * len(items)
         passages, mapped = [], []
-        for item, is_plain in zip(items, plain, strict=True):
-            if is_plain and type(verdict := next(verdicts)) is Event:
-                passages.append(Passage(item, item.value, verdict.feature_id.encode()))
+        for item, key in zip(items, keys, strict=True):
+            if key is not None:
+                passages.append(Passage(item, item.value, key))
                 continue
             for passage in self._map(item):
                 passages.append(passage)
@@ -125,8 +128,23 @@ class Door:
             passage.fault, (item.key, value, item.headers), stage=stage, place=place, size_max=self.size_max
         )
 
+    def _plain_keys(self, items: Sequence[Item], now_ms: int) -> list[bytes | None]:
+        values = [item.value if item.decoded is None and item.crs_epsg is None else None for item in items]
+        keys = sure_keys(values, self._parser.rules, now_ms)
+        if None in keys:
+            unsure = [at for at, key in enumerate(keys) if key is None and _is_plain(values[at])]
+            verdicts = self._parser.parse([LogRecord(0, now_ms, None, values[at]) for at in unsure])
+            for at, verdict in zip(unsure, verdicts, strict=True):
+                if type(verdict) is Event:
+                    keys[at] = verdict.feature_id.encode()
+        return keys
+
     def _check(self, passages: list[Passage], now_ms: int) -> None:
         events = [passage for passage in passages if passage.key is not None]
+        keys = sure_keys([passage.value for passage in events], self._parser.rules, now_ms)
+        for passage, key in zip(events, keys, strict=True):
+            passage.key = key
+        events = [passage for passage in events if passage.key is None]
         verdicts = self._parser.parse([LogRecord(0, now_ms, None, passage.value) for passage in events])
         for passage, verdict in zip(events, verdicts, strict=True):
             if isinstance(verdict, InvalidEvent):
@@ -203,8 +221,7 @@ class Door:
         except ValueError as error:
             if len(value) > self.size_max:
                 raise too_large("The record", len(value), self.size_max) from None
-            cure = "set --schema-registry if it is Avro" if value[:1] == b"\0" else "send one UTF-8 JSON object"
-            raise InvalidEvent(Reason.BAD_JSON, f"The record is not JSON ({error}): {cure}.") from None
+            raise _not_json(value, error) from None
 
     def _transformed(self, message: Any) -> list[Any]:
         if self._transform is None or is_punctuation(message):
@@ -252,11 +269,22 @@ class Door:
         yield Passage(item, to_json(self.mapper.tombstone(key, headers)), b"")
 
 
-def _is_plain(item: Item) -> bool:
-    if item.decoded is not None or item.crs_epsg or b'"crs"' in (item.value or b""):
+def _not_json(value: bytes, error: ValueError) -> InvalidEvent:
+    why, cure = str(error).removeprefix("JSON is malformed: "), "send one UTF-8 JSON object"
+    if value[:1] == b"\0":
+        cure = "set --schema-registry if it is Avro"
+    elif value.lstrip()[:1] not in b"{[":
+        why = f"it starts with {shown(value[:20].decode(errors='replace'))}"
+    elif found := _NOT_A_NUMBER.search(value):
+        why, cure = f"it has {found[1].decode()}", "write null in its place"
+    return InvalidEvent(Reason.BAD_JSON, f"The record is not JSON ({why}): {cure}.")
+
+
+def _is_plain(value: bytes | None) -> bool:
+    if value is None or b'"crs"' in value:
         return False
     try:
-        _decode_plain(item.value or b"")
+        _decode_plain(value)
     except (ValueError, RecursionError):
         return False
     return True

@@ -24,7 +24,7 @@ class Reading:
     """Files through the door, with a progress bar and a line on standard error for each bad record."""
 
     def __init__(self, names: Sequence[str], settings: Settings, stage: str) -> None:
-        self.door = Door(settings)
+        self.door = Door(settings, warn=lambda text: tqdm.write(printable(f"Warning: {text}"), sys.stderr))
         self.events = self.punctuations = 0
         self.reasons: Counter[str] = Counter()
         self._names, self._settings, self._stage = names, settings, stage

@@ -53,8 +53,8 @@ def change(op, row, ts_ms, lsn):
 class Foreign:
     """Somebody else's topic."""
 
-    def __init__(self, instance, partitions=1, suffix="in"):
-        self.name = f"{instance.config['name']}-{suffix}"
+    def __init__(self, instance, partitions=1, suffix="in", name=None):
+        self.name = name or f"{instance.config['name']}-{suffix}"
         create_topics(instance.admin, instance.settings, {self.name: {}}, partitions)
         self.producer = new_producer(instance.settings, {"queue.buffering.max.messages": 0})
         self.producer.list_topics(self.name, timeout=10)

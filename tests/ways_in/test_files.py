@@ -1,7 +1,9 @@
+import bz2
 import gzip
 import json
 import subprocess
 import sys
+import zipfile
 
 import numpy
 import pyogrio.raw
@@ -41,6 +43,7 @@ SAVED = {
     "trailing-delimiter.csv": CSV.replace("\n", ",\n"),
     "spreadsheet.csv": CSV.replace("true", "TRUE").replace(",,", ",#N/A,").replace("2024-07-13T", "13/07/2024 "),
     "joined.csv": CSV.replace("\n12", "\n# more\n\ufeff" + CSV.split("\n")[0] + "\n12"),
+    "formulas.csv": CSV.replace("007", '="007"').replace("01234", '"=""01234"""'),
     "clean.jsonl": lines(*EVENTS),
     "bom-crlf.jsonl": "\ufeff\r\n" + lines(*EVENTS).replace("\n", "\r\n\r\n").rstrip(),
     "sequence.geojsons": "".join("\x1e" + lines(one) for one in FEATURES),
@@ -104,6 +107,24 @@ def test_codes_stay_text(tmp_path):
     assert one["properties"] == {"a": "12E3", "b": "+441632960961", "c": "89440000000000000001", "d": "15"}
 
 
+def test_ids_that_a_data_frame_or_a_spreadsheet_made_numbers_of(tmp_path):
+    def ids(*cells):
+        events, letters = read(saved(tmp_path, "in.csv", "id,time\n" + "".join(f"{cell},1\n" for cell in cells)))
+        return [one["feature_id"] for one in events] + [letter["reason"] for letter in letters]
+
+    assert ids("1.0", "20.0") == ["1", "20"]
+    assert ids("1.0", "1.1") == ["1.0", "1.1"]
+    assert ids("7", "1.23457E+11") == ["7", "bad_id"]
+
+
+def test_what_is_not_json_is_named(tmp_path):
+    _, letters = read(saved(tmp_path, "in.jsonl", lines("// by hand", event("a", 1, {"v": float("nan")}))))
+    assert [letter["message"] for letter in letters] == [
+        "The record is not JSON (it starts with '// by hand'): send one UTF-8 JSON object.",
+        "The record is not JSON (it has NaN): write null in its place.",
+    ]
+
+
 def test_a_stray_word_changes_only_its_own_cell(tmp_path):
     file = saved(tmp_path, "in.csv", "id,time,n,house,land\n1,1,1.5,12,NA\n2,1,#DIV/0!,12A,NA\n3,1,2,14,NA\n")
     assert [list(one["properties"].values()) for one in read(file)[0]] == [
@@ -158,6 +179,9 @@ def test_lines_are_counted_across_reads_and_past_an_overlong_one(tmp_path):
         ("twice.csv", "id,time,a,a\n1,1,1,2\n", "2 columns called 'a'"),
         ("headless.csv", "a,2024-07-13,1.5,2.5\n", "no row under its header"),
         ("book.xlsx", b"PK\x03\x04...", "save the sheet as CSV"),
+        ("in.csv.bz2", bz2.compress(CSV.encode()), "not with gzip"),
+        ("in.gpx", '<?xml version="1.0"?>\n<gpx/>', "is XML"),
+        ("spaces.txt", "id time\na 1\n", "neither JSON nor a table"),
         ("fake.gpkg", "text", "cannot be read as a GeoPackage"),
     ],
     ids=lambda value: value if len(value) < 14 else "",
@@ -192,6 +216,17 @@ def test_a_gis_file_comes_with_its_crs_and_whole_numbers(tmp_path, name):
         [],
     )
     assert type(events[0]["properties"]["floors"]) is int
+
+
+def test_an_archive_is_read_if_it_holds_a_shapefile(tmp_path):
+    write_layer(tmp_path / "in.shp")
+    for archive, members in (("layer.zip", list(tmp_path.iterdir())), ("table.zip", [saved(tmp_path, "t.csv", CSV)])):
+        with zipfile.ZipFile(tmp_path / archive, "w") as output:
+            for member in members:
+                output.write(member, member.name)
+    assert read(tmp_path / "layer.zip") == read(tmp_path / "in.shp")
+    with pytest.raises(StreamAppError, match="holds CSV"):
+        read(tmp_path / "table.zip")
 
 
 def test_one_of_several_layers_must_be_chosen(tmp_path):

@@ -31,12 +31,12 @@ def final(folder, name, text, *flags):
 
 
 def test_the_same_events_as_csv_geojson_and_debezium_end_in_the_same_state(instance):
-    # In the second second, 2 is deleted and inserted again in one transaction, and 1's long note is not touched.
+    # In the second second, 2 is deleted and inserted again in one transaction, and 1's large columns are not touched.
     history = [
         ("r", 1, 0, 1.5, "long", 10),
         ("r", 2, 0, 2.5, "old", 20),
         ("c", 3, 0, 3.5, "gone", 30),
-        ("u", 1, 1, 4.5, "long", 11),
+        ("u", 1, 1, 1.5, "long", 11),
         ("d", 2, 1, 0, "", 0),
         ("c", 2, 1, 5.5, "new", 21),
         ("d", 3, 2, 0, "", 0),
@@ -49,7 +49,7 @@ def test_the_same_events_as_csv_geojson_and_debezium_end_in_the_same_state(insta
         features.append({"type": "Feature", "id": gid, "time": time_ms} | members)
         row = {
             "gid": gid,
-            "geom": wkb_point(x, 6),
+            "geom": None if op == "u" else wkb_point(x, 6),
             "note": "__debezium_unavailable_value" if op == "u" else note,
             "area": area,
         }
@@ -62,7 +62,7 @@ def test_the_same_events_as_csv_geojson_and_debezium_end_in_the_same_state(insta
 
     assert "Took in 7 events; skipped 2; rejected 0." in done.stderr
     expected = [
-        ("1", point(4.5, 6), {"note": "long", "area": 11}, "2024-07-13T12:00:01Z"),
+        ("1", point(1.5, 6), {"note": "long", "area": 11}, "2024-07-13T12:00:01Z"),
         ("2", point(5.5, 6), {"note": "new", "area": 21}, "2024-07-13T12:00:01Z"),
     ]
     collection = json.dumps({"type": "FeatureCollection", "features": features})

@@ -4,9 +4,12 @@ import random
 import pytest
 import shapely
 
+from stream_app.core.event import Event, LogRecord
+from stream_app.core.parse import Parser
 from stream_app.errors import WrongCall
 from stream_app.settings import Settings
 from stream_app.ways_in.door import Door, Item
+from stream_app.ways_in.screen import sure_keys
 from tests.support.events import event, point
 from tests.ways_in.support import admit, change, wkb_point
 
@@ -23,6 +26,8 @@ NOON_MS = 1720872000000
         {"feature_id": "a", "observed_at": NOON, "x": 1, "y": 2, "v": 3},
         {"id": "a", "updated_at": NOON, "WKT": "POINT (1 2)", "v": 3},
         {"id": "a", "updated_at": NOON, "shape": point(1, 2), "v": 3},
+        {"id": "a", "time": NOON, "Longitude (deg)": 1, "decimalLatitude": 2, "v": 3},
+        {"id": "a", "time": NOON, "location": {"lat": 2, "lng": 1}, "v": 3},
     ],
 )
 def test_obvious_names_need_no_setting(record):
@@ -44,6 +49,34 @@ def test_a_missing_field_lists_those_that_are_there_and_the_flag():
     assert fault.message == "The record has no obvious id field: set --id-field to one of MMSI, at.when."
     (fault,) = admit({"id": 1, "time": NOON, "E": 1, "N": 2}, lon_field="east", lat_field="N")
     assert fault.message == "The record has no field `east`: set --lon-field to one of id, time, E, N."
+
+
+def test_a_message_of_many_records_and_one_with_no_time_name_their_settings():
+    assert "if `results` holds the records, set --records-field" in admit({"results": [{"id": 1}]})[0].message
+    assert "set --fixed-time" in admit({"id": 1})[0].message
+
+
+def test_a_fixed_time_dates_every_record():
+    assert admit({"id": 1, "date": 1850}, fixed_time=NOON) == [event(1, NOON, {"date": 1850})]
+    with pytest.raises(WrongCall, match="fixed_time"):
+        admit({"id": 1}, fixed_time="soon")
+
+
+def test_records_with_no_obvious_geometry_get_one_warning_with_their_fields():
+    warnings = []
+    door = Door(Settings.load(), warn=warnings.append)
+    door.admit([Item(0, json.dumps(one).encode()) for one in (event(1, 1, {"v": 1}), {"id": 1, "updated_at": 1})])
+    assert warnings == []
+    door.admit([Item(0, b'{"id": 1, "time": 1, "E": 1, "N": 2}')] * 2)
+    (warning,) = warnings
+    assert warning.endswith("--lon-field and --lat-field, to one of id, time, E, N.")
+
+
+@pytest.mark.parametrize(
+    ("lon", "lat"), [("13.5 W", "52.51N"), ("W13°30'", "N 52° 30,6'"), ("-13°30'00\"", "52°30'36''N")]
+)
+def test_coordinates_with_compass_points_or_minutes(lon, lat):
+    assert admit({"id": 1, "time": NOON, "lon": lon, "lat": lat})[0]["geometry"] == point(-13.5, 52.51)
 
 
 def test_a_blank_id_is_not_filled_from_another_column():
@@ -104,6 +137,9 @@ def test_a_geometry_that_names_its_crs_wins_over_the_setting(geometry):
     [
         {"lon": 1, "lat": ""},
         {"lat": 1},
+        {"lon": "52 N", "lat": "13 E"},
+        {"lon": "-13 W", "lat": 1},
+        {"lon": "13°75'", "lat": 1},
         {"lon": "nan", "lat": 1},
         {"geom": "POINT(1)"},
         {"geom": "POINT(nan 1)"},
@@ -112,7 +148,7 @@ def test_a_geometry_that_names_its_crs_wins_over_the_setting(geometry):
         {"geom": "01" + "0700000001000000" + "010700000001000000" * 100_000},
         {"geom": "GEOMETRYCOLLECTION(" * 100_000},
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_a_broken_geometry_is_refused(place):
     assert admit({"id": 1, "time": NOON} | place)[0].reason in ("bad_geometry", "too_deep")
@@ -131,6 +167,7 @@ def test_a_broken_geometry_is_refused(place):
         ("Sat Jul 13 2024 14:00:00 GMT+0200 (Central European Summer Time)", {}),
         ("2024-07-13 12:00:00 UTC", {}),
         ("2024-07-13 14:00:00+02", {}),
+        ("2024-07-13T14:00:00+02:00[Europe/Paris]", {}),
         ("20240713120000", {}),
         ("1720872000000", {}),
         ("13/07/24 12:00", {"date_order": "dmy"}),
@@ -150,11 +187,26 @@ def test_times_as_people_write_them(text, settings):
         ("45486.5", "--time-format to excel"),
         ("1.72087E+12", "rounded by a spreadsheet"),
         ("2024-07-13 12:00 CST", "names several zones"),
+        ("2024", "may be a year"),
+        ("2024-07-13 12:00 (CEST)", "names several zones"),
         ("soon", "--time-format"),
     ],
 )
 def test_an_ambiguous_time_names_its_cause_and_setting(text, cure):
     assert cure in admit({"id": 1, "time": text})[0].message
+
+
+def test_a_date_and_a_time_of_day_are_joined():
+    assert admit({"id": 1, "Date": "13/07/2024", "Time": "12:00"})[0]["observed_at"] == NOON
+    clock = {"id": 1, "date": 20240713, "time": 1200}
+    assert "--time-format" in admit(clock)[0].message
+    assert admit(clock, time_format="%Y%m%d %H%M")[0]["observed_at"] == NOON
+
+
+def test_a_number_in_a_date_field_is_not_taken_for_a_moment_in_1970():
+    assert admit({"id": 1, "date": 20240713}) == [event(1, "2024-07-13T00:00:00Z")]
+    assert "--time-format to excel" in admit({"id": 1, "date": 45486.5})[0].message
+    assert admit({"id": 1, "updated_at": 2024}) == [event(1, "1970-01-01T00:33:44Z")]
 
 
 def test_a_date_against_the_stated_order_is_refused():
@@ -215,6 +267,51 @@ def test_a_column_left_out_as_unchanged_makes_a_patch(unchanged):
     assert admit(change("u", {"id": 4, "geom": unchanged, "v": 2}, NOON_MS, 80)) == [
         event(4, NOON, {"v": 2}, version=80, op="patch")
     ]
+
+
+@pytest.mark.parametrize("column", ["geom", "outline"])
+def test_a_null_geometry_in_an_update_erases_the_stored_one_only_if_the_old_row_shows_it(column):
+    update = change("u", {"id": 4, column: None, "v": 2}, NOON_MS, 80)
+    assert admit(update)[0]["op"] == "patch"
+    assert admit({"id": 4, column: None, "__deleted": "false", "__source_ts_ms": NOON_MS})[0]["op"] == "patch"
+    assert "op" not in admit(update | {"before": {"id": 4, column: wkb_point(1, 2), "v": 1}})[0]
+    assert "op" not in admit(update | {"op": "c"})[0]
+
+
+def test_numeric_columns_are_decoded_by_their_schema():
+    columns = [
+        {"type": "bytes", "name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "2"}, "field": name}
+        for name in ("area", "debt", "blank", "plain")
+    ] + [{"type": "struct", "name": "io.debezium.data.VariableScaleDecimal", "field": "free"}]
+    schema = {"type": "struct", "fields": [{"type": "struct", "field": "after", "fields": columns}]}
+    row = {"id": 4, "area": "BNI=", "debt": "/w==", "blank": None, "plain": 1.5, "free": {"scale": 3, "value": "Fi4="}}
+    (found,) = admit({"schema": schema, "payload": change("c", row, NOON_MS, 80)})
+    assert found["properties"] == {"area": 12.34, "debt": -0.01, "blank": None, "plain": 1.5, "free": 5.678}
+
+
+@pytest.mark.parametrize("settings", [{}, {"order_by": "version", "max_record_size": 1024}])
+def test_the_quick_look_passes_only_what_the_core_takes_under_the_same_key(settings):
+    deep = json.loads("[" * 127 + "]" * 127)
+    odd = {
+        "feature_id": ["", "é" * 1024, "x" * 1025, 0, -1, 2**64, 1.0, True, None],
+        "observed_at": [NOON_MS + 300_000, NOON_MS + 300_001, 1.5, 1e300, "1677-01-01", "soon", None],
+        "geometry": [None, point(-180, 90), point(180.1, 0), point(0, -91), point("1", 2), {"coordinates": [1, 2]}]
+        + [{"type": "Point", "coordinates": [1] * count} for count in range(5)],
+        "properties": [None, [], {"a": deep}, {"a": deep[0]}, {"a": 2**70}, {"a": "\ud800"}, {"a": "x" * 1024}],
+        "version": [None, -1, 2**63, "1"],
+        "op": ["patch", "delete", "reset", "drop"],
+        "source": ["", "x" * 1025, 1],
+        "crs_epsg": [1, 3857],
+    }
+    usual = {"feature_id": "a", "observed_at": NOON, "version": 1}
+    values = [json.dumps(usual | {name: value}).encode() for name in odd for value in odd[name]]
+    rules = Settings.load(**settings).rules
+    verdicts = Parser(rules).parse([LogRecord(0, NOON_MS, None, value) for value in values])
+    passed = [pair for pair in zip(sure_keys(values, rules, NOON_MS), verdicts, strict=True) if pair[0]]
+    assert len(passed) >= 8
+    for key, verdict in passed:
+        assert type(verdict) is Event
+        assert key == verdict.feature_id.encode()
 
 
 def test_a_cloud_events_id_never_names_the_feature():

@@ -22,6 +22,18 @@ from .tables import read_table
 _TABLES = (".csv", ".tsv", ".tab")
 _JSON = (".json", ".geojson", ".jsonl", ".ndjson", ".geojsonl", ".geojsons")
 _GIS = (".gpkg", ".shp", ".zip")
+# How the files start that are not read, and what to say of them.
+_OTHERS = {
+    (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "is a workbook or an archive: save the sheet as CSV.",
+    (b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf"): "is compressed, but not with gzip: unpack it.",
+    (b"PAR1\x15",): "is Parquet: save it as CSV or GeoPackage.",
+    (
+        b"SQLite format 3\0",
+        b"\0\0\x27\x0a",
+    ): "looks like a GeoPackage or Shapefile: give it unpacked, as .gpkg or .shp.",
+    (b"<?xml", b"<kml", b"<gpx"): "is XML, such as KML or GPX: convert it to GeoJSON, for example with ogr2ogr.",
+    (b"\xff\xfe", b"\xfe\xff"): "is UTF-16: save it as UTF-8, or set --encoding utf-16.",
+}
 
 
 def total_size(names: Sequence[str]) -> int | None:
@@ -60,15 +72,16 @@ class InputFile:
 
     def _read(self, stack: ExitStack) -> Iterator[list[Item]]:
         path, settings = Path(self._path.lower().removesuffix(".gz")), self._settings
-        if path.suffix in _GIS:
+        if self._path.lower().endswith(_GIS):
             self._unit = "record"
             yield from read_layer(Path(self._path), settings, self._progress)
             return
         stream = self._open(stack)
         head = stream.look(1)
-        if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            raise Unreadable("is a workbook or an archive: save the sheet as CSV.")
-        if head.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in head[:2]:
+        for signatures, cause in _OTHERS.items():
+            if head.startswith(signatures):
+                raise Unreadable(cause)
+        if b"\0" in head[:2]:
             raise UnicodeError
         starts = {line.lstrip(b"\xef\xbb\xbf\x1e \t")[:1] for line in head.splitlines()[:5]}
         if path.suffix in _TABLES or (path.suffix not in _JSON and not starts & {b"{", b"["} and starts - {b""}):

@@ -13,7 +13,9 @@ _MISSING = frozenset(("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"
 _TRUTH = {"true": True, "false": False}
 # A spreadsheet keeps 15 digits, so a longer run of them is a code.
 _DIGITS_MAX = 15
-_CODE = re.compile(r"(?=\D*\d)[\w+/-]+", re.ASCII)
+_CODE = re.compile(r'(?=\D*\d)[\w+/-]+|=".*"', re.ASCII)
+_FLOATED = re.compile(r"(0|-?[1-9]\d*)[.,]0", re.ASCII)
+_ROUNDED = re.compile(r"\d[.,]\d+E\+\d\d", re.ASCII)
 _GROUPING = str.maketrans("", "", " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}'\N{RIGHT SINGLE QUOTATION MARK}")
 
 
@@ -40,7 +42,13 @@ def number(text: str, mark: str) -> int | float | None:
 
 
 def converters(
-    names: Sequence[str], sample: Sequence[Sequence[str]], *, text: Collection[str], delimiter: str, mark: str | None
+    names: Sequence[str],
+    sample: Sequence[Sequence[str]],
+    *,
+    ids: Collection[str],
+    text: Collection[str],
+    delimiter: str,
+    mark: str | None,
 ) -> list[Convert]:
     """One for each column. A blank cell is null."""
     columns = [{row[index] for row in sample if index < len(row)} for index in range(len(names))]
@@ -53,7 +61,9 @@ def converters(
     file_mark = "." if "." in shown_marks else "," if shown_marks else None
     found: list[Convert] = []
     for name, cells, marks in zip(names, filled, possible, strict=True):
-        if name not in text and cells and all(cell.lower() in _TRUTH for cell in cells):
+        if name in ids:
+            found.append(_floated_id if cells and all(map(_FLOATED.fullmatch, cells)) else _id)
+        elif name not in text and cells and all(cell.lower() in _TRUTH for cell in cells):
             found.append(_truth)
         elif not marks or (marks == {","} and delimiter == "," and file_mark == "."):
             found.append(_text)
@@ -73,7 +83,21 @@ def _marks(cells: set[str], allowed: str) -> set[str]:
 
 
 def _text(cell: str) -> str | None:
-    return cell or None
+    """A spreadsheet is told to keep the zeros of 007 by writing it as a formula."""
+    return (cell[2:-1] if cell.startswith('="') and cell.endswith('"') and cell.count('"') == 2 else cell) or None
+
+
+def _id(cell: str) -> str | None:
+    if _ROUNDED.fullmatch(cell):  # Different features would become one.
+        raise InvalidEvent(
+            Reason.BAD_ID, f"The id {shown(cell)} has been rounded by a spreadsheet: save the column as text."
+        )
+    return _text(cell)
+
+
+def _floated_id(cell: str) -> str | None:
+    """A data frame writes a whole column of integers as 7.0 once one is missing."""
+    return cell[:-2] if _FLOATED.fullmatch(cell) else _id(cell)
 
 
 def _truth(cell: str) -> Any:

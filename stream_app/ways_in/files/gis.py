@@ -29,6 +29,9 @@ def read_layer(path: Path, settings: Settings, progress: Progress) -> Iterator[l
     encoding = settings.encoding if "encoding" in settings.model_fields_set else None
     try:
         layer = _choose(pyogrio.list_layers(name), settings.layer)
+        # GDAL opens much else, but would make text of every column of a zipped CSV file.
+        if (driver := pyogrio.read_info(name, layer=layer)["driver"]) not in ("GPKG", "ESRI Shapefile"):
+            raise Unreadable(f"holds {driver}, not a GeoPackage or Shapefile: unpack it, or correct its name.")
         with pyogrio.raw.open_arrow(
             name, layer=layer, encoding=encoding, return_fids=True, batch_size=_BATCH_ROWS, use_pyarrow=True,
             datetime_as_string=True,

@@ -21,6 +21,7 @@ _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50  # Lines.
 # The rows that decide each column's type.
 _SAMPLE_ROWS, _SAMPLE_BYTES = 10_000, 8 * 1024 * 1024
+_NO_TABLE = "is neither JSON nor a table: give it a header, and commas, semicolons, tabs or bars between its cells."
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -40,6 +41,8 @@ def read_table(stream: Stream, settings: Settings, mapper: Mapper) -> Iterator[l
         return
     delimiter, header = found
     names = _names(header)
+    if len(names) == 1 and not all(mapper.key_columns(names)):
+        raise Unreadable(_NO_TABLE)
     rows = (
         row
         for row in _rows(chain(head, lines), delimiter, size_max)
@@ -49,11 +52,14 @@ def read_table(stream: Stream, settings: Settings, mapper: Mapper) -> Iterator[l
     if not sample and not all(mapper.key_columns(names)):
         raise Unreadable("has no row under its header: put the columns' names in a first row.")
     finder = Finder(dict.fromkeys(names))
-    text = set().union(
-        *mapper.key_columns(names), *(one.path for one in map(finder.named, settings.text_fields) if one)
-    )
+    ids, times = mapper.key_columns(names)
+    text = ids | times
+    for name in settings.text_fields:
+        if (column := finder.named(name)) is None:
+            raise Unreadable(f"has no column {shown(name)}: set --text-fields to some of {finder.listing()}.")
+        text.update(column.path)
     regular = [row.cells for row in sample if not any(row.cells[len(names) :])]
-    columns = converters(names, regular, text=text, delimiter=delimiter, mark=settings.decimal_mark)
+    columns = converters(names, regular, ids=ids, text=text, delimiter=delimiter, mark=settings.decimal_mark)
     unnamed = [name for name, cell in zip(names, header.cells, strict=True) if not cell]
     while sample:
         yield [_item(row, names, columns, unnamed) for row in sample]
@@ -123,7 +129,7 @@ def _find_header(head: list[str], mapper: Mapper, size_max: int) -> tuple[str, _
             if best_score is None or score > best_score:
                 best, best_score = (delimiter, row), score
     if best is None and "".join(head).strip(_DELIMITERS + "\r\n "):
-        raise Unreadable("is neither JSON nor a table with a header: check the file.")
+        raise Unreadable(_NO_TABLE)
     return best
 
 

@@ -1,5 +1,6 @@
 """A topic's records as messages for the door: Avro decoded, and another instance's control records left out."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from ...core.event import Control, from_json
 from ...core.faults import InvalidEvent
 from ...errors import StreamAppError, WrongCall
 from ...kafka.reading import Passing
+from ...operate.words import printable
 from ...settings import Settings
 from ..door import Door, Item, Passage
 
@@ -21,7 +23,7 @@ _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 class Opener:
     def __init__(self, settings: Settings, topic: str) -> None:
-        self.door = Door(settings, topic)
+        self.door = Door(settings, topic, lambda text: print(printable(f"Warning: {topic}: {text}"), file=sys.stderr))
         self._avro = _Avro(settings) if settings.schema_registry else None
 
     def admit(self, messages: Sequence[Message]) -> tuple[list[Passage], int]:

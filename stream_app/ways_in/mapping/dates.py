@@ -14,10 +14,13 @@ _NUMBER = re.compile(r"-?\d+([.,]\d+)?([eE][+-]?\d+)?", re.ASCII)
 _COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d([0-5]\d){1,2}", re.ASCII)
 _NUMERIC_DATE = re.compile(r"(\d{1,4})[./-] ?(\d\d?)[./-] ?(\d\d?)", re.ASCII)
 _YEAR_FIRST = re.compile(r"\d{4}\D")
-# dateutil reads GMT+2 as POSIX does, two hours behind; people mean ahead. JavaScript adds the zone's name in brackets.
-_ZONE_NOISE = re.compile(r"(?:GMT|UTC) ?(?=[+-]\d)|\([^()]*\)$")
+# dateutil reads GMT+2 as POSIX does, two hours behind; people mean ahead.
+_BEFORE_OFFSET = re.compile(r"(?:GMT|UTC) ?(?=[+-]\d)")
+# JavaScript and Java add the zone's name in brackets. With no offset before it, it is not noise.
+_AFTER_OFFSET = re.compile(r"(?:(?<=[+-]\d{4})|(?<=[+-]\d\d:\d\d)|(?<=\dZ)) ?[(\[][^()\[\]]*[)\]]$")
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 _SPREADSHEET_DAYS = (20_000, 80_000)  # 1954 to 2119; as epoch seconds, all on the first day of 1970.
+_YEARS = (1678, 2261)
 # Whether the day, and whether the year, comes first.
 _ORDERS = {"dmy": (True, False), "mdy": (False, False), "ymd": (False, True)}
 _LENGTH_MAX = 100
@@ -35,6 +38,13 @@ class Dates:
         if isinstance(value, str) and len(value) <= _LENGTH_MAX:
             return self._from_text(value)
         return _written(parse_time(value), value)
+
+    def read_parts(self, day: object, time_of_day: object) -> str:
+        if day in (None, ""):
+            raise InvalidEvent(Reason.MISSING_TIME, "The record has a time of day, but its date is empty: fill it in.")
+        if ":" not in str(time_of_day) and self._pattern is None:
+            raise _bad(time_of_day, "is beside a date, but is not written as 12:30: set --time-field and --time-format")
+        return self.read(f"{day} {time_of_day}")
 
     def _read_text(self, value: str) -> str:
         text = " ".join(value.split())
@@ -59,6 +69,8 @@ class Dates:
             raise _bad(text, "is not a spreadsheet's day number: correct it, or --time-format")
         if self._pattern is None and _SPREADSHEET_DAYS[0] <= number < _SPREADSHEET_DAYS[1]:
             raise _bad(text, "may be a spreadsheet's day number or epoch seconds: set --time-format to excel or epoch")
+        if self._pattern is None and len(text) == 4 and _YEARS[0] <= number <= _YEARS[1]:
+            raise _bad(text, "may be a year or epoch seconds: set --time-format to %Y or epoch")
         if "e" in text.lower():
             raise _bad(text, "has been rounded by a spreadsheet: save the column with all its digits")
         return parse_time(int(text) if self._pattern and "." not in text else text, self._zone)
@@ -73,7 +85,7 @@ class Dates:
 
     def _spelt_out(self, text: str) -> datetime:
         orders = ["ymd"] if _YEAR_FIRST.match(text) or text.isdigit() else [self._order] if self._order else _ORDERS
-        plain = _ZONE_NOISE.sub(" ", text)
+        plain = _BEFORE_OFFSET.sub(" ", _AFTER_OFFSET.sub("", text)).replace("(", " ").replace(")", "")
         readings: set[datetime] = set()
         for order in orders:
             day_first, year_first = _ORDERS[order]

@@ -20,6 +20,7 @@ _UNAVAILABLE_AS: tuple[Any, ...] = (
     list(_UNAVAILABLE.encode()),
     ["b68a35a7-17ad-35b3-af2a-ae46edb4545a"],
 )
+_DECIMAL_BYTES_MAX = 64
 
 
 class Envelope(Struct):
@@ -31,6 +32,8 @@ class Envelope(Struct):
     version: Any = None
     op: str | None = None
     is_row: bool = False  # A table's row: a column called `source` or `op` is only a column.
+    # Debezium has no placeholder for a large geometry that an update left unchanged: it writes null.
+    may_omit_geometry: bool = False
 
 
 NO_ENVELOPE = Envelope()
@@ -45,7 +48,8 @@ def unwrap(message: Any, key: Any, headers: Headers, kind: str) -> tuple[Any, En
         attributes, message = message, _cloud_data(message)
     elif kind == "cloudevents" and not attributes:
         raise InvalidEvent(Reason.BAD_FIELD, "The record has no `specversion` or ce_ headers: correct --envelope.")
-    message = _payload(message)
+    if _has_schema(message):
+        message = _with_decimals(message["payload"], message["schema"])
     if isinstance(message, dict):
         if "op" in message and isinstance(message.get("source"), dict) and message.keys() & {"before", "after"}:
             return _change(message, key)
@@ -65,7 +69,7 @@ def key_fields(key: Any) -> Fields | None:
     if isinstance(key, bytes) and key.startswith(b"{"):
         with suppress(ValueError, RecursionError):
             key = from_json(key)
-    key = _payload(key)
+    key = _with_decimals(key["payload"], key["schema"]) if _has_schema(key) else key
     return key if isinstance(key, dict) and key else None
 
 
@@ -82,8 +86,28 @@ def key_id(key: Any) -> Any:
     raise InvalidEvent(Reason.BAD_ID, f"The key {shown(key)} is not text: name a field with --id-field.")
 
 
-def _payload(message: Any) -> Any:
-    return message["payload"] if isinstance(message, dict) and message.keys() == {"schema", "payload"} else message
+def _has_schema(message: Any) -> bool:
+    return isinstance(message, dict) and message.keys() == {"schema", "payload"}
+
+
+def _with_decimals(value: Any, schema: Any) -> Any:
+    """Kafka Connect writes a `numeric` column as the base64 of an integer, and its scale in the schema."""
+    with suppress(AttributeError, KeyError, TypeError, ValueError):  # Then it stays as it came.
+        if schema.get("name") == "org.apache.kafka.connect.data.Decimal":
+            return _decimal(value, schema["parameters"]["scale"])
+        if schema.get("name") == "io.debezium.data.VariableScaleDecimal":
+            return _decimal(value["value"], value["scale"])
+        if isinstance(value, dict):
+            typed = (one for one in schema["fields"] if one["type"] in ("struct", "bytes") and one["field"] in value)
+            return value | {one["field"]: _with_decimals(value[one["field"]], one) for one in typed}
+    return value
+
+
+def _decimal(text: str, scale: int | str) -> int | float:
+    if text in _UNAVAILABLE_AS or len(data := b64decode(text, validate=True)) > _DECIMAL_BYTES_MAX:
+        raise ValueError
+    digits = int.from_bytes(data, signed=True)
+    return float(f"{digits}e{-int(scale)}") if int(scale) else digits
 
 
 def _cloud_data(event: Fields) -> Any:
@@ -104,14 +128,20 @@ def _change(change: Fields, key: Any) -> tuple[Any, Envelope]:
             Reason.BAD_FIELD,
             f"Debezium's operation {shown(op)} names no row: delete rows one by one in place of a TRUNCATE.",
         )
-    return _row(row, key, deleted=op == "d", time=source.get("ts_ms"), lsn=source.get("lsn"))
+    row, envelope = _row(row, key, deleted=op == "d", time=source.get("ts_ms"), lsn=source.get("lsn"))
+    # With REPLICA IDENTITY FULL the old row has its geometry, and nothing is left out of the new one.
+    before = change["before"].values() if isinstance(change.get("before"), dict) else ()
+    envelope.may_omit_geometry = op == "u" and not any(isinstance(old, dict) and "wkb" in old for old in before)
+    return row, envelope
 
 
 def _flattened_change(change: Fields, key: Any) -> tuple[Any, Envelope]:
     row = {name: value for name, value in change.items() if not name.startswith("__")}
     deleted = change.get("__deleted") in ("true", True) or change.get("__op") == "d"
     time = change.get("__source_ts_ms", change.get("__ts_ms"))
-    return _row(row, key, deleted=deleted, time=time, lsn=change.get("__source_lsn", change.get("__lsn")))
+    row, envelope = _row(row, key, deleted=deleted, time=time, lsn=change.get("__source_lsn", change.get("__lsn")))
+    envelope.may_omit_geometry = change.get("__op", "u") == "u"
+    return row, envelope
 
 
 def _row(row: Fields, key: Any, *, deleted: bool, time: Any, lsn: Any) -> tuple[Fields, Envelope]:

@@ -15,8 +15,9 @@ Path = tuple[str, ...]
 IDS = ("featureid", "id", "fid", "gid", "objectid", "uuid", "guid")
 TIMES = ("observedat", "updatedat", "timestamp", "updated", "lastupdated", "datetime", "time", "ts", "date")
 GEOMETRIES = ("geometry", "geom", "thegeom", "wkbgeometry", "wkt", "wkb", "geojson")
-LONS = ("lon", "longitude", "lng", "long")
-LATS = ("lat", "latitude")
+LONS = ("lon", "longitude", "lng", "long", "decimallongitude", "longitudedeg", "londeg", "longitudedd")
+LATS = ("lat", "latitude", "decimallatitude", "latitudedeg", "latdeg", "latitudedd")
+PLACES = ("location", "position", "coordinates", "coords", "coord", "geo", "gps")  # Objects that hold those two.
 
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")

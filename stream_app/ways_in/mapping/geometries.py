@@ -17,6 +17,11 @@ from .fields import is_blank
 _SRID = re.compile(r"SRID=(\d{1,9});", re.IGNORECASE)
 _HEX = re.compile(r"(?:\\x|0x)?(0[01][0-9a-fA-F]+)")
 _DEGREES = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?) ?°?", re.ASCII)
+_PART = r"(\d{1,3}(?:[.,]\d+)?)"
+_SEXAGESIMAL = re.compile(
+    rf"([NSEW-]?) ?{_PART}(?: ?[°º] ?(?:{_PART} ?['\u2032\u2019] ?(?:{_PART} ?(?:[\"\u2033\u201d]|''))?)?)? ?([NSEW]?)",
+    re.ASCII,
+)
 _EPSG = re.compile(r"EPSG(?::[\d.]*:|:|/\d+/)(\d{1,9})$", re.IGNORECASE)
 
 
@@ -41,7 +46,7 @@ def read_geometry(value: Any) -> tuple[Any, int | None]:
 def read_point(lon: object, lat: object) -> dict[str, Any] | None:
     if is_blank(lon) and is_blank(lat):
         return None
-    return {"type": "Point", "coordinates": [_coordinate(lon), _coordinate(lat)]}
+    return {"type": "Point", "coordinates": [_coordinate(lon, "EW"), _coordinate(lat, "NS")]}
 
 
 def named_epsg(crs: Any) -> int | None:
@@ -57,14 +62,27 @@ def named_epsg(crs: Any) -> int | None:
     raise InvalidEvent(Reason.UNKNOWN_CRS, f"The `crs` {shown(crs)} names no EPSG code: save the data in EPSG:4326.")
 
 
-def _coordinate(value: object) -> int | float:
+def _coordinate(value: object, sides: str) -> int | float:
     if isinstance(value, int | float) and not isinstance(value, bool):
         return value
     found = _DEGREES.fullmatch(value.strip().replace("\N{MINUS SIGN}", "-")) if isinstance(value, str) else None
     if found and math.isfinite(number := float(found[1].replace(",", "."))):
         return number
+    if isinstance(value, str) and (degrees := _from_compass(value, sides)) is not None:
+        return degrees
     what = "One of the two coordinates is missing" if is_blank(value) else f"{shown(value)} is not a coordinate"
     raise InvalidEvent(Reason.BAD_GEOMETRY, f"{what}: write both as decimal numbers, such as -73.9857.")
+
+
+def _from_compass(text: str, sides: str) -> float | None:
+    """13.4 W, or 13°24'00"W. The second of the two `sides` is negative."""
+    if (found := _SEXAGESIMAL.fullmatch(text.strip())) is None:
+        return None
+    side = found[1] + found[5]
+    degrees, minutes, seconds = (float((part or "0").replace(",", ".")) for part in found.group(2, 3, 4))
+    if side not in ("", "-", *sides) or minutes >= 60 or seconds >= 60:
+        return None
+    return round(degrees + minutes / 60 + seconds / 3600, 10) * (-1 if side in ("-", sides[1]) else 1)
 
 
 def _well_known(value: str | bytes) -> tuple[Any, int | None]:
@@ -73,7 +91,7 @@ def _well_known(value: str | bytes) -> tuple[Any, int | None]:
     epsg, source = None, value
     try:
         if isinstance(value, str):
-            source = value.strip()
+            source = value.replace("\N{NO-BREAK SPACE}", " ").strip()
             if digits := _HEX.fullmatch(source):
                 source = bytes.fromhex(digits[1])
             elif "(" not in source and " " not in source:

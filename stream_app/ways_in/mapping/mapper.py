@@ -1,7 +1,8 @@
 """One record to one event, by the settings or else by obvious names."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, tzinfo
 from typing import Any
 
@@ -9,6 +10,7 @@ from ...core.event import OP_NAMES
 from ...core.faults import InvalidEvent, Reason
 from ...core.parse import decode_object
 from ...core.rules import Rules
+from ...errors import WrongCall
 from ...settings.mapping import Shape
 from . import fields
 from .dates import Dates
@@ -21,12 +23,24 @@ _UNMISTAKABLE = ("idempotency_key", "resolution_hint", "version_vector", "crs_ep
 _MEMBERS = (*_UNMISTAKABLE, "op", "source", "version", "revision")
 _FORMAT = {"feature_id", "id", "observed_at", "updated_at", "geometry", "type", *_MEMBERS}
 _STANDARD_TIMES = Dates(UTC)
+# Below this, in 1973, a number in a field with such a name is more likely a year, 20240713 or a spreadsheet's day.
+_EPOCH_SECONDS_MIN = 10**8
+_CALENDAR = re.compile(r"(?<!up)dat[eu]|year|day")
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d.*|\d{1,6}(\.\d+)?", re.ASCII)
+
+Warn = Callable[[str], object]
 
 
 class Mapper:
-    def __init__(self, shape: Shape, rules: Rules, zone: tzinfo) -> None:
+    def __init__(self, shape: Shape, rules: Rules, zone: tzinfo, warn: Warn) -> None:
         self.shape = shape
+        self._warn: Warn | None = warn
+        try:
+            self._fixed_time = shape.fixed_time and Dates(zone, order=shape.date_order).read(shape.fixed_time)
+        except InvalidEvent:
+            raise WrongCall("The setting `fixed_time` is wrong: write ISO 8601, such as 2026-07-13.") from None
         self._dates = Dates(zone, shape.time_format, shape.date_order)
+        self._wrapped_times = Dates(zone)
         self._expected = (
             _UNMISTAKABLE + ("version",) * (rules.order_by == "version") + ("source",) * bool(rules.sources)
         )
@@ -41,15 +55,18 @@ class Mapper:
         finder, shape = Finder(record, message), self.shape
         if shape.only_when and not finder.meets(shape.only_when):
             return None
-        feature_id, time = self._id(finder, envelope, key), self._time(finder, envelope)
-        event = {"feature_id": whole(feature_id.value), "observed_at": self._dates.read(time.value)}
+        feature_id = self._id(finder, envelope, key)
+        time = Found(self._fixed_time) if self._fixed_time else self._time(finder, envelope)
+        event = {"feature_id": whole(feature_id.value), "observed_at": time.value}
         used = [feature_id.path, time.path]
         if record.get("punctuation", "") is None:  # A table that has punctuations among its rows.
             used.append(("punctuation",))
         self._add_members(event, finder, envelope, used)
         if event.get("op") not in ("delete", "reset"):
-            self._add_geometry(event, finder, epsg or shape.crs_epsg, used)
+            self._add_geometry(event, finder, epsg or shape.crs_epsg, used, envelope.is_row)
             event["properties"] = self._properties(finder, envelope, used)
+            if envelope.may_omit_geometry and event["geometry"] is None and self._may_be_omitted(finder):
+                event["op"] = "patch"
         return event
 
     def punctuation(self, time: object, source: object) -> Fields:
@@ -80,7 +97,8 @@ class Mapper:
             found = map(finder.named, fields.placeholders(spec)) if spec else [finder.obvious(obvious)]
             return {one.path[0] for one in found if one and one.path}
 
-        return columns(self.shape.id_field, fields.IDS), columns(self.shape.time_field, fields.TIMES)
+        ids = columns(self.shape.id_field, fields.IDS)
+        return ids, ids if self._fixed_time else columns(self.shape.time_field, fields.TIMES)
 
     def _id(self, finder: Finder, envelope: Envelope, key: Any) -> Found:
         if self.shape.id_from_key:
@@ -95,14 +113,25 @@ class Mapper:
         return _required(found, finder, Reason.MISSING_ID, "id", template)
 
     def _time(self, finder: Finder, envelope: Envelope) -> Found:
+        """In UTC, as ISO 8601."""
         template = self.shape.time_field
         if envelope.op == "delete" and envelope.observed_at is not None:  # A deleted row's own time is of its past.
-            return Found(envelope.observed_at)
+            return Found(_STANDARD_TIMES.read(envelope.observed_at))
         if template:
             found = finder.filled(template)
         else:
             found = _unset(finder, "observed_at", envelope.observed_at, "updated_at", fields.TIMES)
-        return _required(found, finder, Reason.MISSING_TIME, "time", template)
+        value, path = _required(found, finder, Reason.MISSING_TIME, "time", template)
+        if not template and not path:  # The envelope's, which `time_format` does not describe.
+            return Found(self._wrapped_times.read(value))
+        name = path[-1].lower() if path else ""
+        if name == "time" and not template and _TIME_OF_DAY.fullmatch(str(value)):
+            day = finder.obvious(("date",))
+            if day and ":" not in str(day.value):
+                return Found(self._dates.read_parts(whole(day.value), value))
+        if type(value) in (int, float) and 0 < value < _EPOCH_SECONDS_MIN and _CALENDAR.search(name):
+            value = str(whole(value))
+        return Found(self._dates.read(value), path)
 
     def _add_members(self, event: Fields, finder: Finder, envelope: Envelope, used: list[Path]) -> None:
         record, shape = finder.record, self.shape
@@ -133,7 +162,9 @@ class Mapper:
         elif envelope.op:
             event["op"] = envelope.op
 
-    def _add_geometry(self, event: Fields, finder: Finder, default_epsg: int | None, used: list[Path]) -> None:
+    def _add_geometry(
+        self, event: Fields, finder: Finder, default_epsg: int | None, used: list[Path], is_row: bool
+    ) -> None:
         shape, epsg = self.shape, None
         may_lack = event.get("op") == "patch"
         geometry = lon = lat = None
@@ -145,6 +176,8 @@ class Mapper:
             lon, lat = finder.named(shape.lon_field), finder.named(shape.lat_field)
         else:
             geometry, lon, lat = _obvious_place(finder)
+            if not (geometry or lon or lat or may_lack or is_row):
+                self._warn_of_no_place(finder)
         if lon or lat or (shape.lon_field and not may_lack):
             lon = _there(lon, finder, Reason.BAD_GEOMETRY, "lon", shape)
             lat = _there(lat, finder, Reason.BAD_GEOMETRY, "lat", shape)
@@ -157,6 +190,21 @@ class Mapper:
         epsg = _integer(event.pop("crs_epsg", epsg or default_epsg))
         if epsg not in (None, 4326):
             event["crs_epsg"] = epsg
+
+    def _may_be_omitted(self, finder: Finder) -> bool:
+        """Whether a row with no geometry has a null that could be a geometry column. Two numbers are never left out."""
+        by_numbers = self.shape.lon_field or (not self.shape.geometry_field and finder.obvious(fields.LONS))
+        return None in finder.record.values() and (not by_numbers or bool(finder.obvious(fields.GEOMETRIES)))
+
+    def _warn_of_no_place(self, finder: Finder) -> None:
+        """Once. An event needs no geometry, so this is no fault, but it is seldom what was meant."""
+        record = finder.record
+        if self._warn and "properties" not in record and not record.keys() <= _FORMAT:
+            self._warn(
+                "A record has no obvious geometry field, so its geometry is null: "
+                f"if it has one, set --geometry-field, or --lon-field and --lat-field, to one of {finder.listing()}."
+            )
+            self._warn = None
 
     def _properties(self, finder: Finder, envelope: Envelope, used: list[Path]) -> Any:
         record, shape = finder.record, self.shape
@@ -204,6 +252,10 @@ def _obvious_place(finder: Finder) -> tuple[Found | None, Found | None, Found | 
     for name, value in finder.record.items():
         if isinstance(value, dict) and ("wkb" in value or value.keys() == {"type", "coordinates"}):
             return Found(value, (name,)), None, None
+        if isinstance(value, dict) and fields.fold(name) in fields.PLACES:
+            lon, lat = Finder(value).obvious(fields.LONS), Finder(value).obvious(fields.LATS)
+            if lon and lat:
+                return None, Found(lon.value, (name, *lon.path)), Found(lat.value, (name, *lat.path))
     lon, lat = finder.obvious(("x",)), finder.obvious(("y",))
     return (None, lon, lat) if lon and lat and "properties" not in finder.record else (None, None, None)
 
@@ -224,7 +276,15 @@ def _there(found: Found | None, finder: Finder, reason: Reason, role: str, shape
 
 def _not_found(finder: Finder, reason: Reason, role: str, spec: str | None) -> InvalidEvent:
     lack = f"field `{spec}`" if spec else f"obvious {role} field"
-    return InvalidEvent(reason, f"The record has no {lack}: set --{role}-field to one of {finder.listing()}.")
+    cure = f"set --{role}-field to one of {finder.listing()}"
+    lists = [
+        name for name, value in finder.record.items() if isinstance(value, list) and value and type(value[0]) is dict
+    ]
+    if role == "id" and lists:
+        cure += f"; or, if `{lists[0][:60]}` holds the records, set --records-field"
+    elif role == "time" and not spec:
+        cure += "; or, if the data has no times, set --fixed-time"
+    return InvalidEvent(reason, f"The record has no {lack}: {cure}.")
 
 
 def _integer(value: Any) -> Any:
