@@ -42,6 +42,7 @@ def secured(tmp_path_factory):
     kafka.properties = {
         "listeners": f"{listeners},CONTROLLER://127.0.0.1:{kafka.controller_ports[0]}",
         "advertised.listeners": listeners,
+        "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT",
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": folder / "broker.pem",
         "sasl.enabled.mechanisms": "SCRAM-SHA-512",

@@ -1,0 +1,82 @@
+import re
+import tomllib
+from pathlib import Path
+
+import click
+import pytest
+
+from stream_app import Settings
+from stream_app.cli import cli
+from stream_app.errors import WrongCall
+
+EXAMPLE = Path(__file__).parents[2] / "config" / "stream-app.toml"
+EXAMPLE_LINES = re.findall(r"^# (\S+ = .*)", EXAMPLE.read_text(), re.MULTILINE)
+
+
+@pytest.fixture(autouse=True)
+def _empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_the_example_file_has_every_setting_and_its_live_lines_are_the_defaults():
+    named = tomllib.loads(EXAMPLE.read_text()) | tomllib.loads("\n".join(EXAMPLE_LINES))
+    assert set(named) == set(Settings.model_fields)
+    assert Settings.load(EXAMPLE).model_dump() == Settings.load().model_dump()
+
+
+@pytest.mark.parametrize("line", EXAMPLE_LINES)
+def test_each_example_line_is_valid_and_changes_its_setting(line):
+    if line.startswith(("lon_field", "lat_field")):
+        line = "\n".join(one for one in EXAMPLE_LINES if one.startswith(("lon_field", "lat_field")))
+    Path("stream-app.toml").write_text(line)
+    name = next(iter(tomllib.loads(line)))
+    assert getattr(Settings.load(), name) != getattr(Settings.load(EXAMPLE), name)
+
+
+def test_every_setting_is_in_the_help_of_a_command():
+    def helps(command):
+        yield command.get_help(click.Context(command))
+        for inner in getattr(command, "commands", {}).values():
+            yield from helps(inner)
+
+    flags = set(re.findall(r"^  --([\w-]+)", "\n".join(helps(cli)), re.MULTILINE))
+    assert {name.replace("_", "-") for name in Settings.model_fields} - flags == set()
+
+
+def test_the_environment_wins_over_the_file_and_a_flag_over_both(monkeypatch):
+    Path("stream-app.toml").write_text('max_wait = "1s"\nmax_future = "1s"\ndelay = "1s"\n')
+    monkeypatch.setenv("STREAM_APP_MAX_FUTURE", "2s")
+    monkeypatch.setenv("STREAM_APP_DELAY", "2s")
+    settings = Settings.load(delay="3s")
+    assert (settings.max_wait, settings.max_future, settings.delay) == (1000, 2000, 3000)
+
+
+def test_a_file_with_a_byte_order_mark_and_crlf_reads_the_same():
+    Path("stream-app.toml").write_bytes(b'\xef\xbb\xbfname = "ships"\r\nmax_wait = "never"\r\n')
+    assert (Settings.load().name, Settings.load().max_wait) == ("ships", None)
+
+
+def test_sources_make_the_default_wait_a_minute():
+    assert [Settings.load(sources="a,b", **more).max_wait for more in ({}, {"max_wait": "2s"})] == [60_000, 2000]
+
+
+@pytest.mark.parametrize(
+    ("text", "cure"),
+    [
+        ('max_wiat = "5s"', "did you mean `max_wait`?"),
+        ('max_wait = "soon"', "`max_wait` is wrong"),
+        ("partitions = 0", "`partitions` is wrong"),
+        ('name = "a.b"', "`name` is wrong"),
+        ('brokers = "kafka"', "write host:port"),
+        ('timezone = "Mars/Olympus"', "`timezone` is wrong"),
+        ("max_wait = 5s", "is not UTF-8 TOML"),
+        ('[kafka]\n"linger.ms" = 1', "Unknown setting `kafka.linger.ms`"),
+        ('[kafka]\nsasl.password = "hunter2"', "needs security.protocol"),
+    ],
+)
+def test_a_wrong_setting_is_named_in_one_sentence_without_its_secret(text, cure):
+    Path("stream-app.toml").write_text(text)
+    with pytest.raises(WrongCall, match=re.escape(cure)) as refusal:
+        Settings.load()
+    assert "\n" not in str(refusal.value)
+    assert "hunter2" not in str(refusal.value)
