@@ -75,6 +75,18 @@ def test_a_flag_holds_for_the_whole_range_and_a_worker_carries_on(live):
         assert [line["revision"] for line in new.records() if line["id"] == "v0"][-1] == last["revision"] + 1
 
 
+def test_a_switch_over_keeps_what_was_held_and_what_came_since(instance):
+    instance.config["max_wait"] = "never"
+    instance.produce(event("a", T + 3, {"n": 3}), event("a", T + 1, {"n": 1}), {"punctuation": T + 1})
+    with beside(instance) as new:
+        stopped = instance.cli("replay", "--into", new.config["name"]).stdout.strip()
+        instance.produce(event("a", T + 2, {"n": 2}), {"punctuation": T + 3})
+        new.worker()
+        new.cli("intake", instance.topic("events").name, "--from", stopped, "--no-follow")
+        assert new.settle()["duplicate"] == 0
+        assert [(line["revision"], line["properties"]["n"]) for line in new.records()] == [(1, 1), (2, 2), (3, 3)]
+
+
 def test_a_replay_never_goes_into_a_live_instance(live, instance):
     instance.create_topics()
     before = ends(live)
