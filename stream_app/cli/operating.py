@@ -35,19 +35,21 @@ def status(settings: Settings, as_json: bool, watch: bool, check: bool) -> int:
     """
     from ..kafka.clients import connect
     from ..operate.snapshot import take_snapshot
-    from ..operate.status import status_report, status_text
+    from ..operate.status import status_report, status_text, watched_report
 
     if watch and check:
         raise WrongCall("--watch never ends, so it has no exit status for --check: give one of them.")
     admin = connect(settings)
+    report = status_report(take_snapshot(settings, admin), settings.stall_after)
+    if not watch:
+        _print(report, as_json, status_text)
+        return _CHECK_STATUS[report["verdict"]["level"]] if check else 0
     while True:
-        report = status_report(take_snapshot(settings, admin), settings.stall_after)
-        if watch and not as_json and sys.stdout.isatty():
+        if not as_json and sys.stdout.isatty():
             click.clear()
-        click.echo(json.dumps(report, indent=None if watch else 2) if as_json else status_text(report) + "\n" * watch)
-        if not watch:
-            return _CHECK_STATUS[report["verdict"]["level"]] if check else 0
+        click.echo(json.dumps(report) if as_json else status_text(report) + "\n")
         time.sleep(_WATCH_S)
+        report = watched_report(settings, admin)
 
 
 @click.command()
@@ -104,7 +106,7 @@ def analyze(
 @click.command("dead-letters")
 @with_settings(Connection, Shape, Clock)
 @click.option("--reason", "reasons", multiple=True, metavar="CODE", help="Only this reason. It may be given again.")
-@click.option("--from", "start", default="start", metavar="PLACE", help=f"{_PLACES}  [default: start]")
+@click.option("--from", "start", default="start", metavar="PLACE", help=f"Where to begin: {_PLACES}  [default: start]")
 @click.option("--resend", is_flag=True, help="Send again those that would now be accepted, and count the rest.")
 @click.option("--dry-run", is_flag=True, help="With --resend: print the events and send nothing.")
 @_as_json
@@ -124,7 +126,10 @@ def dead_letters(
     admin = connect(settings)
     letters, ends = read_letters(settings, admin, start, reasons)
     if not resend:
-        _print(count_letters(letters), as_json, counts_text)
+        report = count_letters(letters)
+        _print(report, as_json, counts_text)
+        if reasons and not report["total"]:
+            click.echo("Leave out --reason to see which reasons there are.", err=True)
         return 0
 
     from ..operate.resend import Resending

@@ -1,10 +1,14 @@
 """A fleet of ferries whose reports arrive as real ones do, and the truth about them."""
 
-import math
 import random
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import count
 from typing import Any
+
+from .sea import position, shores
 
 Event = dict[str, Any]
 
@@ -12,7 +16,7 @@ FERRIES = 200
 REPORTS = 50  # By each ferry, one a second.
 WRONG_CLOCK, DELETED = "ferry-007", "ferry-013"
 _LATE_S_MAX = 8
-_CENTRE = (10.62, 59.72)
+_LIVE_LATE_S = 2  # What the live traffic's punctuations allow for.
 
 
 @dataclass
@@ -31,14 +35,10 @@ def stamp(seconds: float) -> str:
 
 
 def report(number: int, seconds: float) -> Event:
-    """Each ferry circles at its own distance and speed."""
-    radius, speed = 0.02 + 0.2 * math.sqrt(number / FERRIES), (0.004 + number % 7 / 1000) * (1 if number % 2 else -1)
-    angle = number * 2.4 + speed * seconds
-    position = [round(_CENTRE[0] + 2 * radius * math.cos(angle), 5), round(_CENTRE[1] + radius * math.sin(angle), 5)]
     return {
         "feature_id": f"ferry-{number:03}",
         "observed_at": stamp(seconds),
-        "geometry": {"type": "Point", "coordinates": position},
+        "geometry": {"type": "Point", "coordinates": position(number, seconds)},
         "properties": {"passengers": (number * 31 + int(seconds) // 60) % 300},
     }
 
@@ -59,8 +59,21 @@ def make_fleet(now: float) -> Fleet:
     return Fleet(start, [event for _, event in sorted(timed, key=lambda pair: pair[0])], truth)
 
 
-def late_reports(seconds: float, chance: random.Random) -> list[Event]:
-    """One second of live traffic, in which some of the last seconds' reports come again."""
-    numbers = [number for number in range(FERRIES) if f"ferry-{number:03}" != DELETED]
-    repeats = [report(number, seconds - chance.randint(1, 3)) for number in numbers if chance.random() < 0.1]
-    return [report(number, seconds) for number in numbers] + repeats
+def islands(seconds: float) -> list[Event]:
+    return [
+        {"feature_id": f"{name}-island", "observed_at": stamp(seconds), "properties": {"name": name.title()}}
+        | {"geometry": {"type": "Polygon", "coordinates": [ring]}}
+        for name, ring in shores().items()
+    ]
+
+
+def live_traffic(fleet: Fleet) -> Iterator[tuple[int, list[Event]]]:
+    """Each second after the fleet's end, with what arrives in it: some reports late, some twice, a few too late."""
+    chance, on_the_way = random.Random(2), defaultdict[int, list[Event]](list)
+    for second in count(int(fleet.end) + 1):
+        for number in range(FERRIES):
+            if (event := report(number, second))["feature_id"] != DELETED:
+                copies = 2 if chance.random() < 0.1 else 1
+                for delay in chance.choices((0, 1, _LIVE_LATE_S, 3 * _LIVE_LATE_S), (700, 100, 195, 5), k=copies):
+                    on_the_way[second + delay].append(event)
+        yield second, [*on_the_way.pop(second, ()), {"punctuation": stamp(second - _LIVE_LATE_S)}]

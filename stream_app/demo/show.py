@@ -1,6 +1,5 @@
 """The demo's story, told on standard output as it happens."""
 
-import random
 import shutil
 import sys
 import tempfile
@@ -20,7 +19,7 @@ from ..kafka.local import LocalKafka, answers, free_port
 from ..kafka.reading import end_offsets, read, start_offsets
 from ..settings import Settings
 from ..ways_out.revision import line_of
-from .fleet import DELETED, FERRIES, WRONG_CLOCK, Event, Fleet, late_reports, make_fleet, stamp
+from .fleet import DELETED, FERRIES, WRONG_CLOCK, Event, Fleet, islands, live_traffic, make_fleet, stamp
 from .stage import Stage
 
 _VALUES = {"name": "demo", "partitions": "4", "max_wait": "never", "session_timeout": "4s", "port": "0"}
@@ -101,17 +100,17 @@ def _judge(stage: Stage, fleet: Fleet) -> bool:
 
 
 def _keep_sailing(stage: Stage, fleet: Fleet) -> None:
-    port, chance = free_port(), random.Random(2)
+    port = free_port()
+    _send(stage, islands(fleet.end))
     stage.start("server", "serve", "--port", str(port))
     stage.wait_for(lambda: answers(port), "the map")
     _step(f"The live map is at http://127.0.0.1:{port}/ until Ctrl-C")
+    click.echo(f"   Meanwhile, try: stream-app explain {WRONG_CLOCK} --name demo --brokers {stage.settings.brokers[0]}")
     if sys.stdout.isatty():
         webbrowser.open(f"http://127.0.0.1:{port}/")
-    while True:
-        second = int(time.time())
-        if second > fleet.end:
-            _send(stage, [*late_reports(second, chance), {"punctuation": stamp(second - 1)}])
-        time.sleep(max(0.0, second + 1 - time.time()))
+    for second, events in live_traffic(fleet):
+        time.sleep(max(0.0, second - time.time()))
+        _send(stage, events)
 
 
 def _content(record: Event) -> tuple[object, ...]:

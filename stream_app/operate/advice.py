@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..core.rules import MIB, Rules
-from .reasons import AHEAD_MS, FAR_OFF_MS
+from .staleness import AHEAD_MS, FAR_OFF_MS
 from .trial import LOST, ON_TIME, Numbers, Trial
 from .words import counted, setting_text, size_text, span, table, wait_above
 
@@ -70,7 +70,10 @@ def advice_text(report: Report) -> str:
     if report["limited"]:
         lines.append("There are more records than --limit: raise it to take them all.")
     if report["arrival_estimated"]:
-        lines.append("Arrival times are estimated from the order of the lines: give --arrival-field if they have one.")
+        lines += [
+            "Arrival times are estimated, as if the lines had come live in this order: see --arrival-field.",
+            "A file that is sent all at once needs a wait no longer than the sending takes.",
+        ]
     if report["late"]:
         spans = {name: span(seconds * 1000) for name, seconds in report["late_seconds"].items()}
         lines.append(

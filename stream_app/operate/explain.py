@@ -16,11 +16,11 @@ from ..kafka.topics import existing_topic
 from ..runtime.progress import read_setups
 from ..settings import Settings
 from .dead_letters import read_letters
-from .letters import feature_of
+from .letters import Letter, feature_of
 from .reasons import due_ms, late_ms, reason
 from .snapshot import Partition, take_snapshot
 from .story import Entry, Story, op_name
-from .verdict import judge
+from .verdict import Finding, judge
 from .words import counted, instant, instant_ms, printable, table
 
 Report = dict[str, Any]
@@ -34,9 +34,11 @@ def explain(settings: Settings, admin: AdminClient, feature_id: str, *, last: in
     snapshot = take_snapshot(settings, admin)
     partition = snapshot.partitions[partition_of(feature_id.encode(), len(snapshot.partitions))]
     story = _replay(settings, admin, feature_id, partition, len(snapshot.partitions))
+    letters = [pair for pair in read_letters(settings, admin).letters if feature_of(pair[1]) == feature_id]
+    undelivered = [letter for _, letter in letters if letter["topic"] == settings.topic("state")]
     entries = [
         *(story.entries[offset] for offset in sorted(story.entries)),
-        *_refused_elsewhere(settings, admin, story),
+        *_refused_elsewhere(story, [pair for pair in letters if pair[1]["topic"] != settings.topic("state")]),
     ]
     entries.sort(key=lambda entry: entry.arrived_ms)
     counts = Counter(entry.outcome for entry in entries)
@@ -45,6 +47,9 @@ def explain(settings: Settings, admin: AdminClient, feature_id: str, *, last: in
         for finding in judge(snapshot, settings.stall_after)
         if finding.level != "ok" and (not entries or (finding.code in _DELAYS and (counts["held"] or counts["unread"])))
     ]
+    if undelivered:
+        message = f"Undelivered: {counted(len(undelivered), 'revision')}, the last by `{undelivered[-1]['stage']}`. "
+        findings.append(Finding("undelivered", "warning", message + undelivered[-1]["message"])._asdict())
     return {
         "feature_id": feature_id,
         "partition": partition.number,
@@ -72,11 +77,18 @@ def explain_text(report: Report) -> str:
         lines.append(f"These are the last {len(events):,}: raise --last for more.")
     if events:
         rows = [
-            (row["offset"], row["arrived_at"], row["observed_at"], f"{row['outcome']}: {row['reason']}")
+            (_offset_text(row, report), row["arrived_at"], row["observed_at"], f"{row['outcome']}: {row['reason']}")
             for row in events
         ]
         lines += ["", *table(("offset", "arrived", "observed", "outcome"), rows)]
     return "\n".join(lines)
+
+
+def _offset_text(row: Report, report: Report) -> str | None:
+    """As --from takes it, with its partition where that is not the feature's own."""
+    if row["offset"] is None:
+        return None
+    return str(row["offset"]) if row["partition"] == report["partition"] else f"{row['partition']}:{row['offset']}"
 
 
 def _replay(settings: Settings, admin: AdminClient, feature_id: str, partition: Partition, partitions: int) -> Story:
@@ -96,18 +108,16 @@ def _replay(settings: Settings, admin: AdminClient, feature_id: str, partition: 
     position = min(max(partition.start, partition.position), partition.end)
     for batch in records(partition.start, position):
         story.read(batch)
-    for batch in records(position, end_offsets(admin, events, stable=True)[number]):
+    for batch in records(position, min(partition.end, end_offsets(admin, events, stable=True)[number])):
         story.note_unread(batch)
     return story
 
 
-def _refused_elsewhere(settings: Settings, admin: AdminClient, story: Story) -> Iterator[Entry]:
+def _refused_elsewhere(story: Story, letters: list[tuple[int, Letter]]) -> Iterator[Entry]:
     """Its records that never reached its partition: those refused at a door, or on another partition."""
-    for written_ms, letter in read_letters(settings, admin).letters:
+    for written_ms, letter in letters:
         in_log = letter["stage"] == "core"
-        if feature_of(letter) == story.feature_id and not (
-            in_log and letter["offset"] in story.entries and letter["partition"] == story.engine.place.partition
-        ):
+        if not (in_log and letter["offset"] in story.entries and letter["partition"] == story.engine.place.partition):
             partition, offset = (letter["partition"], letter["offset"]) if in_log else (None, None)
             yield Entry(
                 "rejected", partition, offset, written_ms, detail=letter["message"], reason_code=letter["reason"]

@@ -4,28 +4,21 @@ import logging
 import threading
 import time
 
-from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
-from ..core.faults import CorruptState, IncompatibleState
 from ..errors import StreamAppError
 from ..kafka import clients
 from ..settings import Settings
 from ..ways_out.reader import LiveView
 from .atlas import Atlas
-from .snapshot import take_snapshot
+from .snapshot import FAULTS, fault_text, take_snapshot
 from .status import Report, status_report
 
 log = logging.getLogger("stream_app.map")
 
-FAULTS = (StreamAppError, KafkaException, CorruptState, IncompatibleState)
 _EVERY_S = 2.0
 # The verdict is kept up only for this long after a page last asked for it.
 _INTEREST_S = 30.0
-
-
-def fault_text(error: Exception) -> str:
-    return clients.explain(error) if isinstance(error, KafkaException) else str(error)
 
 
 class Lookout:

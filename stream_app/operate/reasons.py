@@ -3,14 +3,10 @@
 from ..core.event import Event
 from ..core.stored import Checkpoint
 from ..core.times import NS_PER_MS
+from .staleness import AHEAD_MS, FAR_OFF_MS
 from .story import Entry
 from .verdict import slowest_sources, source_text
 from .words import instant, instant_ms, setting_text, span, wait_above
-
-# No event is made after it arrives, so past this allowance for the broker's own clock the sender's is wrong.
-AHEAD_MS = 5_000
-# A gap in event time that disorder on the way hardly explains.
-FAR_OFF_MS = 30 * 60_000
 
 _DUPLICATE_OF = {
     "held": "an event that was still held",

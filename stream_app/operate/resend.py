@@ -52,6 +52,8 @@ class Resending:
             outlet.flush()
 
     def _mended(self, letter: Letter) -> list[_Placed]:
+        if letter["topic"] == self._settings.topic("state"):
+            raise InvalidEvent(letter["reason"], f"It is a revision that `{letter['stage']}` gave up on, not an event.")
         if letter.get("cut"):
             raise InvalidEvent(letter["reason"], "Only the start of the record was kept: send it from its origin.")
         record = record_of(letter, time.time_ns() // 1_000_000)

@@ -2,25 +2,33 @@
 
 import time
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 
 import msgspec
 from confluent_kafka import ConsumerGroupState, KafkaError, KafkaException, Message
 from confluent_kafka.admin import AdminClient
 
+from ..core.faults import CorruptState, IncompatibleState
 from ..core.stored import CHECKPOINT_KEY, Checkpoint, read_json
-from ..kafka.clients import DEADLINE_S, code_of
+from ..errors import StreamAppError
+from ..kafka.clients import DEADLINE_S, code_of, explain
 from ..kafka.reading import Offsets, end_offsets, read, resolve_offsets, start_offsets
 from ..kafka.topics import Topic, existing_topic
 from ..runtime.progress import read_checkpoints
 from ..settings import Settings
+from .staleness import stale_cause
 from .words import instant_ms
 
+# What a look at Kafka can end with.
+FAULTS = (StreamAppError, KafkaException, CorruptState, IncompatibleState)
 # Faults are judged on this much of the past, so that a verdict clears once its cause is mended.
 RECENT_MS = 15 * 60_000
 # On a busy partition the recent past is shorter: older checkpoints are soon compacted away.
 _RECENT_RECORDS_MAX = 200_000
 _RECENT_LETTERS_MAX = 5000  # Of each partition.
+_RECENT_AUDITS_MAX = 100  # Of each partition. Each has three geometries, so a sample must do.
 _BARRIER_KEY = b"!barrier"
 # Enough offsets to step over transaction markers to a record.
 _NEAR = 8
@@ -63,11 +71,14 @@ class Snapshot:
     rebalancing: bool = False
     # Recent dead letters of records that never reached the log, and so are in no checkpoint. By reason.
     refused_at_doors: Counter[str] = field(default_factory=Counter)
+    undelivered: Counter[str] = field(default_factory=Counter)  # Those of revisions that a way out gave up on.
+    stale_causes: Counter[str] = field(default_factory=Counter)  # Of the latest stale events.
 
 
 class _Refusal(msgspec.Struct):
     reason: str
     stage: str
+    topic: str | None
 
 
 def take_snapshot(settings: Settings, admin: AdminClient) -> Snapshot:
@@ -84,8 +95,13 @@ def take_snapshot(settings: Settings, admin: AdminClient) -> Snapshot:
     _note_unread(settings, admin, events, partitions)
     snapshot = Snapshot(settings.name, time.time_ns() // 10**6, partitions)
     _note_workers(settings, admin, snapshot)
-    _note_doors(settings, admin, snapshot)
+    _note_letters(settings, admin, snapshot)
+    _note_stale(settings, admin, snapshot)
     return snapshot
+
+
+def fault_text(error: Exception) -> str:
+    return explain(error) if isinstance(error, KafkaException) else str(error)
 
 
 def _note_last_commits(settings: Settings, admin: AdminClient, changelog: Topic, partitions: list[Partition]) -> None:
@@ -138,14 +154,30 @@ def _by_partition(
     return found
 
 
-def _note_doors(settings: Settings, admin: AdminClient, snapshot: Snapshot) -> None:
-    topic = existing_topic(settings, "dead-letter", admin)
+def _latest(settings: Settings, admin: AdminClient, role: str, now_ms: int, most: int) -> Iterator[Message]:
+    """The records of the recent past, and at most so many of each partition."""
+    topic = existing_topic(settings, role, admin)
     ends = end_offsets(admin, topic, stable=True)
-    since = resolve_offsets(admin, topic, str(instant_ms(snapshot.now_ms - RECENT_MS)), others="end")
-    starts = {number: max(since[number], end - _RECENT_LETTERS_MAX) for number, end in ends.items()}
-    for messages in read(settings, topic.name, starts, ends):
-        refusals = (msgspec.json.decode(message.value() or b"", type=_Refusal) for message in messages)
-        snapshot.refused_at_doors.update(refusal.reason for refusal in refusals if refusal.stage != "core")
+    since = resolve_offsets(admin, topic, str(instant_ms(now_ms - RECENT_MS)), others="end")
+    starts = {number: max(since[number], end - most) for number, end in ends.items()}
+    return chain.from_iterable(read(settings, topic.name, starts, ends))
+
+
+def _note_letters(settings: Settings, admin: AdminClient, snapshot: Snapshot) -> None:
+    letters = _latest(settings, admin, "dead-letter", snapshot.now_ms, _RECENT_LETTERS_MAX)
+    for refusal in (msgspec.json.decode(letter.value() or b"", type=_Refusal) for letter in letters):
+        if refusal.topic == settings.topic("state"):
+            snapshot.undelivered[refusal.reason] += 1
+        elif refusal.stage != "core":
+            snapshot.refused_at_doors[refusal.reason] += 1
+
+
+def _note_stale(settings: Settings, admin: AdminClient, snapshot: Snapshot) -> None:
+    if any(one.checkpoint.counts.stale > one.earlier.counts.stale for one in snapshot.partitions):
+        for audit in _latest(settings, admin, "audit", snapshot.now_ms, _RECENT_AUDITS_MAX):
+            checkpoint = snapshot.partitions[audit.partition() or 0].checkpoint
+            if cause := stale_cause(audit.value() or b"", audit.timestamp()[1], checkpoint):
+                snapshot.stale_causes[cause] += 1
 
 
 def _note_workers(settings: Settings, admin: AdminClient, snapshot: Snapshot) -> None:

@@ -1,11 +1,15 @@
 """The report of `status`: a verdict, then each partition's numbers."""
 
+import time
 from collections import Counter
 from typing import Any
 
+from confluent_kafka.admin import AdminClient
+
 from ..core.stored import OUTCOMES
-from .snapshot import Partition, Snapshot
-from .verdict import expected_sources, judge, recent_counts, slowest_sources
+from ..settings import Settings
+from .snapshot import FAULTS, Partition, Snapshot, fault_text, take_snapshot
+from .verdict import Finding, expected_sources, judge, recent_counts, slowest_sources
 from .words import instant, instant_ms, printable, span, table
 
 Report = dict[str, Any]
@@ -33,8 +37,19 @@ def status_report(snapshot: Snapshot, stall_ms: int) -> Report:
     }
 
 
+def watched_report(settings: Settings, admin: AdminClient) -> Report:
+    """A watch outlasts a Kafka that is away: that is then the verdict, and there are no numbers."""
+    try:
+        return status_report(take_snapshot(settings, admin), settings.stall_after)
+    except FAULTS as error:
+        verdict, at = Finding("unreadable", "down", fault_text(error))._asdict(), instant_ms(time.time_ns() // 10**6)
+        return {"name": settings.name, "at": at, "verdict": verdict, "findings": [verdict]}
+
+
 def status_text(report: Report) -> str:
     lines = [printable(finding["message"]) for finding in report["findings"]]
+    if "partitions" not in report:
+        return "\n".join(lines)
     columns = ("lag", "read", "held", *OUTCOMES)
     rows = [
         [str(row["partition"]), *(row[name] for name in columns), row["watermark"], row["worker"]]
@@ -45,7 +60,7 @@ def status_text(report: Report) -> str:
     if sources := _sources(report):
         lines += ["", *table(("source", "punctuated up to", "silent for"), sources)]
     if report["tallies"]:
-        lines += ["", ", ".join(f"{name} {count:,}" for name, count in report["tallies"].items())]
+        lines += ["", "Also counted: " + ", ".join(f"{name} {count:,}" for name, count in report["tallies"].items())]
     return "\n".join(lines)
 
 

@@ -23,7 +23,14 @@ class Finding(NamedTuple):
 def judge(snapshot: Snapshot, stall_ms: int) -> list[Finding]:
     """Everything that is wrong, a cause before its effects; or one finding that says that all is well."""
     recent = recent_counts(snapshot)
-    findings = [*_progress(snapshot, stall_ms), *_silence(snapshot, stall_ms), *_causes(recent)]
+    findings = [*_progress(snapshot, stall_ms), *_silence(snapshot, stall_ms), *_causes(recent, snapshot.stale_causes)]
+    if undelivered := snapshot.undelivered:
+        message = (
+            f"Undelivered: a sink or a queue gave up on {counted(undelivered.total(), 'recent revision')} "
+            f"({', '.join(f'{reason} {count:,}' for reason, count in undelivered.most_common(3))}). "
+            "`stream-app dead-letters` says why."
+        )
+        findings.append(Finding("undelivered", "warning", message))
     return findings or [_healthy(snapshot)]
 
 
@@ -152,7 +159,7 @@ def _silence(snapshot: Snapshot, stall_ms: int) -> Iterator[Finding]:
         )
 
 
-def _causes(recent: Counter[str]) -> Iterator[Finding]:
+def _causes(recent: Counter[str], stale_causes: Counter[str]) -> Iterator[Finding]:
     events = max(1, sum(recent[name] for name in ("applied", "duplicate", "stale", "rejected")))
     if recent["overflow"]:
         yield Finding(
@@ -186,11 +193,13 @@ def _causes(recent: Counter[str]) -> Iterator[Finding]:
             "`stream-app dead-letters` gives the cure for each reason.",
         )
     if recent["stale"] >= _MANY * events:
+        top = "; ".join(f"{count:,} {cause}" for cause, count in stale_causes.most_common(3))
+        latest = f"Of the latest {stale_causes.total():,}: {top}. " if top else ""
         yield Finding(
             "many_stale",
             "warning",
             f"Many stale: {recent['stale']:,} of {counted(events, 'recent event')} came after a newer one had left. "
-            "`max_wait` is too short, or a clock is wrong: `stream-app analyze` tells which.",
+            f"{latest}`stream-app analyze` recommends a `max_wait`, and names wrong clocks.",
         )
 
 

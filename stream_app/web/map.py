@@ -10,7 +10,8 @@ from xstatic.pkg import leaflet
 from ..core.event import to_json
 from ..errors import WrongCall
 from ..operate.explain import explain
-from ..operate.lookout import FAULTS, Lookout, fault_text
+from ..operate.lookout import Lookout
+from ..operate.snapshot import FAULTS, fault_text
 from ..settings import Settings
 from ..ways_out.printing import parse_box
 

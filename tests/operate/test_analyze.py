@@ -1,13 +1,15 @@
 import json
+import time
 from random import Random
 
 import pytest
 
 from stream_app.core.engine import Place
 from stream_app.core.rules import Rules
+from stream_app.kafka.clients import new_producer
 from stream_app.operate.advice import advice_text, advise
 from stream_app.operate.trial import run_trial
-from tests.operate.support import START, at, disordered, drive, log_of, punctuation
+from tests.operate.support import START, at, disordered, drive, log_of, punctuation, status
 from tests.support.instance import cli
 
 WAITS_MS = (0, 1000, 4000, 15_000)
@@ -28,6 +30,30 @@ def test_the_prediction_is_what_the_core_keeps_and_holds_under_each_wait(rules):
         counts, most = drive(log, Rules(max_wait_ms=wait_ms, **rules))
         assert (trial.kept(wait_ms), trial.peak(wait_ms).events) == (counts.applied, most)
     assert trial.kept(0) < trial.kept(1000) < trial.kept(15_000)
+
+
+def test_the_prediction_on_a_real_log_is_within_a_point_of_a_replay(instance):
+    instance.worker()
+    topic, producer = instance.create_topics()["events"], new_producer(instance.settings, {"linger.ms": 0})
+    producer.list_topics(topic.name, timeout=10)
+    arrivals, began = disordered(Random(5), 2000, step=0.002, delay=0.7), time.monotonic()
+    for seconds, one in (arrival for arrival in arrivals if arrival[0] < 6):
+        time.sleep(max(0, began + seconds - time.monotonic()))  # The broker's clock is what makes an event late.
+        producer.produce(topic.name, json.dumps(one), one["feature_id"])
+    assert producer.flush(30) == 0
+    live = instance.settle()
+    report = json.loads(instance.cli("analyze", "--json").stdout)
+    predicted = {point["max_wait"]: point["kept_share"] for point in report["curve"]}
+    replayed = {"0s": live["applied"]}
+    for wait in "1s", report["recommended"]["max_wait"]:
+        into = f"{instance.config['name']}-{len(replayed)}"
+        flags = ("--into", into, "--max-wait", wait, "--until", "end", "--processes", 1)
+        instance.cli("replay", *flags)
+        replayed[wait] = status(instance, "--name", into)["total"]["applied"]
+    shares = {wait: applied / report["events"] for wait, applied in replayed.items()}
+    print(f"predicted {predicted}, replayed {shares}")
+    assert shares == pytest.approx({wait: predicted[wait] for wait in shares}, abs=0.01)
+    assert shares["0s"] < 0.9 and max(shares.values()) >= 0.999
 
 
 def test_by_version_the_share_is_exact_and_the_memory_an_upper_bound():

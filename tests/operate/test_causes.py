@@ -6,6 +6,8 @@ import time
 from stream_app.kafka.clients import new_producer, partition_of
 from stream_app.operate.snapshot import take_snapshot
 from stream_app.operate.status import status_report
+from stream_app.ways_out.dead_letters import DeadLetters
+from stream_app.ways_out.revision import revision_of
 from tests.operate.support import at, findings, punctuation, status, story
 from tests.support.events import event
 from tests.support.instance import wait_for
@@ -53,7 +55,7 @@ def test_too_short_a_wait_a_wrong_clock_and_a_wrong_partitioner(instance):
     found = findings(report)
     assert list(found) == ["wrong_partitioner", "wrong_clock", "many_rejected", "many_stale"]
     assert "murmur2" in found["wrong_partitioner"] and "bad_json 1" in found["many_rejected"]
-    assert "`max_wait` is too short" in found["many_stale"]
+    assert "1 late because `max_wait` (0s) is too short" in found["many_stale"]
     outcomes = {"applied": 2, "duplicate": 1, "stale": 1, "rejected": 2, "forwarded": 1, "control": 0}
     assert report["total"] == {"read": 7, "held": 0, "lag": 0, "held_bytes": 0} | outcomes
     (rejected,) = story(instance, "fast")["events"]
@@ -79,6 +81,28 @@ def test_a_wrong_clock_is_named_although_send_kept_it_out_of_the_log(instance):
     instance.cli("send", "-", "--id-field", "bus", "--time-field", "seen", input=line, status=3)
     assert "wrong_clock" in findings(status(instance))
     assert [row["rejected_as"] for row in story(instance, "7")["events"]] == ["future_time"]
+
+
+def test_a_clock_that_is_a_little_ahead_or_far_behind_is_told_apart_from_a_short_wait(instance):
+    instance.worker()
+    now = time.time()
+    instance.produce(*(event("fast", now + s) for s in (240, 0, 1)), event("slow", now), event("slow", now - 7200))
+    instance.settle()
+    stale = findings(status(instance))["many_stale"]
+    assert "2 behind an event from a clock that is ahead; 1 dated over 30 min before" in stale
+    assert "too short" not in stale
+
+
+def test_a_revision_that_a_way_out_gave_up_on_is_not_taken_for_a_rejected_event(instance):
+    instance.worker()
+    instance.produce(at("a", 1))
+    instance.settle()
+    (revision,) = map(revision_of, instance.messages("state"))
+    DeadLetters(instance.settings, "sink").send("database_refused", [(revision, "It breaks a constraint.")])
+    assert list(findings(status(instance))) == ["undelivered"]
+    told = story(instance, "a")
+    assert told["counts"] == {"applied": 1} and "It breaks a constraint." in findings(told)["undelivered"]
+    assert json.loads(instance.cli("dead-letters", "--resend", "--json", status=3).stdout)["sent"] == 0
 
 
 def test_watch_reports_again_and_again(instance):

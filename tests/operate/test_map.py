@@ -2,11 +2,14 @@
 
 import json
 import re
-import socket
+import signal
+from pathlib import Path
 from urllib.parse import quote
 
+import psutil
 import pytest
 
+from stream_app.kafka.local import LocalKafka
 from tests.operate.support import START, address_of, fetch, in_scene, shows
 from tests.support.events import box, event, point
 from tests.support.instance import Instance, wait_for
@@ -94,25 +97,82 @@ def test_the_page_shows_features_and_their_stories_and_follows_changes(served, p
     click(page, 12, 50)  # The point above the park.
     shows(page, "#feature-id", MARKUP)
     shows(page, "#properties dd", MARKUP)
+    pixel = in_scene(page, "scene.map.latLngToContainerPoint([50, 12])")
+    assert in_scene(page, "scene.points.canvas.getContext('2d').getImageData({x}, {y}, 1, 1).data[3]".format(**pixel))
     assert page.locator("aside img").count() == 0 and page.evaluate("window.ran") is None
     assert all(url.startswith(served.url) for url in requested)
 
 
 def test_the_page_works_behind_a_token_and_asks_for_its_tiles(served, page):
     tiles = f"{served.url}/tiles/{{z}}/{{x}}/{{y}}.png"
-    url = address_of(served.spawn("serve", "--token", "sesame", "--tile-url", tiles))
+    url = address_of(server := served.spawn("serve", "--token", "sesame", "--tile-url", tiles))
     assert [fetch(url + path)[0] for path in ("/features", "/features/bus", "/map/changes", "/map/story")] == [401] * 4
     with page.expect_response(re.compile(r"/tiles/\d+/\d+/\d+\.png")):
-        page.goto(f"{url}/?token=sesame")
+        page.goto(url)
+        for verdict, token in ("Locked", "open"), ("Wrong token", "sesame"):
+            shows(page, "#verdict", verdict)
+            page.fill("#token", token)
+            page.press("#token", "Enter")
     shows(page, "#features", "5")
+    assert page.is_hidden("#token") and "sesame" not in page.url
+
+    served.stop(server)
+    shows(page, "#verdict .down", "check that stream-app serve is running")
 
 
-def test_without_kafka_the_page_and_the_routes_say_so(page, tmp_path):
-    with socket.socket() as nobody:
-        nobody.bind(("127.0.0.1", 0))
-        with Instance(f"127.0.0.1:{nobody.getsockname()[1]}", tmp_path) as instance:
-            url = address_of(instance.spawn("serve"))
-            page.goto(url)
-            shows(page, "#verdict .down", "No Kafka broker answers")
-            status, text = fetch(f"{url}/features")
-            assert status == 503 and "No Kafka broker answers" in text
+@pytest.mark.long
+def test_the_page_and_a_watch_say_when_kafka_is_away_and_go_on_when_it_is_back(page, tmp_path):
+    with LocalKafka(tmp_path / "kafka") as kafka, Instance(kafka.brokers, tmp_path) as instance:
+        instance.worker()
+        instance.produce(event("a", START, {}, point(1, 2)))
+        watcher = instance.spawn("status", "--watch")
+        page.goto(address_of(instance.spawn("serve")))
+        shows(page, "#verdict", "Healthy")
+        shows(page, "#features", "1")
+
+        kafka.stop()
+        shows(page, "#verdict .down", "Kafka")
+        wait_for(lambda: "Kafka" in watcher.log.read_text())
+        kafka.start()
+        instance.produce(event("b", START, {}, point(2, 2)))
+        shows(page, "#features", "2")
+        shows(page, "#verdict", "Healthy")
+        wait_for(lambda: "Healthy" in watcher.log.read_text().rpartition("Kafka")[2])
+
+
+@pytest.mark.long
+def test_the_map_shows_ais_noaa(instance, shared, page):
+    instance.config["max_wait"] = "20s"
+    instance.worker()
+    mapping = Path(__file__).parents[2] / "config/mappings/ais-noaa.toml"
+    instance.cli("send", shared / "data/ais-noaa/events.jsonl.gz", "--config", mapping)
+    instance.url = address_of(instance.spawn("serve"))
+    page.goto(instance.url)
+    instance.settle()
+    shows(page, "#features", "10,631")
+    assert in_scene(page, "scene.points.byId.size") == 10_631
+    assert list(map(len, ids(instance, "limit=10000"))) == [10_000, 631]
+    page.fill("#wanted", "367464670")
+    page.press("#wanted", "Enter")
+    shows(page, "#story", "after a newer event")
+    assert page.locator("#story li").count() == 19
+
+
+@pytest.mark.long
+def test_the_demo_keeps_its_fleet_moving_on_the_map_until_ctrl_c(page, tmp_path):
+    with Instance("unused:1", tmp_path) as outside:
+        demo = outside.spawn("demo", "--map")
+        wait_for(lambda: "live map" in demo.log.read_text() or demo.poll() is not None, 180)
+        children = psutil.Process(demo.pid).children(recursive=True)
+        try:
+            page.goto(address_of(demo))
+            shows(page, "#features", "208")  # The ferries but the deleted one, and nine islands.
+            shows(page, "#verdict", "Wrong clock")
+            place = "scene.points.latLng('ferry-001').toString()"
+            before = in_scene(page, place)
+            wait_for(lambda: in_scene(page, place) != before)
+        finally:
+            demo.send_signal(signal.SIGINT)
+            status = demo.wait(60)
+        assert status == 0 and "Everything is stopped" in demo.log.read_text()
+        assert children and not any(child.is_running() for child in children)

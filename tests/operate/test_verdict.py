@@ -1,10 +1,15 @@
 """The verdicts that a real worker passes through too quickly to be caught in them."""
 
+import json
+import re
+from pathlib import Path
+
 import pytest
 
 from stream_app.core.rules import Rules
 from stream_app.core.stored import Checkpoint, Counts
 from stream_app.operate.snapshot import Partition, Snapshot
+from stream_app.operate.staleness import stale_cause
 from stream_app.operate.verdict import judge
 
 NOW = 1_000_000
@@ -29,3 +34,27 @@ FAULTY = Checkpoint(counts=Counts(read=100, applied=50, stale=50), tallies={"ove
 def test_the_findings_of_a_partition(partition, expected):
     snapshot = Snapshot("features", NOW, [Partition(0, **partition)], workers=1)
     assert [finding.code for finding in judge(snapshot, 30_000)] == expected
+
+
+@pytest.mark.parametrize(
+    ("rules", "watermark_s", "cause"),
+    [
+        ({}, None, "late because `max_wait` (5s) is too short"),
+        ({}, 0, "late because `max_wait` (5s) is too short"),
+        ({"delay_ms": 1000}, 1, "late because `max_wait` (5s) is too short or `delay` is too short"),
+        ({"max_wait_ms": None}, 2, "late because a source punctuates too early"),
+    ],
+)
+def test_a_stale_event_is_blamed_only_on_what_can_have_released_the_newer_one(rules, watermark_s, cause):
+    times = {"event": {"observed_at": "1970-01-01T00:00:01Z"}, "before": {"observed_at": "1970-01-01T00:00:02Z"}}
+    checkpoint = Checkpoint(rules=Rules(**rules), watermark_ns=watermark_s and watermark_s * 10**9)
+    assert stale_cause(json.dumps(times | {"kind": "stale"}).encode(), NOW, checkpoint) == cause
+    assert stale_cause(json.dumps(times | {"kind": "tie"}).encode(), NOW, checkpoint) is None
+
+
+def test_the_docs_have_every_verdict():
+    root = Path(__file__).parents[2]
+    source = "".join(path.read_text() for path in (root / "stream_app/operate").glob("*.py"))
+    codes = set(re.findall(r'Finding\(\s*"(\w+)"', source))
+    docs = (root / "docs/troubleshooting.md").read_text()
+    assert "healthy" in codes and [code for code in codes if f"| `{code}` |" not in docs] == []

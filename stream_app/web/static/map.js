@@ -1,6 +1,6 @@
 // Keeps the scene and the panel up to date, and follows what the user chooses.
 
-import { get, sleep } from "./api.js";
+import { get, Locked, sleep, useToken } from "./api.js";
 import * as panel from "./panel.js";
 import { Scene } from "./scene.js";
 
@@ -75,14 +75,23 @@ async function followStatus() {
     try {
       const status = await get("map/status");
       panel.showStatus(status);
+      unlock.hidden = true;
       if (first) scene.setBackground(status.tile_url, status.credit);
       first = false;
     } catch (error) {
       panel.showFindings([{ level: "down", message: error.message }]);
+      unlock.hidden = !(error instanceof Locked);
     }
     await sleep(STATUS_EVERY_MS);
   }
 }
+
+const unlock = document.getElementById("unlock");
+unlock.onsubmit = (event) => {
+  event.preventDefault();
+  useToken(document.getElementById("token").value.trim());
+  unlock.reset();
+};
 
 const wanted = document.getElementById("wanted");
 wanted.oninput = () => {

@@ -3,10 +3,13 @@
 const GLIDE_MS = 900;
 const FRESH_MS = 1500;
 const REACH_PX = 9;
-const COLOURS = { still: "#4cc9f0", fresh: "#e0fbff", chosen: "#fbbf24" };
+const WAKE_PLACES = 6;
+const CROWD = 2000; // More points in view than this are drawn plainly.
+const COLOURS = { still: "#4cc9f0", fresh: "#b5f0ff", chosen: "#fbbf24" };
 
 export class Points {
   // By id. x and y are pixels at zoom 0; a point glides there from fromX and fromY, starting at `movedAt`.
+  // `wake` has the x and y of its last few places, oldest first.
   byId = new Map();
   chosen = null;
   #frame = null;
@@ -23,8 +26,11 @@ export class Points {
     const now = performance.now();
     const before = this.byId.get(id);
     // A point that crosses the antimeridian jumps, or it would glide round the world.
-    const [fromX, fromY] = glide && before && Math.abs(before.x - x) < 128 ? position(before, now) : [x, y];
-    this.byId.set(id, { x, y, fromX, fromY, movedAt: glide ? now : -Infinity });
+    const glides = glide && before && Math.abs(before.x - x) < 128;
+    const [fromX, fromY] = glides ? position(before, now) : [x, y];
+    const wake = glides ? before.wake : [];
+    if (glides && wake.push(fromX, fromY) > 2 * WAKE_PLACES) wake.splice(0, 2);
+    this.byId.set(id, { x, y, fromX, fromY, wake, movedAt: glide ? now : -Infinity });
     if (glide) this.#restsAt = now + FRESH_MS;
     this.redraw();
   }
@@ -80,15 +86,26 @@ export class Points {
     const { scale, left, top } = this.#view();
     const now = performance.now();
     const visible = { still: [], fresh: [] };
+    const moved = [];
     for (const point of this.byId.values()) {
       const share = Math.min(1, (now - point.movedAt) / GLIDE_MS);
       const x = (point.fromX + (point.x - point.fromX) * share) * scale - left;
       const y = (point.fromY + (point.y - point.fromY) * share) * scale - top;
       if (x > -9 && y > -9 && x < width + 9 && y < height + 9) {
         visible[now - point.movedAt < FRESH_MS - 100 ? "fresh" : "still"].push(x, y);
+        if (point.wake.length && moved.length < CROWD) moved.push([point.wake, x, y]);
       }
     }
     const count = (visible.still.length + visible.fresh.length) / 2;
+    if (count <= CROWD / 2) {
+      Object.assign(context, { strokeStyle: COLOURS.still, globalAlpha: 0.4, lineWidth: 1 });
+      for (const [wake, x, y] of moved) {
+        context.beginPath();
+        for (let at = 0; at < wake.length; at += 2) context.lineTo(wake[at] * scale - left, wake[at + 1] * scale - top);
+        context.lineTo(x, y);
+        context.stroke();
+      }
+    }
     for (const [kind, places] of Object.entries(visible)) dots(context, places, count, COLOURS[kind]);
 
     const chosen = this.byId.get(this.chosen);
@@ -112,10 +129,10 @@ function position(point, now) {
 /** In a crowd a dot is a small square, which looks the same and is several times quicker to fill. */
 function dots(context, places, crowd, colour) {
   context.fillStyle = colour;
-  context.globalAlpha = crowd > 2000 ? 0.75 : 0.9;
-  const radius = crowd > 500 ? 2.5 : 4;
+  context.globalAlpha = crowd > CROWD ? 0.75 : 0.9;
+  const radius = crowd > 100 ? 2.5 : 4;
   for (let index = 0; index < places.length; index += 2) {
-    if (crowd > 2000) {
+    if (crowd > CROWD) {
       context.fillRect(places[index] - 1.25, places[index + 1] - 1.25, 2.5, 2.5);
     } else {
       context.beginPath();

@@ -2,9 +2,9 @@
 
 import { Points } from "./points.js";
 
-const SHAPE = { color: "#4cc9f0", weight: 1, fillOpacity: 0.15 };
+const SHAPE = { color: "#34b59a", weight: 1, fillOpacity: 0.18 };
 const CHOSEN = { color: "#fbbf24", weight: 2, fillOpacity: 0.25 };
-const TRAIL = { color: "#fbbf24", weight: 2, opacity: 0.8, interactive: false };
+const TRAIL = { color: "#fbbf24", weight: 2, opacity: 0.9, interactive: false, pane: "trail" };
 
 export class Scene {
   ids = new Set(); // With the features that have no geometry.
@@ -15,15 +15,17 @@ export class Scene {
   constructor(element, onChoose) {
     // Points are drawn for the zoom that Leaflet reports, which during its animation is not the one on screen.
     const options = { preferCanvas: true, zoomAnimation: false, zoomSnap: 0.25, minZoom: 1, maxZoom: 21 };
-    const map = (this.map = L.map(element, options).setView([20, 0], 2));
+    const map = (this.map = L.map(element, { ...options, zoomControl: false }).setView([20, 0], 2));
     map.attributionControl.setPrefix("Leaflet");
-    L.control.scale({ imperial: false }).addTo(map);
+    L.control.zoom({ position: "bottomright" }).addTo(map);
+    L.control.scale({ imperial: false, maxWidth: 160 }).addTo(map);
     this.background = new Graticule().addTo(map);
     this.points = new Points(map);
+    // Above the points, and letting clicks through to what is beneath.
+    Object.assign(map.createPane("trail").style, { zIndex: 620, pointerEvents: "none" });
     this.trail = L.featureGroup().addTo(map);
     this.shapes = L.featureGroup().addTo(map);
     // A click on a shape goes on to the map, where a point above the shape wins.
-    this.shapes.on("click", (event) => (event.originalEvent.shapeId = event.propagatedFrom.featureId));
     map.on("click", (event) => {
       const id = this.points.near(event.containerPoint) ?? event.originalEvent.shapeId;
       if (id !== undefined) onChoose(id);
@@ -52,7 +54,7 @@ export class Scene {
     this.points.remove(id);
     if (!geometry) return;
     const shape = shapeOf(geometry, id === this.#chosen ? CHOSEN : SHAPE);
-    shape.featureId = id;
+    shape.on("click", (event) => (event.originalEvent.shapeId = id));
     this.#shapes.set(id, shape);
     this.shapes.addLayer(shape);
   }
@@ -82,14 +84,14 @@ export class Scene {
       const [longitude, latitude] = geometry.coordinates;
       if (Math.abs(longitude - lines.at(-1).at(-1)?.[1]) > 180) lines.push([]);
       lines.at(-1).push([latitude, longitude]);
-      L.circleMarker([latitude, longitude], { ...TRAIL, radius: 2, fillOpacity: 1 }).addTo(this.trail);
+      L.circleMarker([latitude, longitude], { ...TRAIL, radius: 1.5, fillOpacity: 1 }).addTo(this.trail);
     }
     L.polyline(lines.filter((line) => line.length > 1), TRAIL).addTo(this.trail);
   }
 
   goTo(id) {
     const place = this.points.latLng(id);
-    if (place) this.map.setView(place, Math.max(this.map.getZoom(), 12));
+    if (place) this.map.setView(place, Math.max(this.map.getZoom(), 11));
     else this.#fit(this.#shapes.get(id)?.getBounds());
   }
 
@@ -113,7 +115,7 @@ export class Scene {
 
 function shapeOf(geometry, style) {
   const pointToLayer = (_, place) => L.circleMarker(place, { ...style, radius: 4 });
-  return L.geoJSON(geometry, { style, pointToLayer, interactive: style.interactive ?? true });
+  return L.geoJSON(geometry, { ...style, pointToLayer });
 }
 
 /** Meridians and parallels with their degrees, for a map that has no tiles. */
