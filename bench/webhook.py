@@ -1,6 +1,7 @@
 """Single posts to the webhook, against an empty handler on the same server: `python -m bench.webhook`.
 
 The broker, the server and the load share the machine. The two routes take turns, and the medians are compared.
+A post waits for Kafka and an empty one does not, so the ratio depends on how many are under way at once.
 """
 
 import asyncio
@@ -12,6 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
 import uvloop
 from aiohttp import web
 
@@ -21,8 +23,8 @@ from stream_app.settings import Settings
 from stream_app.web import server
 from stream_app.web.access import WEBHOOK
 
-CONNECTIONS = 64
-ROUNDS, ROUND_S, WARM_UP_S = 5, 2.5, 10
+CONNECTIONS = (64, 256)
+ROUNDS, ROUND_S, WARM_UP_S = 5, 2, 10
 EMPTY = "/empty"
 _LENGTH = re.compile(rb"Content-Length: (\d+)")
 
@@ -50,7 +52,7 @@ def request(path, number):
     return f"{head}\r\n\r\n{body}".encode()
 
 
-async def rate(port, path, seconds):
+async def rate(port, path, seconds, connections):
     """Answers a second, with one post at a time on each connection."""
 
     async def client(number):
@@ -67,15 +69,23 @@ async def rate(port, path, seconds):
         return count
 
     started = time.monotonic()
-    return sum(await asyncio.gather(*map(client, range(CONNECTIONS)))) / (time.monotonic() - started)
+    return sum(await asyncio.gather(*map(client, range(connections)))) / (time.monotonic() - started)
 
 
-async def measure(port):
-    await rate(port, WEBHOOK, WARM_UP_S)  # For the broker's compiler.
-    rounds = [[await rate(port, path, ROUND_S) for path in (EMPTY, WEBHOOK)] for _ in range(ROUNDS)]
-    empty, webhook = map(statistics.median, zip(*rounds, strict=True))
-    print(f"empty handler  {empty:8,.0f} posts/s\nwebhook        {webhook:8,.0f} posts/s")
-    print(f"ratio          {webhook / empty:8.2f}  ({CONNECTIONS} connections; the target is 0.5)")
+async def measure(port, process):
+    async def turn(path, connections):
+        """Posts a second, and the server's CPU for each in µs."""
+        started, used = time.monotonic(), sum(process.cpu_times()[:2])
+        posts_s = await rate(port, path, ROUND_S, connections)
+        return posts_s, 1e6 * (sum(process.cpu_times()[:2]) - used) / (posts_s * (time.monotonic() - started))
+
+    await rate(port, WEBHOOK, WARM_UP_S, CONNECTIONS[0])  # For the broker's compiler.
+    print("connections  empty/s  webhook/s  ratio  empty µs  webhook µs")
+    for connections in CONNECTIONS:
+        rounds = [(*await turn(EMPTY, connections), *await turn(WEBHOOK, connections)) for _ in range(ROUNDS)]
+        empty, empty_us, webhook, webhook_us = map(statistics.median, zip(*rounds, strict=True))
+        print(f"{connections:11}{empty:9,.0f}{webhook:11,.0f}{webhook / empty:7.2f}{empty_us:10.0f}{webhook_us:12.0f}")
+    print("The target is a ratio of 0.5.")
 
 
 def main():
@@ -86,7 +96,7 @@ def main():
         try:
             while process.is_alive() and not answers(port):
                 time.sleep(0.1)
-            uvloop.run(measure(port))
+            uvloop.run(measure(port, psutil.Process(process.pid)))
         finally:
             process.terminate()
             process.join()

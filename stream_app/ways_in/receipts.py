@@ -45,7 +45,8 @@ class Receipts:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._config = {
-            "linger.ms": 1,
+            # A request to the broker costs far more than a post does, so posts that come together should share one.
+            "linger.ms": 4,
             "message.timeout.ms": ACKNOWLEDGE_S * 1000,
             # The webhook bounds what waits; mapping can make events larger than their post.
             "queue.buffering.max.messages": 0,

@@ -30,7 +30,11 @@ _LIMIT = "share.delivery.count.limit"
 _LIMIT_BY_DEFAULT = 5
 # Deliveries beyond the last attempt. They only dead-letter, for a consumer that died during that attempt.
 _SPARE_DELIVERIES = 2
-_RELAYED_MAX = 500  # A request each, and all within one transaction's timeout.
+_RELAYED_MAX = 200  # A round trip each, and all within one transaction's timeout.
+# A revision to a batch. With more requests in flight, librdkafka spins while it waits for them.
+_RELAY = {"batch.num.messages": 1, "linger.ms": 0, "max.in.flight": 1, "compression.type": "none"}
+# The broker scans all that a fetch may hold to hand out one record. A larger record still comes whole.
+_FETCH = {"max.poll.records": 1, "fetch.max.bytes": 4096, "message.max.bytes": 4096, "fetch.wait.max.ms": 100}
 
 
 class Job:
@@ -103,16 +107,15 @@ class WorkQueue:
             self._kept_ms = int(ensure_relay_topic(settings, admin, topic).config["retention.ms"])
         except KafkaException as error:
             raise StreamAppError(explain(error)) from None
-        own = {"group.id": topic, "share.acknowledgement.mode": "explicit", "max.poll.records": 1}
-        self._consumer = ShareConsumer(base_config(settings) | own | {"fetch.wait.max.ms": 100})
+        own = {"group.id": topic, "share.acknowledgement.mode": "explicit"}
+        self._consumer = ShareConsumer(base_config(settings) | own | _FETCH)
         self._consumer.subscribe([topic])
         self._received: deque[Message] = deque()
         self._job: Job | None = None
         self._closed = False
         self._dead_letters = DeadLetters(settings, "queue", queue=name)
-        alone: dict[str, object] = {"batch.num.messages": 1, "linger.ms": 0}
         self._relay = Relay(
-            settings, topic, lambda *_: _Copier(), first=first, records_max=_RELAYED_MAX, producer_config=alone
+            settings, topic, lambda *_: _Copier(), first=first, records_max=_RELAYED_MAX, producer_config=_RELAY
         )
         self._relay.start()
 

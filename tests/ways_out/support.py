@@ -1,7 +1,10 @@
 """Writes `state` as a worker does, so that most tests of the ways out need no worker."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 import uuid
 from collections import Counter
 from pathlib import Path
@@ -98,3 +101,24 @@ def remake_state(instance):
     instance.admin.delete_topics([name])[name].result()
     wait_for(lambda: not describe_topics(instance.admin, [name]))
     instance.create_topics()
+
+
+def run_example(instance, page, containing, **env):
+    """Run a block of the docs to its end, as Python or, if it starts with the command, in a shell."""
+    block = example(page, containing)
+    command = ["sh", "-ec", block] if block.startswith("stream-app") else [sys.executable, "-c", block]
+    path = os.pathsep.join([str(Path(sys.executable).parent), env.pop("PATH", os.environ["PATH"])])
+    env = os.environ | instance.env | env | {"PATH": path}
+    done = subprocess.run(command, cwd=instance.folder, env=env, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def spawn_python(instance, code, *arguments):
+    script = instance.folder / f"script{len(instance.processes)}.py"
+    script.write_text(code)
+    return instance.spawn(script.name, *arguments, command=[sys.executable])
+
+
+def address(server):
+    return wait_for(lambda: re.search(r"Serving at (\S+)/ ", server.log.read_text()), what="the server")[1]

@@ -1,0 +1,105 @@
+"""How smoothly the live map draws, in headless Chromium: `python -m bench.map`.
+
+Each point reports once a second through a real broker, worker and `serve`, which share the machine with the browser.
+"""
+
+import math
+import random
+import shutil
+import statistics
+import tempfile
+import threading
+import time
+from contextlib import closing
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+from stream_app.core.event import to_json
+from stream_app.demo.stage import Stage
+from stream_app.kafka.clients import new_producer
+from stream_app.kafka.local import LocalKafka, answers, free_port
+
+POINTS, POLYGONS, CORNERS, CHANGING = 10_000, 2000, 50, 20
+MEASURE_MS = 8000
+
+# The time from each frame to the next, and how many changes the page took in meanwhile.
+_FRAMES = """async ([ms, pans]) => {
+  const { scene } = await import("./static/map.js");
+  const frame = () => new Promise(requestAnimationFrame);
+  const gaps = [];
+  let changes = 0;
+  scene.put = (...change) => (changes++, Object.getPrototypeOf(scene).put.apply(scene, change));
+  for (let last = await frame(), end = last + ms; last < end; ) {
+    // As a drag does: `move` on every frame, and `moveend` only when it is let go.
+    if (pans) scene.map._rawPanBy(L.point(Math.round(4 * Math.cos(last / 500)), 0)), scene.map.fire("move");
+    const now = await frame();
+    gaps.push(now - last);
+    last = now;
+  }
+  scene.map.fire("moveend");
+  return { gaps, changes };
+}"""
+
+
+def point(number, seconds):
+    radius, angle = 2 * math.sqrt(number / POINTS), number * 2.4 + seconds / 50
+    return {"type": "Point", "coordinates": [round(radius * math.cos(angle), 5), round(radius * math.sin(angle), 5)]}
+
+
+def polygon(number):
+    x, y = number % 50 / 10 - 2.5, number // 50 / 10 - 2
+    corners = [(math.tau * step / CORNERS, random.uniform(0.03, 0.045)) for step in range(CORNERS)]
+    ring = [[round(x + reach * math.cos(angle), 5), round(y + reach * math.sin(angle), 5)] for angle, reach in corners]
+    return {"type": "Polygon", "coordinates": [[*ring, ring[0]]]}
+
+
+def keep_sending(stage, with_polygons, done):
+    producer, topic, drawn = new_producer(stage.settings), stage.topics["events"].name, False
+    while not done.wait(1 - time.time() % 1):
+        now = time.time()
+        geometries = {f"point-{number}": point(number, now) for number in range(POINTS)}
+        if with_polygons.is_set():
+            numbers, drawn = random.sample(range(POLYGONS), CHANGING if drawn else POLYGONS), True
+            geometries |= {f"polygon-{number}": polygon(number) for number in numbers}
+        for name, geometry in geometries.items():
+            producer.produce(topic, to_json({"feature_id": name, "observed_at": now, "geometry": geometry}), name)
+        producer.flush()
+
+
+def measure(page, title, count):
+    page.locator("#features", has_text=f"{count:,}").wait_for(timeout=120_000)
+    page.wait_for_timeout(3000)
+    for view, pans in ("still", False), ("dragged", True):
+        result = page.evaluate(_FRAMES, [MEASURE_MS, pans])
+        gaps, seconds = result["gaps"], sum(result["gaps"]) / 1000
+        print(
+            f"{title}, {view}: {len(gaps) / seconds:.0f} frames/s, median {statistics.median(gaps):.0f} ms, "
+            f"95% within {statistics.quantiles(gaps, n=20)[-1]:.0f} ms, {result['changes'] / seconds:,.0f} changes/s"
+        )
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder, LocalKafka(Path(folder) / "kafka") as kafka:
+        values = {"brokers": kafka.brokers, "partitions": "2", "max_wait": "0s", "port": "0", "feed": "false"}
+        with closing(Stage(Path(folder), values)) as stage, sync_playwright() as driver:
+            port, with_polygons, done = free_port(), threading.Event(), threading.Event()
+            stage.start("worker", "worker")
+            stage.start("server", "serve", "--port", str(port))
+            stage.wait_for(lambda: stage.members() and answers(port), "the worker and the map")
+            sender = threading.Thread(target=keep_sending, args=(stage, with_polygons, done))
+            sender.start()
+            try:
+                browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
+                page = browser.new_page(viewport={"width": 1440, "height": 860})
+                page.goto(f"http://127.0.0.1:{port}/")
+                measure(page, f"{POINTS:,} moving points", POINTS)
+                with_polygons.set()
+                measure(page, f"and {POLYGONS:,} polygons of {CORNERS} corners", POINTS + POLYGONS)
+            finally:
+                done.set()
+                sender.join()
+
+
+if __name__ == "__main__":
+    main()

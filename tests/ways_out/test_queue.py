@@ -1,0 +1,105 @@
+import json
+import signal
+from contextlib import ExitStack
+from random import Random
+
+import pytest
+
+from stream_app import StreamAppError, WorkQueue
+from tests.support.instance import wait_for
+from tests.ways_out.support import example, spawn_python
+
+# Holds its first job until the file named by its argument exists.
+HOLDER = """
+import pathlib, sys, time
+from stream_app import WorkQueue
+with WorkQueue("q", visibility_timeout=3, max_attempts=2) as queue:
+    job = queue.receive()
+    print("holding", job.revision.id, job.attempt, flush=True)
+    while not pathlib.Path(sys.argv[1]).exists():
+        time.sleep(0.05)
+    print("acknowledged:", job.acknowledge(), flush=True)
+"""
+
+
+def test_consumers_share_one_batch_a_revision_at_a_time(instance, state):
+    state.put("before")
+    with ExitStack() as stack:
+        one, two = (stack.enter_context(WorkQueue("q", instance.settings, start="end")) for _ in range(2))
+        state.abort("never")
+        state.put(*(f"f{n}" for n in range(39)))
+        state.delete("f0")
+        done = []
+        for _ in range(20):
+            jobs = [one.receive(60), two.receive(60)]  # The first holds its job, and no other, while the second asks.
+            assert [(job.attempt, job.acknowledge()) for job in jobs] == [(1, True), (1, True)]
+            done += [job.revision for job in jobs]
+        assert one.receive(0.3) is None
+    assert sorted((revision.id, revision.revision) for revision in done) == sorted(state.written[1:])
+    assert [revision.id for revision in done if revision.deleted] == ["f0"]
+    places = {(message.partition(), message.offset()): message.key().decode() for message in instance.messages("state")}
+    assert all(places[revision.partition, revision.offset] == revision.id for revision in done)
+
+
+def test_the_example_dead_letters_after_the_last_attempt(instance, state):
+    state.put("good", address="Main Street")
+    state.put("bad")
+    consumer = spawn_python(instance, example("queue.md", "WorkQueue"))
+    (letter,) = wait_for(lambda: instance.records("dead-letter"))
+    assert (letter["reason"], letter["stage"], letter["queue"]) == ("attempts_exhausted", "queue", "geocode")
+    assert "after attempt 3 (it has no 'address')" in letter["message"]
+    assert json.loads(letter["value"]) == state.features["bad"]
+    assert wait_for(consumer.log.read_text) == "good Main Street attempt 1\n"
+
+
+def test_a_frozen_and_a_killed_consumer_lose_nothing(instance, state):
+    state.put("a")
+    frozen = spawn_python(instance, HOLDER, "thaw")
+    wait_for(lambda: "holding a 1" in frozen.log.read_text())
+    frozen.send_signal(signal.SIGSTOP)
+    killed = spawn_python(instance, HOLDER, "never")
+    wait_for(lambda: "holding a 2" in killed.log.read_text())
+    killed.kill()  # On the last attempt, where Kafka alone would drop it.
+    state.put("b")
+    with WorkQueue("q", instance.settings, visibility_timeout=3, max_attempts=2) as queue:
+        handled = set()
+
+        def work():
+            if (job := queue.receive(0.2)) and job.acknowledge():
+                handled.add(job.revision.id)
+            return handled and instance.records("dead-letter")
+
+        (letter,) = wait_for(work)
+    assert handled == {"b"} and letter["key"] == "a" and "died" in letter["message"]
+    (instance.folder / "thaw").touch()
+    frozen.send_signal(signal.SIGCONT)
+    wait_for(lambda: "acknowledged: False" in frozen.log.read_text())
+    assert "too late" in frozen.log.read_text()
+
+
+def test_a_revision_far_larger_than_a_fetch_comes_whole(instance, state):
+    state.put("large", text=Random(1).randbytes(2**21).hex())
+    with WorkQueue("q", instance.settings) as queue:
+        assert queue.receive(60).revision.__geo_interface__ == state.features["large"]
+
+
+def test_more_attempts_than_kafkas_default_limit_are_all_made(instance, state):
+    state.put("a")
+    with WorkQueue("q", instance.settings, max_attempts=6) as queue:
+        assert [queue.receive(60).attempt for _ in range(6)] == [1, 2, 3, 4, 5, 6]
+    assert len(instance.records("dead-letter")) == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ({"name": "a b"}, "name is wrong"),
+        ({"max_attempts": 0}, "from 1"),
+        ({"visibility_timeout": 3600}, "brokers' limits"),
+        ({"max_attempts": 100}, "brokers' limits"),
+    ],
+)
+def test_wrong_arguments_are_explained(instance, arguments, expected):
+    instance.create_topics()
+    with pytest.raises(StreamAppError, match=expected):
+        WorkQueue(**{"name": "q", "settings": instance.settings} | arguments)
