@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from ..core.stored import Checkpoint
 from ..errors import StreamAppError
-from ..kafka.clients import connect
+from ..kafka.clients import answer, connect, describe_group
 from ..kafka.reading import end_offsets
 from ..kafka.topics import ensure_topics
 from ..runtime.progress import read_checkpoints
@@ -65,11 +65,10 @@ class Stage:
 
     def members(self) -> int:
         """How many workers have partitions."""
-        name = self.settings.topic("worker")
-        groups = self.admin.list_consumer_groups().result().valid
-        if not any(group.group_id == name for group in groups):
+        groups = answer(self.admin.list_consumer_groups()).valid
+        if not any(group.group_id == self.settings.topic("worker") for group in groups):
             return 0
-        members = self.admin.describe_consumer_groups([name])[name].result().members
+        members = describe_group(self.settings, "worker").members
         return sum(bool(member.assignment and member.assignment.topic_partitions) for member in members)
 
     def counts(self) -> dict[str, int]:

@@ -1,10 +1,11 @@
 """confluent-kafka clients, each with the instance's address and security, and the settings that correctness needs."""
 
 import logging
-from typing import Any
+from concurrent.futures import Future
+from typing import Any, TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, murmur2
-from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin import AdminClient, ConsumerGroupDescription
 
 from ..core.rules import MIB
 from ..errors import StreamAppError
@@ -21,6 +22,8 @@ _library_log.setLevel(logging.CRITICAL + 1)
 
 # Java's partitioner: the partition of a key, among so many.
 partition_of = murmur2
+
+T = TypeVar("T")
 
 
 def message_bytes_max(settings: Settings) -> int:
@@ -86,6 +89,21 @@ def connect(settings: Settings) -> AdminClient:
             if any(error.code() == KafkaError._AUTHENTICATION for error in errors):
                 break
     raise StreamAppError(_why_unreachable(settings, errors))
+
+
+def answer(request: Future[T]) -> T:
+    """An admin client's answer. After a broker's restart librdkafka can overlook its own timeout."""
+    try:
+        return request.result(2 * DEADLINE_S)
+    except TimeoutError:
+        raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "no answer")) from None
+
+
+def describe_group(settings: Settings, role: str) -> ConsumerGroupDescription:
+    """By a new client each time: an old one never finds a coordinator again that has restarted."""
+    admin, name = connect(settings), settings.topic(role)
+    group: ConsumerGroupDescription = answer(admin.describe_consumer_groups([name], request_timeout=DEADLINE_S)[name])
+    return group
 
 
 def describe(error: KafkaException | KafkaError) -> str:

@@ -11,7 +11,7 @@ from confluent_kafka.cimpl import NewTopic
 from ..core.rules import MIB
 from ..errors import StreamAppError
 from ..settings import Settings
-from .clients import DEADLINE_S, code_of, connect, is_forbidden, message_bytes_max
+from .clients import DEADLINE_S, answer, code_of, connect, is_forbidden, message_bytes_max
 
 ROLES = ("events", "state", "audit", "dead-letter", "changelog")
 
@@ -89,7 +89,7 @@ def describe_topics(admin: AdminClient, names: Iterable[str]) -> dict[str, Topic
     described = {}
     for name, future in admin.describe_topics(TopicCollection(list(names)), request_timeout=DEADLINE_S).items():
         try:
-            described[name] = future.result()
+            described[name] = answer(future)
         except KafkaException as error:
             if code_of(error) != KafkaError.UNKNOWN_TOPIC_OR_PART:
                 raise
@@ -99,7 +99,7 @@ def describe_topics(admin: AdminClient, names: Iterable[str]) -> dict[str, Topic
     topics = {}
     for resource, future in admin.describe_configs(resources, request_timeout=DEADLINE_S).items():
         try:
-            config = {name: entry.value for name, entry in future.result().items()}
+            config = {name: entry.value for name, entry in answer(future).items()}
         except KafkaException as error:
             if code_of(error) != KafkaError.UNKNOWN_TOPIC_OR_PART:  # So new that this broker has not heard of it.
                 raise
@@ -118,7 +118,7 @@ def create_topics(
     new = [NewTopic(name, partitions, replication, config=config | in_sync) for name, config in configs.items()]
     for name, future in admin.create_topics(new, request_timeout=3 * DEADLINE_S).items():
         try:
-            future.result()
+            answer(future)
         except KafkaException as error:
             if is_forbidden(error):
                 raise StreamAppError(
@@ -157,4 +157,4 @@ def _check_config(topic: Topic, wanted: dict[str, str]) -> None:
 def update_config(admin: AdminClient, name: str, config: dict[str, str]) -> None:
     entries = [ConfigEntry(key, value, incremental_operation=AlterConfigOpType.SET) for key, value in config.items()]
     resource = ConfigResource(ResourceType.TOPIC, name, incremental_configs=entries)
-    admin.incremental_alter_configs([resource], request_timeout=DEADLINE_S)[resource].result()
+    answer(admin.incremental_alter_configs([resource], request_timeout=DEADLINE_S)[resource])

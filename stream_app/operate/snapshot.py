@@ -13,7 +13,7 @@ from confluent_kafka.admin import AdminClient
 from ..core.faults import CorruptState, IncompatibleState
 from ..core.stored import CHECKPOINT_KEY, Checkpoint, read_json
 from ..errors import StreamAppError
-from ..kafka.clients import DEADLINE_S, code_of, explain
+from ..kafka.clients import code_of, describe_group, explain
 from ..kafka.reading import Offsets, end_offsets, read, resolve_offsets, start_offsets
 from ..kafka.topics import Topic, existing_topic
 from ..runtime.progress import read_checkpoints
@@ -94,7 +94,7 @@ def take_snapshot(settings: Settings, admin: AdminClient) -> Snapshot:
     _note_last_commits(settings, admin, changelog, partitions)
     _note_unread(settings, admin, events, partitions)
     snapshot = Snapshot(settings.name, time.time_ns() // 10**6, partitions)
-    _note_workers(settings, admin, snapshot)
+    _note_workers(settings, snapshot)
     _note_letters(settings, admin, snapshot)
     _note_stale(settings, admin, snapshot)
     return snapshot
@@ -180,10 +180,9 @@ def _note_stale(settings: Settings, admin: AdminClient, snapshot: Snapshot) -> N
                 snapshot.stale_causes[cause] += 1
 
 
-def _note_workers(settings: Settings, admin: AdminClient, snapshot: Snapshot) -> None:
-    name = settings.topic("worker")
+def _note_workers(settings: Settings, snapshot: Snapshot) -> None:
     try:
-        group = admin.describe_consumer_groups([name], request_timeout=DEADLINE_S)[name].result()
+        group = describe_group(settings, "worker")
     except KafkaException as error:
         if code_of(error) != KafkaError.GROUP_ID_NOT_FOUND:
             raise

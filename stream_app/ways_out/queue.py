@@ -15,7 +15,7 @@ from confluent_kafka import AcknowledgeType, KafkaError, KafkaException, Message
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 
 from ..errors import StreamAppError, WrongCall
-from ..kafka.clients import DEADLINE_S, base_config, connect, describe, explain, is_forbidden
+from ..kafka.clients import DEADLINE_S, answer, base_config, connect, describe, explain, is_forbidden
 from ..kafka.reading import end_offsets
 from ..kafka.topics import existing_topic
 from ..settings import Settings
@@ -230,7 +230,7 @@ class _Copier:
 def _configure_group(admin: AdminClient, group: str, lock_ms: int, deliveries: int) -> None:
     """Changes only what differs, so that a login which may not alter groups works once an administrator has."""
     resource = ConfigResource(ResourceType.GROUP, group)
-    described = admin.describe_configs([resource], request_timeout=DEADLINE_S)[resource].result()
+    described = answer(admin.describe_configs([resource], request_timeout=DEADLINE_S)[resource])
     has = {name: entry.value for name, entry in described.items()}
     wanted = {
         "share.auto.offset.reset": "earliest",
@@ -249,7 +249,7 @@ def _configure_group(admin: AdminClient, group: str, lock_ms: int, deliveries: i
     if entries:
         resource = ConfigResource(ResourceType.GROUP, group, incremental_configs=entries)
         try:
-            admin.incremental_alter_configs([resource], request_timeout=DEADLINE_S)[resource].result()
+            answer(admin.incremental_alter_configs([resource], request_timeout=DEADLINE_S)[resource])
         except KafkaException as error:
             if error.args[0].code() != KafkaError.INVALID_CONFIG:
                 raise

@@ -11,6 +11,7 @@ from itertools import cycle, islice
 
 from confluent_kafka import ConsumerGroupState, KafkaException
 
+from stream_app.kafka.clients import describe_group
 from stream_app.kafka.reading import end_offsets, read, start_offsets
 from tests.chaos.load import Sender, Watcher, stream
 from tests.support.instance import COMMAND, wait_for
@@ -118,14 +119,17 @@ class Chaos:
         """Until the group has settled with so many members, and then every partition has given output."""
         wait_for(lambda: self.members() == members, 180, f"{members} workers")
         settled_at = time.monotonic() + 0.5  # A last commit of the old owners may still be on its way.
-        wait_for(lambda: self.members() is not None and self.watcher.all_heard_since(settled_at), 180, "output")
+        wait_for(lambda: self.none_exited() and self.watcher.all_heard_since(settled_at), 180, "output")
 
-    def members(self):
+    def none_exited(self):
         for worker in self.workers.values():
             assert worker.poll() is None, f"a worker exited unasked: {worker.log.read_text()[-500:]}"
-        name = self.settings.topic("worker")
+        return True
+
+    def members(self):
+        self.none_exited()
         with suppress(KafkaException):
-            group = self.instance.admin.describe_consumer_groups([name], request_timeout=3)[name].result()
+            group = describe_group(self.settings, "worker")
             return len(group.members) if group.state == ConsumerGroupState.STABLE else 0
         return 0
 
@@ -141,7 +145,7 @@ class Chaos:
         counts = instance.settle(timeout=180)
         with suppress(TimeoutError):
             wait_for(lambda: watcher.revisions >= counts["applied"], 30)
-        self.members()
+        self.none_exited()
         assert watcher.disorders == [], f"{len(watcher.disorders)} revisions out of order: {watcher.disorders[0]}"
         assert watcher.revisions == counts["applied"] == self.count("state"), "revisions were lost or repeated"
 
