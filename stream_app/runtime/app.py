@@ -10,7 +10,7 @@ from functools import cache
 import uvloop
 
 from ..core.engine import check_compatible
-from ..core.stored import Setup
+from ..core.stored import Setup, read_json
 from ..errors import StreamAppError
 from ..exits import exit_with
 from ..kafka.clients import connect
@@ -19,8 +19,9 @@ from ..operate import logs, monitoring
 from ..settings import Settings
 from . import aiokafka_seams
 from .faust_seams import SCHEME, App, BatchSchema, Process, register_transport, serve_only
+from .origin import ORIGIN_KEY, Origin, unfinished_replay
 from .owner import Batch
-from .progress import read_checkpoints
+from .progress import last_values, read_checkpoints
 from .worker import Worker
 
 log = logging.getLogger(__name__)
@@ -84,7 +85,13 @@ def _prepare(app: App) -> None:
     logs.configure(settings)
     worker.admin = connect(settings)
     changelog = ensure_topics(settings, worker.admin)["changelog"]
-    for checkpoint in read_checkpoints(settings, worker.admin, changelog).values():
+    checkpoints = read_checkpoints(settings, worker.admin, changelog)
+    # A partition that a replay has not reached yet would look new, and an owner would claim it.
+    if 0 < len(checkpoints) < changelog.partitions:
+        origins = last_values(settings, worker.admin, changelog, ORIGIN_KEY).values()
+        if any(read_json(origin, Origin).replay for origin in origins):
+            raise unfinished_replay(settings.name)
+    for checkpoint in checkpoints.values():
         if checkpoint.rules is not None:
             stored = Setup(checkpoint.format, changelog.partitions, [(0, checkpoint.rules)])
             check_compatible(stored, settings.rules, changelog.partitions)

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from ..core.event import to_json
 from ..core.stored import FORMAT, Change, Table, read_json
+from ..errors import StreamAppError
 
 ORIGIN_KEY = b"!origin"
 
@@ -34,3 +35,7 @@ class Origin(Struct):
 def stored_origin(table: Table) -> Origin | None:
     (value,) = table.get_many([ORIGIN_KEY])
     return None if value is None else read_json(value, Origin)
+
+
+def unfinished_replay(name: str) -> StreamAppError:
+    return StreamAppError(f"The replay into {name} has not ended: let it end, or run it again to resume.")

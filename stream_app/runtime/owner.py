@@ -25,7 +25,7 @@ from ..kafka.topics import Topic, existing_topic
 from ..settings import Settings
 from .journal import Interrupted
 from .opening import open_partition
-from .origin import Origin, stored_origin
+from .origin import Origin, stored_origin, unfinished_replay
 from .partition import Partition
 from .store import Store
 from .ticks import TickTimer
@@ -209,7 +209,7 @@ class Owner:
 
 def _check_origin(origin: Origin | None, events: Topic, settings: Settings) -> None:
     if origin is not None and origin.is_replaying:
-        raise StreamAppError(f"The replay into {settings.name} has not ended: let it end, or run it again to resume.")
+        raise unfinished_replay(settings.name)
     if origin is not None and origin.topic_id != events.id:
         raise StreamAppError(
             f"The topic {events.name} was made again, so the stored position is void: {_start_anew(settings.name)}"
