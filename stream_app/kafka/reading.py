@@ -1,4 +1,4 @@
-"""Reading a range of a topic, committed records only, and saying where a range starts and ends."""
+"""Reading a range of a topic, by default its committed records only, and saying where a range starts and ends."""
 
 import re
 import time
@@ -14,7 +14,7 @@ from ..core.faults import InvalidEvent
 from ..core.times import NS_PER_MS, parse_time
 from ..errors import StreamAppError, WrongCall
 from ..settings import Settings
-from .clients import DEADLINE_S, code_of, new_consumer
+from .clients import DEADLINE_S, answer, code_of, new_consumer
 from .topics import Topic
 
 Offsets = dict[int, int]  # By partition.
@@ -84,13 +84,21 @@ def format_offsets(offsets: Offsets) -> str:
 
 
 def read(
-    settings: Settings, topic: str, starts: Offsets, ends: Offsets | None = None, *, wait_s: float = 0.1
+    settings: Settings,
+    topic: str,
+    starts: Offsets,
+    ends: Offsets | None = None,
+    *,
+    wait_s: float = 0.1,
+    uncommitted: bool = False,
 ) -> Generator[list[Message], None, None]:
     """Batches of the records from `starts` up to but not including `ends`, or for ever. An idle wait gives []."""
     unfinished = {partition for partition, start in starts.items() if ends is None or start < ends[partition]}
     if not unfinished:
         return
-    with closing(new_consumer(settings, {"enable.partition.eof": ends is not None})) as consumer:
+    isolation = "read_uncommitted" if uncommitted else "read_committed"
+    config = {"enable.partition.eof": ends is not None, "isolation.level": isolation}
+    with closing(new_consumer(settings, config)) as consumer:
         consumer.list_topics(topic, timeout=DEADLINE_S)  # Or the first fetch waits half a second for metadata.
         consumer.assign([TopicPartition(topic, partition, starts[partition]) for partition in unfinished])
         moved_at = time.monotonic()
@@ -144,7 +152,7 @@ def _list_offsets(
     while True:
         futures = admin.list_offsets(request, isolation_level=isolation, request_timeout=DEADLINE_S)
         try:
-            return {place.partition: future.result().offset for place, future in futures.items()}
+            return {place.partition: answer(future).offset for place, future in futures.items()}
         except KafkaException as error:
             if code_of(error) not in _LEADER_MOVING or time.monotonic() > deadline:
                 raise

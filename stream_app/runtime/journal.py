@@ -1,5 +1,6 @@
 """One partition's share of Kafka: the transaction that it writes, and the changelog that it reads back."""
 
+import logging
 import time
 import uuid
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from typing import NamedTuple, Protocol
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
 
+from ..core.event import TICK, to_json
 from ..core.outputs import Result
 from ..core.stored import Change
 from ..errors import StreamAppError
@@ -16,6 +18,9 @@ from ..kafka.clients import DEADLINE_S, code_of, new_producer
 from ..kafka.reading import end_offsets, read, start_offsets
 from ..kafka.topics import existing_topic
 from ..settings import Settings
+from .unended import MANIFEST_HEADER, OUTPUTS, Manifest, Unended, digest, find_unended
+
+log = logging.getLogger(__name__)
 
 BARRIER_KEY = b"!barrier"
 # A restore that reads nothing for this long has failed.
@@ -56,6 +61,7 @@ class KafkaJournal:
         self._settings, self._admin, self._partition = settings, admin, partition
         self._changelog = settings.topic("changelog")
         self._end = 0
+        self._manifest: Manifest = {}
 
     def fence(self) -> Changelog:
         topic = existing_topic(self._settings, "changelog", self._admin)
@@ -73,6 +79,8 @@ class KafkaJournal:
         for role in ("changelog", "state"):
             self._producer.list_topics(self._settings.topic(role), timeout=DEADLINE_S)
         self._producer.init_transactions(DEADLINE_S)
+        if unended := find_unended(self._settings, self._admin, self._partition):
+            self._end_again(unended, topic.partitions)
         only = [self._partition]
         start = start_offsets(self._admin, topic, only)[self._partition]
         self._end = end_offsets(self._admin, topic, only)[self._partition]
@@ -124,14 +132,28 @@ class KafkaJournal:
         with suppress(AttributeError):  # It never had one.
             del self._producer
 
+    def _end_again(self, unended: Unended, partitions: int) -> None:
+        fate = "is whole, so the next commits end it" if unended.is_whole else "is not whole, so it is aborted"
+        log.warning("Kafka left the last transaction of partition %d open. It %s.", self._partition, fate)
+        if unended.is_whole:
+            self._manifest = unended.manifest
+            return
+        # A marker goes only where the transaction has a record. No reader is given these.
+        self._producer.begin_transaction()
+        for role in (*OUTPUTS, "changelog"):
+            self._producer.produce(self._settings.topic(role), b"", BARRIER_KEY, self._partition)
+        for target in range(partitions):
+            self._producer.produce(self._settings.topic("events"), TICK, None, target)
+        if self._producer.flush(DEADLINE_S):
+            raise Interrupted("Kafka did not answer in time")
+        self._producer.abort_transaction(DEADLINE_S)
+
     def _produce(self, result: Result) -> None:
         produce, partition = self._producer.produce, self._partition
-        for role, messages in (
-            ("state", result.revisions),
-            ("audit", result.audit),
-            ("dead-letter", result.dead_letters),
-        ):
+        for role, messages in zip(OUTPUTS, (result.revisions, result.audit, result.dead_letters), strict=True):
             topic = self._settings.topic(role)
+            if messages:
+                self._manifest[role] = digest(*messages[-1][:2])
             for key, value, headers in messages:
                 if headers is None:
                     produce(topic, value, key, partition)
@@ -139,5 +161,8 @@ class KafkaJournal:
                     produce(topic, value, key, partition, headers=list(headers))
         for target, (key, value, headers) in result.to_log:
             produce(self._settings.topic("events"), value, key, target, headers=list(headers or ()))
-        for key, value in result.changes:
-            produce(self._changelog, value, key, partition)
+        changelog = self._changelog
+        for key, value in result.changes[:-1]:
+            produce(changelog, value, key, partition)
+        key, value = result.changes[-1]
+        produce(changelog, value, key, partition, headers=[(MANIFEST_HEADER, to_json(self._manifest))])
