@@ -20,6 +20,7 @@ from .rules import FIXED_FOR_LIFE, MIB, Rules
 from .runs import Runs
 from .stored import CHECKPOINT_KEY, FORMAT, SETUP_KEY, Checkpoint, Feature, Setup, Table, read_json
 from .times import NS_PER_MS
+from .unread import Unread
 
 # A batch ends once its output passes this, even in the middle of a release, so that a transaction stays short.
 RESULT_BYTES_MAX = 16 * MIB
@@ -55,6 +56,7 @@ class Engine:
         self.setup = self._plan(None if setup is None else read_json(setup, Setup), rules, history)
         self._result_bytes_max = result_bytes_max
         self._slice = _SLICE_MAX
+        self._append_ns = 0
         self._observer = observer
         self._warnings: set[str] = set()
         self._features = Features(table)
@@ -83,20 +85,22 @@ class Engine:
         """A feature as it stands, to look at."""
         return self._features.get(feature_id)
 
-    def process(self, records: Sequence[Record], *, position: int | None = None) -> Result:
+    def process(self, records: Sequence[Record] | Unread, *, position: int | None = None) -> Result:
         """Read records until the result is full. `position` is the offset after them, if markers make that further."""
         result = self._ledger.result = Result()
+        unread = records if isinstance(records, Unread) else Unread(records)
         has_room = self._drain()
-        while has_room and result.consumed < len(records):
-            chosen = self._next_slice(records, result.consumed)
+        while has_room and unread:
+            chosen = self._next_slice(unread)
             count = self._read(chosen)
+            unread.drop(count)
             result.consumed += count
             if count:
                 self.checkpoint.position = chosen[count - 1].offset + 1
             # After a cut, take fewer: what was parsed and fetched for the rest of the slice is lost.
             self._slice = min(_SLICE_MAX, 2 * (self._slice if count == len(chosen) else count + 1))
             has_room = not self.busy and result.size + self._features.loaded_bytes <= self._result_bytes_max
-        if position is not None and result.consumed == len(records):
+        if position is not None and not unread:
             self.checkpoint.position = position
         return self._finish(result)
 
@@ -117,9 +121,9 @@ class Engine:
             self._references.ask_again(result)
         return self._finish(result)
 
-    def _next_slice(self, records: Sequence[Record], start: int) -> Sequence[Record]:
+    def _next_slice(self, unread: Unread) -> Sequence[Record]:
         """The next few records, all under one set of rules."""
-        chosen = records[start : start + self._slice]
+        chosen = unread.peek(self._slice)
         if self._next_rules_offset is not None and chosen[0].offset >= self._next_rules_offset:
             self._follow_history(chosen[0].offset)
         if self._next_rules_offset is not None:
@@ -131,7 +135,7 @@ class Engine:
         items = self._parser.parse(records)
         self._features.load([item.feature_id for item in items if type(item) is Event])
         checkpoint, result, leaving = self.checkpoint, self._ledger.result, self.held.leaving
-        append_ms = None
+        counts, size_max, append_ms = checkpoint.counts, self._result_bytes_max, None
         for count, (record, item) in enumerate(zip(records, items, strict=True)):
             checkpoint.last_offset = record.offset
             if record.timestamp != append_ms:
@@ -144,8 +148,8 @@ class Engine:
                 self._admit(item, record)
             else:
                 self._read_other(item, record)
-            checkpoint.counts.read += 1
-            if ((leaving or self._references) and not self._drain()) or result.size > self._result_bytes_max:
+            counts.read += 1
+            if ((leaving or self._references) and not self._drain()) or result.size > size_max:
                 return count + 1
         return len(records)
 
@@ -153,7 +157,7 @@ class Engine:
         checkpoint = self.checkpoint
         if checkpoint.append_ms is not None:
             checkpoint.clock_ms += max(0, append_ms - checkpoint.append_ms)
-        checkpoint.append_ms = append_ms
+        checkpoint.append_ms, self._append_ns = append_ms, append_ms * NS_PER_MS
         if self.rules.max_wait_ms is not None:
             self._released("max_wait", self.held.release_held_since, checkpoint.clock_ms - self.rules.max_wait_ms)
 
@@ -175,42 +179,41 @@ class Engine:
             self._references.on_control(item, self._ledger.result)
 
     def _admit(self, event: Event, record: Record) -> None:
-        rules, place, checkpoint = self.rules, self.place, self.checkpoint
-        key = event.feature_id.encode()
-        if (partition := place.partitioner(key, place.partitions)) != place.partition:
-            self._forward(record, key, partition)
+        rules, held, checkpoint, feature_id = self.rules, self.held, self.checkpoint, event.feature_id
+        feature, waiting = self._features.loaded[feature_id], held.by_feature.get(feature_id)
+        current = feature.current
+        # A feature that the partition already has needs no hashing.
+        if current is None and waiting is None and (owner := self._partition_of(feature_id)) != self.place.partition:
+            self._forward(record, feature_id.encode(), owner)
             return
         event.arrival = checkpoint.counts.read
         event.held_since_ms = checkpoint.clock_ms
         if event.op == RESET:
-            self._released("reset", self.held.release_feature, event.feature_id)
-            self.held.leaving.append(event)
+            self._released("reset", held.release_feature, feature_id)
+            held.leaving.append(event)
             return
         if self._tie_sign:
             event.precedence = self._tie_sign * event.arrival
-        self._hold(event)
-        if rules.delay_ms is not None:
+        twins = held.twins(event, waiting) if waiting else ()
+        may_be_old = twins or (current is not None and event.lead <= current.lead)
+        if not (may_be_old and self._ledger.settles_on_arrival(event, feature, list(twins))):
+            held.add(event)
+            if self._may_leave_at_once:
+                self._on_held(event, current)
+        if self._delay_ns is not None:
             source = event.extras.source if rules.sources else ""
             if source in self._sources:
-                time_ns = min(event.observed_ns, record.timestamp * NS_PER_MS) - rules.delay_ms * NS_PER_MS
-                self._punctuate(source, time_ns)
-        if len(self.held.events) > rules.max_held or self.held.size > rules.max_held_bytes:
+                time_ns = event.observed_ns
+                self._punctuate(source, (time_ns if time_ns < self._append_ns else self._append_ns) - self._delay_ns)
+        if len(held.events) > rules.max_held or held.size > rules.max_held_bytes:
             self._make_room()
 
-    def _hold(self, event: Event) -> None:
-        held, feature = self.held, self._features.loaded[event.feature_id]
-        current, waiting = feature.current, held.by_feature.get(event.feature_id)
-        twins = held.twins(event, waiting) if waiting else []
-        may_be_old = twins or (current is not None and event.lead <= current.lead)
-        if may_be_old and self._ledger.settles_on_arrival(event, feature, twins):
-            return
-        held.add(event)
-        if self._observer is not None:
-            self._observer("held", event, "")
+    def _on_held(self, event: Event, current: Event | None) -> None:
+        self._ledger.observe("held", event, "")
         if self.rules.max_wait_ms == 0:
-            self._released("max_wait", held.release, event)
+            self._released("max_wait", self.held.release, event)
         elif self._by_version and event.version <= (0 if current is None else current.version) + 1:
-            self._released("version", held.release, event)
+            self._released("version", self.held.release, event)
 
     def _punctuate(self, source: str, time_ns: int) -> None:
         checkpoint = self.checkpoint
@@ -261,6 +264,9 @@ class Engine:
     def _drain(self) -> bool:
         """Apply the released events. False if the result filled first."""
         leaving, result, references = self.held.leaving, self._ledger.result, self._references
+        if references is None and self._observer is None:
+            self._ledger.apply_many(leaving, self._result_bytes_max)
+            return not leaving
         while True:
             if references is not None and references.fan_out is not None:
                 for feature_id in references.referrers():
@@ -272,7 +278,8 @@ class Engine:
             if result.size > self._result_bytes_max:
                 return False
             event = leaving.popleft()
-            result.released.append(event)
+            result.released.append(event.arrival)
+            result.held_since_ms.append(event.held_since_ms)
             self._ledger.apply(event)
 
     def _finish(self, result: Result) -> Result:
@@ -317,6 +324,8 @@ class Engine:
         self._parser = Parser(self.rules, self._warnings)
         self._sources = self.rules.sources or ("",)
         self._by_version = self.rules.order_by == "version"
+        self._may_leave_at_once = self._by_version or self.rules.max_wait_ms == 0 or self._observer is not None
+        self._delay_ns = None if self.rules.delay_ms is None else self.rules.delay_ms * NS_PER_MS
         self._tie_sign = {"content": 0, "first": -1, "last": 1}[self.rules.ties]
 
     def _partition_of(self, feature_id: str) -> int:

@@ -12,6 +12,12 @@ OP_NAMES = ("upsert", "patch", "delete", "reset")
 
 NULL = b"null"
 
+MAX_NAME_LENGTH = 1024
+# How much longer an event can be once it is written out, where 1e15 has become 1000000000000000.0.
+GROWTH_MAX = 8
+# The largest prime below 2**32, which lets every bit of an instant reach a checksum's seed.
+CHECKSUM_MODULUS = 4_294_967_291
+
 Headers = Sequence[tuple[str, bytes | None]]
 
 # One spelling for each value, so that equal contents are equal bytes. msgspec keeps integers past 64 bits whole.

@@ -4,34 +4,36 @@ Events leave in arrival order, each preceded by the older held events of its fea
 in `leaving` until the engine applies it.
 """
 
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Iterable
-from heapq import heapify, heappop, heappush
+from heapq import heappop, heappush
 
 from .event import Event
+from .timeline import Timeline
 
-# The time heap holds one integer for each event, since integers compare faster than tuples.
-_ARRIVAL_BITS = 48
-_ARRIVAL_MASK = (1 << _ARRIVAL_BITS) - 1
 # A feature with more held events than this gets an index, which keeps the search for twins constant.
 _SCAN_MAX = 8
 
 
 class Held:
     def __init__(self, *, by_version: bool) -> None:
-        self.events: OrderedDict[int, Event] = OrderedDict()  # By arrival.
+        self.events: dict[int, Event] = {}  # By arrival, and in that order.
         self.by_feature: dict[str, list[Event]] = {}  # Heaps in the total order.
         self.leaving: deque[Event] = deque()
         self.size = 0
         self._by_version = by_version
-        self._by_time: list[int] | None = None  # Built when a watermark first needs it. May list events that left.
+        # Both may list events that have left. A dictionary is slow to find its first key after many deletions.
+        self._arrivals: deque[int] = deque()
+        self._timeline: Timeline | None = None  # Built when a watermark first needs it.
         self._indexes: dict[str, dict[tuple[object, ...], Event]] = {}
 
     def add(self, event: Event) -> None:
-        self.events[event.arrival] = event
+        arrival = event.arrival
+        self.events[arrival] = event
+        self._arrivals.append(arrival)
         self.size += event.size
-        if self._by_time is not None:
-            heappush(self._by_time, event.observed_ns << _ARRIVAL_BITS | event.arrival)
+        if self._timeline is not None:
+            self._timeline.add(event.observed_ns, arrival)
         waiting = self.by_feature.get(event.feature_id)
         if waiting is None:
             self.by_feature[event.feature_id] = [event]
@@ -55,7 +57,10 @@ class Held:
 
     def oldest(self) -> Event | None:
         """The earliest arrival."""
-        return next(iter(self.events.values()), None)
+        arrivals, events = self._arrivals, self.events
+        while arrivals and arrivals[0] not in events:
+            arrivals.popleft()
+        return events[arrivals[0]] if arrivals else None
 
     def release(self, event: Event) -> None:
         """Release it after its feature's older events. By version, those that are then next in line follow."""
@@ -91,26 +96,23 @@ class Held:
 
     def release_up_to(self, watermark_ns: int) -> None:
         """Release the events at or before the watermark."""
-        by_time = self._by_time
-        if by_time is None:
-            by_time = self._by_time = [e.observed_ns << _ARRIVAL_BITS | e.arrival for e in self.events.values()]
-            heapify(by_time)
-        bound = (watermark_ns + 1) << _ARRIVAL_BITS
-        if not by_time or by_time[0] >= bound:
+        if self._timeline is None:
+            self._timeline = Timeline()
+            for event in self.events.values():
+                self._timeline.add(event.observed_ns, event.arrival)
+        if watermark_ns < self._timeline.earliest_ns:
             return
-        arrivals = []
-        while by_time and by_time[0] < bound:
-            arrivals.append(heappop(by_time) & _ARRIVAL_MASK)
-        arrivals.sort()
-        for arrival in arrivals:
-            event = self.events.get(arrival)
-            if event is not None:
-                self.release(event)
+        for arrival in self._timeline.take_up_to(watermark_ns):
+            if (found := self.events.get(arrival)) is not None:
+                self.release(found)
 
     def tidy(self) -> None:
-        """Drop the time heap once most of it has left by other ways, so that it cannot grow without bound."""
-        if self._by_time is not None and len(self._by_time) > 2 * len(self.events) + 1000:
-            self._by_time = None
+        """Forget the events that have left by other ways once they are the most, so that nothing grows for good."""
+        bound = 2 * len(self.events) + 1000
+        if self._timeline is not None and self._timeline.count > bound:
+            self._timeline = None
+        if len(self._arrivals) > bound:
+            self._arrivals = deque(self.events)
 
     def _index(self, feature_id: str, events: Iterable[Event]) -> None:
         index = self._indexes.setdefault(feature_id, {})

@@ -1,5 +1,6 @@
 """Gives each record its one outcome, and writes what follows from it: revisions, audit records and dead letters."""
 
+from collections import deque
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -83,6 +84,28 @@ class Ledger:
             self._stale(event, feature)
         else:
             self._resolve(event, feature)
+
+    def apply_many(self, leaving: deque[Event], size_max: int) -> None:
+        """`apply` for each until the result is full, where there are no references and no observer."""
+        result, loaded, changed = self.result, self._features.loaded, self._features.changed
+        released, held_since_ms, revisions = result.released, result.held_since_ms, result.revisions
+        while leaving and result.size <= size_max:
+            event = leaving.popleft()
+            released.append(event.arrival)
+            held_since_ms.append(event.held_since_ms)
+            feature = loaded.get(feature_id := event.feature_id)
+            if feature is None or feature.edits is not None or event.op != UPSERT or event.stored_extras is not None:
+                self.apply(event)
+                continue
+            # What `apply` comes to for a plain upsert, without its calls.
+            feature.current = event
+            feature.revision += 1
+            conflicts.remember(event, feature)
+            changed[feature_id] = feature
+            value = feature_json(event, feature.revision)
+            revisions.append((feature_id.encode(), value, None))
+            result.size += len(value) + RECORD_OVERHEAD
+            self._counts.applied += 1
 
     def republish(self, feature_id: str) -> None:
         """A new revision for a feature whose references have changed."""

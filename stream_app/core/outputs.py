@@ -1,9 +1,11 @@
 """What a batch gives: revisions, audit records, dead letters and table changes, and the bytes of each."""
 
+from array import array
 from base64 import b64encode
+from functools import partial
 from typing import Any
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 
 from .event import DELETE, NULL, OP_NAMES, Event, Headers, from_json, to_json
 from .faults import InvalidEvent
@@ -27,7 +29,9 @@ class Result(Struct):
     dead_letters: list[Message] = []
     to_log: list[tuple[int, Message]] = []  # Forwarded and control records, with their partition.
     changes: list[Change] = []  # The checkpoint is the last.
-    released: list[Event] = []
+    # Of each event that left the buffer. Arrays, since keeping the events until the commit would crowd the cache.
+    released: "array[int]" = field(default_factory=partial(array, "q"))  # Its arrival.
+    held_since_ms: "array[int]" = field(default_factory=partial(array, "q"))
     warnings: list[str] = []  # For the operator, each with its cure. One may come again in a later batch.
     size: int = 0
 

@@ -8,7 +8,9 @@ import msgspec
 from msgspec import Meta, Struct
 
 from .event import (
+    CHECKSUM_MODULUS,
     DELETE,
+    MAX_NAME_LENGTH,
     NO_EXTRAS,
     NULL,
     OP_NAMES,
@@ -27,11 +29,11 @@ from .event import (
 )
 from .faults import InvalidEvent, Reason, shown
 from .geometry.structure import Geometry, Point, Simple, to_geometry
+from .plain import plain_events
 from .rules import Rules
 from .times import EARLIEST_NS, LATEST_NS, NS_PER_MS, format_time, parse_time
 
 MAX_DEPTH = 128
-MAX_NAME_LENGTH = 1024
 MAX_VECTOR_LENGTH = 256
 
 Parsed = Event | Repaired | Punctuation | Control | InvalidEvent
@@ -73,6 +75,16 @@ class Parser:
 
     def parse(self, records: Sequence[Record]) -> list[Parsed]:
         """What each record means. An event's place in the log is left for the engine to fill in."""
+        if self._by_version or self._merges:
+            return self.parse_each(records)
+        events, others = plain_events(records, self.rules)
+        parsed: list[Parsed] = list(events)
+        for index, item in zip(others, self.parse_each([records[index] for index in others]), strict=True):
+            parsed.insert(index, item)
+        return parsed
+
+    def parse_each(self, records: Sequence[Record]) -> list[Parsed]:
+        """The same with no short cut."""
         parsed: list[Parsed] = []
         unchecked: list[tuple[int, Event, Geometry, int | None]] = []
         for record in records:
@@ -280,8 +292,7 @@ def too_large(what: str, size: int, limit: int) -> InvalidEvent:
 
 
 def _checksum(event: Event) -> int:
-    # The modulus is the largest prime below 2**32, which lets every bit of the instant reach the seed.
-    seed = (event.observed_ns + event.version * 7919 + event.op) % 4_294_967_291
+    seed = (event.observed_ns + event.version * 7919 + event.op) % CHECKSUM_MODULUS
     extras = event.stored_extras
     if extras is not None and (extras.vector or extras.resolution != "lww"):
         seed = crc32(to_json((extras.resolution, extras.vector)), seed)

@@ -11,10 +11,9 @@ from typing import Any
 
 import msgspec
 
-from .event import NULL, Control, Event, from_json, to_json
+from .event import MAX_NAME_LENGTH, NULL, Control, Event, from_json, to_json
 from .features import Features
 from .outputs import RECORD_OVERHEAD, Result, cut_view, reference_view
-from .parse import MAX_NAME_LENGTH
 from .stored import PAGE, TARGET, WATCHERS, Change, FanOut, Feature, Table, Target, pack, unpack
 
 _PAGE_SIZE = 256

@@ -1,7 +1,7 @@
 """Held events in the table. A batch's are written as one run, since a key for each would double the writes."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import takewhile
 
 import msgspec
@@ -42,7 +42,7 @@ class Runs:
         for event in events.values():
             held.add(event)
 
-    def store(self, released: list[Event], changes: list[Change]) -> None:
+    def store(self, released: Iterable[int], changes: list[Change]) -> None:
         """Bring the table up to date with the buffer, at the end of a batch."""
         held, first = self._held, self._first_unstored
         new = list(takewhile(lambda event: event.arrival >= first, reversed(held.events.values())))[::-1]
@@ -55,7 +55,7 @@ class Runs:
             changes.append((LEAVING_KEY, pack(list(self._leaving))))
             new += [event for event in held.leaving if event.arrival >= first]
             new.sort(key=lambda event: event.arrival)
-        self._strike(sorted([event.arrival for event in released if event.arrival < first]), changes)
+        self._strike(sorted([arrival for arrival in released if arrival < first]), changes)
         self._write(new, changes)
         self._first_unstored = self._checkpoint.counts.read
 

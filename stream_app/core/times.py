@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache
 
@@ -40,13 +42,22 @@ def parse_time(value: object, zone: tzinfo = UTC) -> int:
     raise _not_a_time(value)
 
 
+def parse_times(values: Sequence[object], zone: tzinfo) -> list[int]:
+    """`parse_time` of each."""
+    with suppress(TypeError):  # One is a number, or is spelled in a rarer way.
+        if max(map(len, values)) <= 64:  # type: ignore[arg-type]
+            return [_wall_ns(text[:19]) + _tail_ns(text[19:], zone) for text in values]  # type: ignore[index, operator]
+    return [parse_time(value, zone) for value in values]
+
+
 def format_time(ns: int) -> bytes:
     """UTC with `Z` and 0, 3, 6 or 9 decimals.
 
     >>> format_time(-750_000_000)
     b'1969-12-31T23:59:59.250Z'
     """
-    return _second_text(ns // NS_PER_SECOND) + _fraction_text(ns % NS_PER_SECOND)
+    seconds, fraction = divmod(ns, NS_PER_SECOND)
+    return _second_text(seconds) + _fraction_text(fraction)
 
 
 @lru_cache(maxsize=4096)

@@ -1,19 +1,55 @@
 """Every use of a private name of aiokafka, whose version is pinned. Each has a test."""
 
 import logging
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer
 from aiokafka.consumer.fetcher import PartitionRecords
 
+from ..core.event import Record
 
-def hand_over_raw_records() -> None:
-    """The parser's own record has all that the core reads, and wrapping it costs a microsecond."""
 
-    def unwrapped(self: Any, place: Any, record: Any) -> Any:
-        return record
+class _Packed:
+    """Stands in for a Kafka batch, and then for its last record, so that aiokafka filters it without opening it."""
 
-    PartitionRecords._consumer_record = unwrapped
+    def __init__(self, batch: Any) -> None:
+        self._batch = batch
+        self.offset = batch.next_offset - 1
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._batch, name)
+
+    def __iter__(self) -> Iterator["_Packed"]:
+        return iter((self,))
+
+    def records(self, start: int) -> Iterable[Record]:
+        batch: Iterable[Record] = self._batch
+        return batch if self._batch.base_offset >= start else (record for record in batch if record.offset >= start)
+
+
+class _PackedBatches:
+    def __init__(self, batches: Any) -> None:
+        self._batches, self.has_next = batches, batches.has_next
+
+    def next_batch(self) -> Any:
+        batch = self._batches.next_batch()
+        return batch if batch.is_control_batch else _Packed(batch)
+
+
+def hand_over_whole_batches() -> None:
+    """A fetch then gives Kafka's batches, still compressed, each of which iterates once over the parser's own records.
+
+    A backlog so takes little memory, and no record is wrapped.
+    """
+    unpack = PartitionRecords._unpack_records
+
+    def unpack_batches(self: Any) -> Any:
+        self._records = _PackedBatches(self._records)
+        return unpack(self)
+
+    PartitionRecords._unpack_records = unpack_batches
+    PartitionRecords._consumer_record = lambda self, place, packed: packed.records(self.next_fetch_offset)
 
 
 def silence_routine_notes() -> None:

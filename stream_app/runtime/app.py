@@ -101,7 +101,7 @@ def _prepare(app: App) -> None:
         app.conf.web_port = _free_port(app.conf.web_bind, wanted, or_any=settings.port is None)
         log.info("Metrics and health are at http://%s:%d/metrics.", app.conf.web_bind, app.conf.web_port)
     aiokafka_seams.silence_routine_notes()
-    aiokafka_seams.hand_over_raw_records()
+    aiokafka_seams.hand_over_whole_batches()
     # A batch makes many objects and no cycles, so frequent collections would find nothing.
     gc.freeze()
     gc.set_threshold(100_000, 20, 100)

@@ -158,7 +158,7 @@ class Fetching:
             start, end = self._positions[owner], await consumer.position(place)
             if end > start:
                 self._positions[owner] = end
-                batches.append(owner.new_batch(found.get(place, ()), start, end))
+                batches.append(owner.new_batch(found.get(place, []), start, end))
         return batches
 
     def _wake(self) -> None:

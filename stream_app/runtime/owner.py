@@ -6,9 +6,9 @@ Each has a thread so that one partition's commit does not hold up the others.
 import logging
 import threading
 import time
-from collections import Counter
-from collections.abc import Callable, Sequence
-from operator import attrgetter
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
+from itertools import chain
 from queue import Empty, SimpleQueue
 from typing import NamedTuple, Protocol
 
@@ -18,6 +18,7 @@ from ..core.engine import Engine, Place
 from ..core.event import TICK, Record
 from ..core.outputs import Result
 from ..core.stored import Checkpoint, read_json
+from ..core.unread import Unread
 from ..errors import StreamAppError
 from ..kafka.clients import partition_of
 from ..kafka.reading import end_offsets, start_offsets
@@ -35,7 +36,9 @@ log = logging.getLogger(__name__)
 
 _IDLE_S = 1.0
 _LOG_PROGRESS_S = 5.0
-_WAITING_BATCHES_MAX = 2
+# Fetches that may wait, shared among a worker's partitions. With a backlog they make one commit, which writes a
+# feature once however often it changed.
+_WAITING_BATCHES = 24
 # Threads that computed at once would only take turns at the interpreter's lock, each with a batch in memory.
 _computing = threading.Lock()
 
@@ -44,7 +47,7 @@ class Batch(NamedTuple):
     """The committed records of a partition from offset `start` up to `end`. Markers and aborted records leave gaps."""
 
     owner: "Owner"
-    records: Sequence[Record]
+    parts: list[Iterable[Record]]  # Each can be read once.
     start: int
     end: int
 
@@ -62,8 +65,9 @@ class Host(Protocol):
 
 
 class Owner:
-    def __init__(self, host: Host, number: int) -> None:
+    def __init__(self, host: Host, number: int, owners: int) -> None:
         self.number = number
+        self._waiting_max = max(2, _WAITING_BATCHES // max(4, owners))
         self.vitals = PartitionVitals()
         self.start_offset: int | None = None  # Where to fetch from. None until the takeover is done.
         self.ended = False
@@ -76,12 +80,12 @@ class Owner:
 
     @property
     def has_room(self) -> bool:
-        return self._fetched - self._taken < _WAITING_BATCHES_MAX
+        return self._fetched - self._taken < self._waiting_max
 
-    def new_batch(self, records: Sequence[Record], start: int, end: int) -> Batch:
+    def new_batch(self, parts: list[Iterable[Record]], start: int, end: int) -> Batch:
         """It takes up room from now on, also while it is on its way."""
         self._fetched += 1
-        return Batch(self, records, start, end)
+        return Batch(self, parts, start, end)
 
     def give(self, batch: Batch) -> None:
         self._inbox.put(batch)
@@ -124,25 +128,30 @@ class Owner:
     def _serve(self, partition: Partition, position: int) -> None:
         while not self.ended:
             batches = self._take(partition.engine, position)
-            records: list[Record] = []
+            parts: deque[Iterable[Record]] = deque()
             for batch in batches:
                 if batch.start != position:
                     raise Interrupted(f"the records from offset {position} to {batch.start} did not reach it")
-                records += batch.records
+                parts += batch.parts
+                batch.parts.clear()  # Each is freed as soon as it has been read.
                 position = batch.end
-            if records:
-                age_s = time.time() - records[-1].timestamp / 1000
-                self._timer.note_record(now=time.monotonic(), age_s=age_s, is_tick=records[-1].value == TICK)
             if batches or partition.engine.busy:
-                self._process(partition, records, position)
+                now, machine_s = time.monotonic(), time.time()
+                unread = Unread(chain.from_iterable(parts.popleft() for _ in range(len(parts))))
+                self._process(partition, unread, position)
+                if last := unread.last:
+                    self._timer.note_record(
+                        now=now, age_s=machine_s - last.timestamp / 1000, is_tick=last.value == TICK
+                    )
 
-    def _process(self, partition: Partition, records: list[Record], position: int) -> None:
-        while not self.ended:
+    def _process(self, partition: Partition, unread: Unread, position: int) -> None:
+        while True:
             with _computing:
-                result = partition.compute(lambda engine: engine.process(records, position=position))
+                if self.ended:
+                    return
+                result = partition.compute(lambda engine: engine.process(unread, position=position))
             self._commit(partition, result)
-            del records[: result.consumed]
-            if not records:
+            if not unread:
                 return
 
     def _take(self, engine: Engine, position: int) -> list[Batch]:
@@ -172,7 +181,7 @@ class Owner:
         vitals.progressed_at = time.monotonic()
         vitals.commit_seconds.observe(vitals.progressed_at - began_at)
         vitals.checkpoint = checkpoint = read_json(result.changes[-1][1] or b"", Checkpoint)
-        for since_ms, count in Counter(map(attrgetter("held_since_ms"), result.released)).items():
+        for since_ms, count in Counter(result.held_since_ms).items():
             vitals.held_seconds.observe((checkpoint.clock_ms - since_ms) / 1000, count)
         for warning in result.warnings:
             self._host.warn_once(warning)

@@ -49,8 +49,9 @@ class Worker:
         self._warned: set[str] = set()
 
     def take(self, partitions: Iterable[int]) -> None:
+        numbers = sorted(partitions)
         with self._lock:
-            self.owners = {number: Owner(self, number) for number in sorted(partitions)}
+            self.owners = {number: Owner(self, number, len(numbers)) for number in numbers}
             self.vitals.partitions = {number: owner.vitals for number, owner in self.owners.items()}
             self.vitals.assigned = True
             log.info("This worker has partitions %s.", list(self.owners))

@@ -9,15 +9,14 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from ..core.event import GROWTH_MAX, MAX_NAME_LENGTH
 from ..core.faults import InvalidEvent
-from ..core.parse import MAX_DEPTH, MAX_NAME_LENGTH
+from ..core.parse import MAX_DEPTH
 from ..core.rules import Rules
 from ..core.times import EARLIEST_NS, LATEST_NS, NS_PER_MS, parse_time
 
 _Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
 _Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
-# The size limit also applies to an event as it is written out, where 1e15 has become 1000000000000000.0.
-_GROWTH_MAX = 8
 
 
 class _Position(Struct, array_like=True, forbid_unknown_fields=True, gc=False):
@@ -48,7 +47,7 @@ _decode = msgspec.json.Decoder(_Usual).decode
 def sure_keys(values: Iterable[bytes | None], rules: Rules, now_ms: int) -> list[bytes | None]:
     """For each value, its key if a worker is sure to take it as it stands."""
     latest_ns = min(LATEST_NS, (now_ms + rules.max_future_ms) * NS_PER_MS)
-    size_max, zone, by_version = rules.max_record_bytes // _GROWTH_MAX, rules.zone, rules.order_by == "version"
+    size_max, zone, by_version = rules.max_record_bytes // GROWTH_MAX, rules.zone, rules.order_by == "version"
 
     def key(value: bytes | None) -> bytes | None:
         if value is None or len(value) > size_max:

@@ -25,6 +25,7 @@ from stream_app.settings import Settings
         (faust.Worker, "_on_sigterm", ["self"]),
         (faust.Worker, "_on_shutdown_immediately", ["self"]),
         (PartitionRecords, "_consumer_record", ["self", "tp", "record"]),
+        (PartitionRecords, "_unpack_records", ["self"]),
     ],
 )
 def test_each_overridden_method_exists(owner, name, parameters):
