@@ -23,9 +23,9 @@ SEEDS ?= 1 2 3
 chaos: .venv/.dev
 	$(BIN)/python -m tests.chaos $(SEEDS)
 
-# make bench ROWS="latency idle"
+# make bench ARGS="latency cost --other-rounds 5"
 bench: .venv/.bench
-	$(BIN)/python -m bench $(ROWS)
+	$(BIN)/python -m bench $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

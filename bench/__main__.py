@@ -16,22 +16,25 @@ ROWS = ("product", "peers", "scale", "polygons", "send", "latency", "cost", "mem
 
 @click.command()
 @click.argument("rows", nargs=-1, type=click.Choice(ROWS))
-@click.option("--rounds", default=3, show_default=True, help="How often each measure is run.")
-def main(rows: tuple[str, ...], rounds: int) -> None:
+@click.option("--rounds", default=3, show_default=True, help="How often each engine is run on the main job.")
+@click.option("--other-rounds", default=3, show_default=True, help="How often each other measure is taken.")
+@click.option("--events", default=3_000_000, show_default=True, help="The size of the main job.")
+def main(rows: tuple[str, ...], rounds: int, other_rounds: int, events: int) -> None:
     """Measure the named rows, or all of them. Leave the machine alone meanwhile."""
     chosen, figures = set(rows or ROWS), Figures()
     # Deleted topics would otherwise keep their disk for a minute.
     properties: dict[str, object] = {"log.segment.delete.delay.ms": 1000}
     with tempfile.TemporaryDirectory() as folder, LocalKafka(Path(folder, "kafka"), properties=properties) as kafka:
-        stage, turns = Stage(kafka.brokers, Path(folder)), []
+        stage, engines, others = Stage(kafka.brokers, Path(folder)), [], []
         if chosen & {"product", "peers", "scale", "send"}:
-            turns += throughput.points(stage, figures, chosen)
+            engines, others = throughput.points(stage, figures, chosen, events)
         for row in throughput.polygons, throughput.send, steady.latency, steady.cost:
             if row.__name__ in chosen:
-                turns += row(stage, figures)
+                others += row(stage, figures)
         try:
-            for turn in turns * rounds:
-                turn()
+            for number in range(max(rounds, other_rounds)):
+                for turn in engines * (number < rounds) + others * (number < other_rounds):
+                    turn()
             if "memory" in chosen:
                 throughput.memory(stage, figures)
         finally:

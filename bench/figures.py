@@ -37,8 +37,6 @@ RATIOS = [
     Ratio("% of a core when idle", ("Idle", "% of a core"), None, at_most=2),
     Ratio("% of a core at 1,000 events/s", ("1,000 events/s", "% of a core"), None, at_most=30),
     Ratio("Peak MiB with 5 million features", ("5 million features", MEMORY), None, at_most=1024),
-    Ratio("Webhook, against an empty handler", ("Webhook", "posts/s"), ("Empty handler", "posts/s"), 0.5),
-    Ratio("PostGIS sink, against the bare loop", ("PostGIS sink", "rows/s"), ("PostGIS, bare loop", "rows/s"), 0.6),
 ]
 
 

@@ -96,7 +96,8 @@ def measure(instance: Instance, job: Job, workload: Workload, revisions: int | N
                 raise RuntimeError(f"The job stopped at {count:,}:\n{instance.processes[-1].log.read_text()[-2000:]}")
         return count, time.monotonic(), cpu_seconds(job)
 
-    start, end = reach(0.3), reach(0.9)
+    # Until most features have had a second event, less comes out than goes in, which would count against an engine.
+    start, end = reach(max(0.3, 0.8 * workload.features / goal) if revisions else 0.3), reach(0.9)
     reach(1)
     while revisions is None:  # Until its last commit.
         committed = end_offsets(instance.admin, topic, stable=True)

@@ -21,8 +21,9 @@ _READY = re.compile(r"is ready .* in ([\d.]+) s")
 Turn = Callable[[], None]
 
 
-def points(stage: Stage, figures: Figures, rows: set[str]) -> Iterator[Turn]:
-    workload = Workload(3_000_000)
+def points(stage: Stage, figures: Figures, rows: set[str], events: int) -> tuple[list[Turn], list[Turn]]:
+    """The engines on the main job, and the product on variations of it."""
+    workload = Workload(events)
     log, *wide = stage.load(workload, *((4, 32) if "scale" in rows else (4,)))
 
     def product_and_restore() -> None:
@@ -30,22 +31,24 @@ def points(stage: Stage, figures: Figures, rows: set[str]) -> Iterator[Turn]:
             _add(figures, PRODUCT, measure(log, engines.product(log), workload))
             figures.add("Restore", "records/s", _restore_rate(log))
 
-    yield product_and_restore
+    main: list[Turn] = [product_and_restore]
+    varied: list[Turn] = []
     if "peers" in rows:
         engines.streams_classpath(), engines.quix_python()
-        yield partial(_run, figures, STREAMS, log, engines.kafka_streams, workload)
-        yield partial(_run, figures, QUIX, log, engines.quix, workload, 550_000)
-        yield partial(_run, figures, FAUST, log, engines.plain_faust, workload, 200_000)
+        main.append(partial(_run, figures, STREAMS, log, engines.kafka_streams, workload))
+        main.append(partial(_run, figures, QUIX, log, engines.quix, workload, events // 7))
+        main.append(partial(_run, figures, FAUST, log, engines.plain_faust, workload, events // 22))
     if "scale" in rows:
-        many = Workload(2_000_000, features=500_000)
-        yield partial(_run, figures, "500,000 features", stage.load(many, 4)[0], engines.product, many)
-        yield partial(_run, figures, "Two workers", log, partial(engines.product, workers=2), workload)
-        yield partial(_run, figures, "32 partitions", wide[0], engines.product, workload)
+        many, two = Workload(events, features=500_000), partial(engines.product, workers=2)
+        varied.append(partial(_run, figures, "500,000 features", stage.load(many, 4)[0], engines.product, many))
+        varied.append(partial(_run, figures, "Two workers", log, two, workload, events // 2))
+        varied.append(partial(_run, figures, "32 partitions", wide[0], engines.product, workload, events // 2))
+    return main, varied
 
 
 def polygons(stage: Stage, figures: Figures) -> Iterator[Turn]:
-    workload = Workload(200_000, shape=polygon)
-    values = [value for _, value in Workload(20_000, shape=polygon).arrivals()]
+    workload = Workload(120_000, shape=polygon)
+    values = [value for _, value in Workload(30_000, shape=polygon).arrivals()]
 
     def bare() -> None:
         began = time.perf_counter()
