@@ -31,7 +31,8 @@ def newest_versions(records):
     return {key: properties["version"] for key, properties in newest.items() if properties["visible"]}
 
 
-@pytest.mark.parametrize("name", ["osm-andorra", pytest.param("fires-nsw-rfs", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["osm-andorra", "fires-nsw-rfs"])
 def test_real_edits_end_alike_in_any_order_and_every_geometry_is_valid(name, shared, tmp_path):
     lines = gzip.decompress((shared / "data" / name / "events.jsonl.gz").read_bytes()).splitlines()
 

@@ -40,6 +40,7 @@ def test_each_command_says_in_one_line_that_no_broker_answers(tmp_path):
             assert "start one with `stream-app kafka`" in done.stderr
 
 
+@pytest.mark.long
 def test_a_local_broker_keeps_its_topics_and_stops_when_asked(tmp_path):
     port = free_port()
     with Instance(f"127.0.0.1:{port}", tmp_path) as instance:

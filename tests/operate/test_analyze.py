@@ -32,6 +32,7 @@ def test_the_prediction_is_what_the_core_keeps_and_holds_under_each_wait(rules):
     assert trial.kept(0) < trial.kept(1000) < trial.kept(15_000)
 
 
+@pytest.mark.long
 def test_the_prediction_on_a_real_log_is_within_a_point_of_a_replay(instance):
     instance.worker()
     topic, producer = instance.create_topics()["events"], new_producer(instance.settings, {"linger.ms": 0})

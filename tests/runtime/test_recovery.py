@@ -124,6 +124,7 @@ def test_a_fenced_worker_takes_its_partition_back(instance):
     assert "starting over from the last commit" in worker.log.read_text()
 
 
+@pytest.mark.long
 def test_topics_that_were_made_again_are_noticed(instance):
     worker = instance.worker()
     instance.produce(event("a", T), event("a", T + 1))

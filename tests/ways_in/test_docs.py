@@ -1,4 +1,4 @@
-"""The examples of docs/ways-in.md."""
+"""The examples of docs/ways-in.md and the README."""
 
 import json
 import shlex
@@ -37,3 +37,8 @@ def test_the_sender_example(instance):
     run_example(instance, PAGE, "import Sender")
     sent = sorted((one.get("feature_id", ""), one.get("op")) for one in instance.records("events"))
     assert sent == [("", None), ("", None), ("van-3", "delete"), ("van-7", None)]
+
+
+def test_the_example_of_the_readme(instance):
+    (instance.folder / "vans.csv").write_text(example("../README.md", "id,timestamp"))
+    assert run_example(instance, "../README.md", "stream-app run").strip() == example("../README.md", '"revision":1').strip()

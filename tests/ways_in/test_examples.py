@@ -68,6 +68,7 @@ def test_a_topic_has_its_own_mapping():
     assert door.admit([Item(0, (MAPPINGS / "samples" / "debezium.jsonl").read_bytes())])[0].key == b"parcel:1"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", DATA)
 def test_public_data_goes_in_with_settings_alone(shared, name):
     folder, count, features = DATA[name]

@@ -87,6 +87,7 @@ def test_pages_grow_are_sealed_and_then_never_change(instance, state):
     assert status_of(f"{server}/feed", Host="a>; rel=next") == 400
 
 
+@pytest.mark.long
 def test_two_servers_agree_and_a_frozen_or_killed_writer_loses_and_repeats_nothing(instance, state):
     instance.config |= {"feed_page_size": 3000, "session_timeout": "2s"}
     random, taken = Random(2), []
