@@ -20,16 +20,17 @@ LIMITS_S = {"SIGKILL": SESSION_TIMEOUT_S + 5, "SIGTERM": 5}
 @click.argument("seeds", nargs=-1, type=int, required=True)
 @click.option("--faults", default=Plan.faults)
 @click.option("--events", default=Plan.events)
+@click.option("--rate", default=Plan.rate, help="Events a second. Lower it if the machine cannot keep up.")
 @click.option("--store-first", is_flag=True, help="The control, which must fail: write RocksDB before the commit.")
-def main(seeds, faults, events, store_first):
+def main(seeds, faults, events, rate, store_first):
     """Three brokers and three workers under faults. A failed run's folder is kept."""
     is_late = False
     for seed in seeds:
-        plan, folder = Plan(seed, faults, events), Path(tempfile.mkdtemp(prefix=f"chaos-{seed}-"))
+        plan, folder = Plan(seed, faults, events, rate=rate), Path(tempfile.mkdtemp(prefix=f"chaos-{seed}-"))
         if store_first:
             plan.worker_command = [sys.executable, str(Path(__file__).with_name("store_first.py"))]
         click.echo(f"Seed {seed}, in {folder}")
-        config = {"partitions": 6, "max_wait": "2s", "session_timeout": f"{SESSION_TIMEOUT_S}s"}
+        config = {"partitions": 6, "max_wait": "5s", "session_timeout": f"{SESSION_TIMEOUT_S}s"}
         with (
             LocalKafka(folder / "kafka", ports=[free_port() for _ in range(3)], properties=BROKER_PROPERTIES) as kafka,
             Instance(kafka.brokers, folder, **config) as instance,

@@ -11,6 +11,7 @@ from itertools import cycle, islice
 
 from confluent_kafka import ConsumerGroupState, KafkaException
 
+from stream_app.errors import StreamAppError
 from stream_app.kafka.clients import describe_group
 from stream_app.kafka.reading import end_offsets, read, start_offsets
 from tests.chaos.load import Sender, Watcher, stream
@@ -28,7 +29,7 @@ class Plan:
     faults: int = 30
     events: int = 1_000_000
     features: int = 50_000
-    rate: int = 3500
+    rate: int = 1500
     worker_command: list = field(default_factory=lambda: COMMAND)
 
 
@@ -128,7 +129,8 @@ class Chaos:
 
     def members(self):
         self.none_exited()
-        with suppress(KafkaException):
+        time.sleep(0.3)  # Each look makes a client, and the cores are the workers'.
+        with suppress(KafkaException, StreamAppError):
             group = describe_group(self.settings, "worker")
             return len(group.members) if group.state == ConsumerGroupState.STABLE else 0
         return 0
