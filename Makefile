@@ -8,7 +8,7 @@ demo: .venv/.all
 	@$(BIN)/stream-app demo
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n 3 --dist loadfile
+	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder
 
 test-long: .venv/.dev
 	$(BIN)/pytest -q -m long

@@ -75,6 +75,7 @@ def test_a_kill_with_a_full_buffer_loses_nothing_with_the_disk_or_without(instan
     instance.cli("verify")
 
 
+@pytest.mark.long
 def test_deletes_outlive_compaction_and_an_old_disk_releases_nothing_again(instance):
     instance.config |= {"max_wait": "never", "order_by": "version"}
     old = instance.worker()
@@ -145,6 +146,7 @@ def test_topics_that_were_made_again_are_noticed(instance):
     assert "was made again, so the stored position is void" in refusal(instance)
 
 
+@pytest.mark.long
 def test_a_worker_stops_when_the_past_is_lost_or_is_not_its_own(instance):
     worker = instance.worker()
     instance.produce(event("a", T))
@@ -167,6 +169,7 @@ def test_a_worker_stops_when_the_past_is_lost_or_is_not_its_own(instance):
     assert "has format 2 and this release reads format 1" in refusal(instance)
 
 
+@pytest.mark.long
 def test_a_worker_stops_when_its_disk_is_full_and_the_next_goes_on(instance):
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))

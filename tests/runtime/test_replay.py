@@ -117,6 +117,7 @@ def test_a_range_ends_though_one_partition_is_empty_and_another_ends_before_it(i
     assert describe_topics(instance.admin, ["never-made.state"]) == {}
 
 
+@pytest.mark.long
 def test_a_killed_replay_resumes_with_no_repeat(instance):
     instance.produce(*[event(f"v{n % 1000}", T + n) for n in range(120_000)])
     with beside(instance) as new:
@@ -137,6 +138,7 @@ def test_a_killed_replay_resumes_with_no_repeat(instance):
         assert len(revisions) == len(set(revisions)) == 120_000
 
 
+@pytest.mark.long
 def test_other_ordering_settings_are_refused_where_references_are_in_use(instance):
     instance.config |= {"references": "zone=zone_id"}
     worker = instance.worker()

@@ -24,6 +24,7 @@ def story(instance, role="state"):
     return [(line["id"], line["revision"], (line["properties"] or {}).get("n")) for line in instance.records(role)]
 
 
+@pytest.mark.long
 def test_three_events_on_one_of_twelve_partitions_come_out_in_silence_also_after_a_restart(instance):
     instance.config |= {"partitions": 12, "max_wait": "1s"}
     worker = instance.worker()
@@ -44,6 +45,7 @@ def test_three_events_on_one_of_twelve_partitions_come_out_in_silence_also_after
     assert ends == [end_offsets(instance.admin, instance.topic(role)) for role in ("events", "changelog")]
 
 
+@pytest.mark.long
 def test_a_pause_longer_than_max_wait_changes_nothing(instance):
     instance.config |= {"max_wait": "1s", "session_timeout": "10s"}
     worker = instance.worker()

@@ -40,6 +40,7 @@ def test_the_sender_example(instance):
 
 
 def test_the_example_of_the_readme(instance):
+    del instance.config["max_wait"]
     (instance.folder / "vans.csv").write_text(example("../README.md", "id,timestamp"))
     assert (
         run_example(instance, "../README.md", "stream-app run").strip()
