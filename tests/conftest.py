@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,12 @@ from tests.support.instance import Instance
 def _no_settings_from_the_environment():
     for name in [name for name in os.environ if name.startswith("STREAM_APP_")]:
         del os.environ[name]
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _commands_hear_ctrl_c():
+    """A shell's background job ignores it, and so would each command that a test starts."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
