@@ -28,11 +28,12 @@ def send_and_kill(instance, ships):
     instance.create_topics()
     workers = [instance.worker(), instance.worker()]
     wait_for(lambda: all("is ready" in worker.log.read_text() for worker in workers))
-    instance.cli("send", ships, *MAPPING, status=None)
-    wait_for(lambda: total(instance)["held"] > 50_000)
+    sender = instance.spawn("send", ships, *MAPPING)
+    wait_for(lambda: sum(one.counts.held for one in instance.checkpoints().values()) > 20_000)
     workers[0].kill()
     workers[0].wait()
     shutil.rmtree(workers[0].data_dir)
+    assert sender.wait(120) == 0
 
 
 def test_each_vessel_ends_at_its_newest_report_and_never_goes_back(instance, ships):
