@@ -1,6 +1,7 @@
 """confluent-kafka clients, each with the instance's address and security, and the settings that correctness needs."""
 
 import logging
+import time
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -102,8 +103,16 @@ def answer(request: Future[T]) -> T:
 def describe_group(settings: Settings, role: str) -> ConsumerGroupDescription:
     """By a new client each time: an old one never finds a coordinator again that has restarted."""
     admin, name = connect(settings), settings.topic(role)
-    group: ConsumerGroupDescription = answer(admin.describe_consumer_groups([name], request_timeout=DEADLINE_S)[name])
-    return group
+    deadline = time.monotonic() + DEADLINE_S
+    while True:
+        request: Future[ConsumerGroupDescription]
+        request = admin.describe_consumer_groups([name], request_timeout=DEADLINE_S)[name]
+        try:
+            return answer(request)
+        except KafkaException as error:  # A coordinator that is new, or has moved, needs a moment.
+            if is_forbidden(error) or code_of(error) == KafkaError.GROUP_ID_NOT_FOUND or time.monotonic() > deadline:
+                raise
+        time.sleep(0.2)
 
 
 def describe(error: KafkaException | KafkaError) -> str:

@@ -151,7 +151,7 @@ class Member:
         self._fetched.clear()
         deadline, count, size = time.monotonic() + _BATCH_S, 0, 0
         while count < _BATCH_RECORDS and size < _BATCH_BYTES and (left := deadline - time.monotonic()) > 0:
-            if (message := self._consumer.poll(left)) is None:
+            if (message := self._poll(left)) is None:
                 return
             place: Place = message.topic(), message.partition()  # type: ignore[assignment]
             error, offset = message.error(), message.offset() or 0
@@ -161,6 +161,13 @@ class Member:
             if error is None:
                 self._fetched.setdefault(place, []).append(message)
                 count, size = count + 1, size + len(message)
+
+    def _poll(self, timeout_s: float) -> Message | None:
+        try:
+            return self._consumer.poll(timeout_s)
+        except KafkaError as error:  # type: ignore[misc]
+            # What the client raises inside a rebalance callback comes out without its wrapper.
+            raise KafkaException(error) from None
 
     def _map(self, place: Place, messages: list[Message], batch: _Batch) -> None:
         source, events = self._plan.sources[place[0]], self._events
