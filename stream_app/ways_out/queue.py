@@ -30,7 +30,7 @@ _LIMIT = "share.delivery.count.limit"
 _LIMIT_BY_DEFAULT = 5
 # Deliveries beyond the last attempt. They only dead-letter, for a consumer that died during that attempt.
 _SPARE_DELIVERIES = 2
-_RELAYED_MAX = 200  # A round trip each, and all within one transaction's timeout.
+_RELAYED_MAX = 200  # A round trip each, and the most that a crash repeats.
 # A revision to a batch. With more requests in flight, librdkafka spins while it waits for them.
 _RELAY = {"batch.num.messages": 1, "linger.ms": 0, "max.in.flight": 1, "compression.type": "none"}
 # The broker scans all that a fetch may hold to hand out one record. A larger record still comes whole.
@@ -114,8 +114,16 @@ class WorkQueue:
         self._job: Job | None = None
         self._closed = False
         self._dead_letters = DeadLetters(settings, "queue", queue=name)
+        # No transactions: librdkafka never acknowledges a marker that is fetched alone, and the share group's window
+        # of 2,000 records would stand still until the marker had timed out five times.
         self._relay = Relay(
-            settings, topic, lambda *_: _Copier(), first=first, records_max=_RELAYED_MAX, producer_config=_RELAY
+            settings,
+            topic,
+            lambda *_: _Copier(),
+            first=first,
+            records_max=_RELAYED_MAX,
+            producer_config=_RELAY,
+            fenced=False,
         )
         self._relay.start()
 

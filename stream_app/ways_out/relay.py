@@ -1,6 +1,6 @@
-"""Copying `state` into a topic of one partition, exactly once, by one of any number of processes.
+"""Copying `state` into a topic of one partition, by one of any number of processes.
 
-A consumer group picks the writer, and a transactional id fences the one before it. Each transaction ends with a
+A consumer group picks the writer. For exactly once, a transactional id fences the one before it. Each step ends with a
 checkpoint record, so the topic itself says where the next writer goes on.
 """
 
@@ -57,6 +57,33 @@ class Transaction:
         if not reports or reports[0][0] is not None:
             raise KafkaException(reports[0][0] if reports else KafkaError(KafkaError._TIMED_OUT))
         return reports[0][1].offset() or 0
+
+    def commit(self, checkpoint: Checkpoint) -> None:
+        self.write(CHECKPOINT_KEY, msgspec.json.encode(checkpoint))
+        self._producer.commit_transaction(DEADLINE_S)
+
+
+class Unfenced(Transaction):
+    """Plain writes, which leave no markers. A crash can repeat them, and loses none."""
+
+    def __init__(self, producer: Producer, topic: str) -> None:
+        super().__init__(producer, topic)
+        self._reports: list[KafkaError | None] = []
+
+    def write(self, key: bytes | None, value: bytes | None, headers: Headers = (), **options: object) -> None:
+        self.begun = True
+        super().write(key, value, headers, on_delivery=lambda error, _: self._reports.append(error), **options)
+
+    def commit(self, checkpoint: Checkpoint) -> None:
+        self._flush()  # First, so that no checkpoint is ahead of a record that failed.
+        self.write(CHECKPOINT_KEY, msgspec.json.encode(checkpoint))
+        self._flush()
+
+    def _flush(self) -> None:
+        if self._producer.flush(DEADLINE_S):
+            raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+        if errors := [error for error in self._reports if error is not None]:
+            raise KafkaException(errors[0])
 
 
 class Copier(Protocol):
@@ -124,11 +151,13 @@ class Relay:
         first: Position | None = None,
         records_max: int = 10_000,
         producer_config: dict[str, object] | None = None,
+        fenced: bool = True,
     ) -> None:
         """`first` is where to begin if the topic was never written; by default, the start of `state`."""
         self._settings, self._topic, self._new_copier = settings, topic, new_copier
         self._first, self._records_max = first, records_max
-        self._producer_config = {"transactional.id": f"{topic}.writer"} | (producer_config or {})
+        self._fenced = fenced
+        self._producer_config = (producer_config or {}) | ({"transactional.id": f"{topic}.writer"} if fenced else {})
         self._chosen = False
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name=topic, daemon=True)
@@ -187,7 +216,8 @@ class Relay:
         topic = ensure_relay_topic(settings, admin, self._topic)
         producer = new_producer(settings, self._producer_config)
         producer.list_topics(topic.name, timeout=DEADLINE_S)
-        producer.init_transactions(3 * DEADLINE_S)  # Only after this is the last checkpoint sure to be the last.
+        if self._fenced:
+            producer.init_transactions(3 * DEADLINE_S)  # Only after this is the last checkpoint sure to be the last.
         start, end = start_offsets(admin, topic)[0], end_offsets(admin, topic)[0]
         _, stored = last_checkpoint(settings, topic.name, start, end) or (0, None)
         if stored is None and start > 0:
@@ -202,13 +232,12 @@ class Relay:
                     return
                 if step.start_over:
                     log.warning("%s: %s starts over.", step.start_over, topic.name)
-                transaction = Transaction(producer, topic.name)
+                transaction = (Transaction if self._fenced else Unfenced)(producer, topic.name)
                 copier.copy(step, transaction)
                 news = stored is None or stored.caught_up != step.caught_up
                 if transaction.begun or (step.caught_up and (news or now_ms() - written_ms > idle_ms)):
                     stored = Checkpoint(step.position, step.caught_up, msgspec.Raw(msgspec.json.encode(copier.state())))
-                    transaction.write(CHECKPOINT_KEY, msgspec.json.encode(stored))
-                    producer.commit_transaction(DEADLINE_S)
+                    transaction.commit(stored)
                     written_ms = now_ms()
                     if step.caught_up and len(step.messages) < self._records_max // 2:
                         self._closing.wait(_PAUSE_S)

@@ -103,3 +103,11 @@ def test_wrong_arguments_are_explained(instance, arguments, expected):
     instance.create_topics()
     with pytest.raises(StreamAppError, match=expected):
         WorkQueue(**{"name": "q", "settings": instance.settings} | arguments)
+
+
+def test_the_queue_has_no_transaction_markers_which_would_stall_its_group(instance, state):
+    state.put(*(f"f{n}" for n in range(250)))
+    with WorkQueue("q", instance.settings) as queue:
+        assert all(queue.receive(60).acknowledge() for _ in range(250))
+    offsets = [message.offset() for message in instance.messages("queue.q")]
+    assert offsets == list(range(len(offsets))) and len(offsets) > 250
