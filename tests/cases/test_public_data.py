@@ -32,6 +32,7 @@ def newest_versions(records):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(1200)
 @pytest.mark.parametrize("name", ["osm-andorra", "fires-nsw-rfs"])
 def test_real_edits_end_alike_in_any_order_and_every_geometry_is_valid(name, shared, tmp_path):
     lines = gzip.decompress((shared / "data" / name / "events.jsonl.gz").read_bytes()).splitlines()

@@ -203,9 +203,7 @@ def test_a_group_with_a_killed_and_a_frozen_member_takes_each_event_once(instanc
 @pytest.mark.long
 @pytest.mark.timeout(600)
 def test_it_comes_through_broker_outages_with_each_event_once(tmp_path):
-    # A broker that aborts while it starts drops the markers, and events then come twice: see docs/production.md.
-    patient = {"transaction.abort.timed.out.transaction.cleanup.interval.ms": 30_000}
-    with LocalKafka(tmp_path / "kafka", properties=patient) as cluster, Instance(cluster.brokers, tmp_path) as instance:
+    with LocalKafka(tmp_path / "kafka") as cluster, Instance(cluster.brokers, tmp_path) as instance:
         flow = Flow(instance)
         member = instance.spawn("intake", flow.topic.name)
         for outage_s in (0, 15, 3):
