@@ -48,13 +48,11 @@ with read_revisions(start=copy.execute("SELECT text FROM bookmark").fetchone()[0
             copy.execute("INSERT INTO applied VALUES (?, ?)", (revision.id, revision.revision))
             copy.execute("UPDATE bookmark SET text = ?", [revisions.bookmark])
 """
-# More attempts than there are kills, each of which may use one up.
 QUEUE = """
 import threading
 from stream_app import WorkQueue
 def work():
-    queue = WorkQueue("all", visibility_timeout=10, max_attempts=5)
-    with queue, open("jobs", "ab", buffering=0) as jobs:
+    with WorkQueue("all", visibility_timeout=10) as queue, open("jobs", "ab", buffering=0) as jobs:
         for job in queue:
             jobs.write(f"{job.revision.id} {job.revision.revision}\\n".encode())
             job.acknowledge()
