@@ -247,7 +247,9 @@ def _configure_group(admin: AdminClient, group: str, lock_ms: int, deliveries: i
     }
     if not wanted.keys() <= has.keys():
         raise StreamAppError("These brokers have no share groups: the queue needs Kafka 4.2.")
-    if deliveries > int(has.get(_LIMIT) or _LIMIT_BY_DEFAULT):
+    if _LIMIT not in has:
+        _check_brokers_limit(admin, deliveries)
+    elif deliveries > int(has[_LIMIT] or _LIMIT_BY_DEFAULT):
         wanted[_LIMIT] = str(deliveries)
     entries = [
         ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
@@ -265,3 +267,16 @@ def _configure_group(admin: AdminClient, group: str, lock_ms: int, deliveries: i
                 f"Kafka refused the queue's settings ({describe(error)}): "
                 "change `visibility_timeout` or `max_attempts`, or the brokers' limits for share groups."
             ) from None
+
+
+def _check_brokers_limit(admin: AdminClient, deliveries: int) -> None:
+    """Before Kafka 4.3 a group has no delivery limit of its own. Reading the brokers' takes an ACL, so only if needed."""
+    if deliveries <= _LIMIT_BY_DEFAULT:
+        return
+    broker = ConfigResource(ResourceType.BROKER, str(min(admin.list_topics(timeout=DEADLINE_S).brokers)))
+    limit = int(answer(admin.describe_configs([broker], request_timeout=DEADLINE_S)[broker])[f"group.{_LIMIT}"].value)
+    if deliveries > limit:
+        raise WrongCall(
+            f"The brokers' limits for share groups allow {limit - _SPARE_DELIVERIES} attempts: "
+            f"lower `max_attempts`, or raise their group.{_LIMIT} to {deliveries}."
+        )

@@ -1,4 +1,5 @@
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -31,10 +32,12 @@ def test_an_unended_transaction_stays_only_if_it_is_whole(manifest, digests, ope
     assert judge(manifest, digests, opened).is_whole == is_whole
 
 
+@pytest.mark.long
 def test_a_transaction_that_an_outage_cuts_is_never_published_in_part(tmp_path, caplog):
     """The broker aborts both as it starts, before their partitions have a leader, and so drops the markers."""
     eager = {"transaction.abort.timed.out.transaction.cleanup.interval.ms": 10}
-    with LocalKafka(tmp_path / "kafka", properties=eager) as kafka, Instance(kafka.brokers, tmp_path) as instance:
+    faulty = LocalKafka(tmp_path / "kafka", properties=eager, jar_list=Path(__file__).with_name("kafka-4.4-jars.txt"))
+    with faulty as kafka, Instance(kafka.brokers, tmp_path) as instance:
         instance.create_topics()
         cut, whole = (KafkaJournal(instance.settings, instance.admin, number) for number in (0, 1))
         cut.fence(), whole.fence()

@@ -39,13 +39,14 @@ class LocalKafka:
         ports: Sequence[int] | None = None,
         properties: dict[str, object] | None = None,
         maven_repository: str | None = None,
+        jar_list: Path | None = None,
     ) -> None:
         self.folder = folder.resolve()
         self.ports = list(ports or [free_port()])
         self.controller_ports = [free_port() for _ in self.ports]
         self.properties = properties or {}
         self.processes: dict[int, subprocess.Popen[bytes]] = {}
-        self._java = [java(), *_JAVA_FLAGS, "-cp", kafka_classpath(maven_repository)]
+        self._java = [java(), *_JAVA_FLAGS, "-cp", kafka_classpath(maven_repository, jar_list)]
 
     @property
     def brokers(self) -> str:
@@ -144,6 +145,7 @@ class LocalKafka:
             "group.initial.rebalance.delay.ms": 0,
             "group.min.session.timeout.ms": 1000,
             "group.share.min.record.lock.duration.ms": 1000,
+            "group.share.delivery.count.limit": 10,  # The most that it allows.
             "log.cleaner.dedupe.buffer.size": 16 * 1024 * 1024,
         } | self.properties
 

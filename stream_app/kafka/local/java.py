@@ -26,8 +26,8 @@ def java() -> str:
 
 
 @cache
-def kafka_classpath(repository: str | None = None) -> str:
-    """Fetches the pinned jars into the user's cache on first use."""
+def kafka_classpath(repository: str | None = None, jar_list: Path | None = None) -> str:
+    """Fetches the pinned jars, or those of another list, into the user's cache on first use."""
     try:
         import jgo.maven
         from filelock import FileLock
@@ -38,7 +38,7 @@ def kafka_classpath(repository: str | None = None) -> str:
     maven = jgo.maven.MavenContext(
         repo_cache=folder, local_repos=[], remote_repos={"mirror": repository.rstrip("/")} if repository else None
     )
-    lines = files(__package__).joinpath("jars.txt").read_text().splitlines()
+    lines = (jar_list or files(__package__) / "jars.txt").read_text().splitlines()
     pinned = [line.split() for line in lines if not line.startswith("#")]
     jars: list[tuple[Any, str]] = [
         (maven.create_dependency(coordinate).artifact, digest) for coordinate, digest in pinned
