@@ -270,7 +270,7 @@ def _configure_group(admin: AdminClient, group: str, lock_ms: int, deliveries: i
 
 
 def _check_brokers_limit(admin: AdminClient, deliveries: int) -> None:
-    """Before Kafka 4.3 a group has no delivery limit of its own. Reading the brokers' takes an ACL, so only if needed."""
+    """Before Kafka 4.3 a group has no delivery limit of its own. Reading the brokers' takes one more ACL."""
     if deliveries <= _LIMIT_BY_DEFAULT:
         return
     broker = ConfigResource(ResourceType.BROKER, str(min(admin.list_topics(timeout=DEADLINE_S).brokers)))
