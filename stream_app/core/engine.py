@@ -12,6 +12,7 @@ from .event import RESET, Control, Event, Punctuation, Record, Repaired, to_json
 from .faults import IncompatibleState, InvalidEvent
 from .features import Features
 from .held import Held
+from .lane import Lane, suits
 from .ledger import Ledger, Observer
 from .outputs import RECORD_OVERHEAD, Result
 from .parse import Parsed, Parser, bad_control, too_large
@@ -56,7 +57,6 @@ class Engine:
         self.setup = self._plan(None if setup is None else read_json(setup, Setup), rules, history)
         self._result_bytes_max = result_bytes_max
         self._slice = _SLICE_MAX
-        self._append_ns = 0
         self._observer = observer
         self._warnings: set[str] = set()
         self._features = Features(table)
@@ -65,8 +65,8 @@ class Engine:
             self._references = References(rules.references, table, self._features, place.partition, self._partition_of)
             self._references.fan_out = self.checkpoint.fan_out
         self._ledger = Ledger(rules, self.checkpoint, self._features, self._references, place[:2], observer)
-        self._follow_history(self.checkpoint.last_offset)
         self.held = Held(by_version=rules.order_by == "version")
+        self._follow_history(self.checkpoint.last_offset)
         self._runs = Runs(self.held, self.checkpoint, table)
 
     @property
@@ -135,35 +135,41 @@ class Engine:
         items = self._parser.parse(records)
         self._features.load([item.feature_id for item in items if type(item) is Event])
         checkpoint, result, leaving = self.checkpoint, self._ledger.result, self.held.leaving
-        counts, size_max, append_ms = checkpoint.counts, self._result_bytes_max, None
-        for count, (record, item) in enumerate(zip(records, items, strict=True)):
+        short_way = self._lane if self._lane is not None and self._lane.has_room(items) else None
+        size_max, append_ms, count = self._result_bytes_max, None, 0
+        while count < len(records):
+            record, item = records[count], items[count]
             checkpoint.last_offset = record.offset
             if record.timestamp != append_ms:
                 # Events that are due leave before the record is looked at. Doing this again after a cut is harmless.
                 append_ms = record.timestamp
                 self._move_clock(append_ms)
                 if leaving and not self._drain():
-                    return count
-            if type(item) is Event:
-                self._admit(item, record)
+                    break
+            if short_way is not None and (stopped_at := short_way.read(records, items, count)) > count:
+                count = stopped_at
             else:
-                self._read_other(item, record)
-            counts.read += 1
+                if type(item) is Event:
+                    self._admit(item, record)
+                else:
+                    self._read_other(item, record)
+                checkpoint.counts.read += 1
+                count += 1
             if ((leaving or self._references) and not self._drain()) or result.size > size_max:
-                return count + 1
-        return len(records)
+                break
+        return count
 
     def _move_clock(self, append_ms: int) -> None:
         checkpoint = self.checkpoint
         if checkpoint.append_ms is not None:
             checkpoint.clock_ms += max(0, append_ms - checkpoint.append_ms)
-        checkpoint.append_ms, self._append_ns = append_ms, append_ms * NS_PER_MS
+        checkpoint.append_ms = append_ms
         if self.rules.max_wait_ms is not None:
             self._released("max_wait", self.held.release_held_since, checkpoint.clock_ms - self.rules.max_wait_ms)
 
     def _read_other(self, item: Parsed, record: Record) -> None:
         if isinstance(item, Repaired):
-            if self._partition_of(item.event.feature_id) == self.place.partition:
+            if self._owns(item.event.feature_id):
                 self._ledger.repaired(item, self._features.get(item.event.feature_id))
             self._admit(item.event, record)
             return
@@ -203,8 +209,7 @@ class Engine:
         if self._delay_ns is not None:
             source = event.extras.source if rules.sources else ""
             if source in self._sources:
-                time_ns = event.observed_ns
-                self._punctuate(source, (time_ns if time_ns < self._append_ns else self._append_ns) - self._delay_ns)
+                self._punctuate(source, min(event.observed_ns, record.timestamp * NS_PER_MS) - self._delay_ns)
         if len(held.events) > rules.max_held or held.size > rules.max_held_bytes:
             self._make_room()
 
@@ -223,10 +228,7 @@ class Engine:
                 return
             time_ns = min(checkpoint.punctuations[name][0] for name in self._sources)
         checkpoint.watermark_ns = time_ns
-        if self._observer is None:
-            self.held.release_up_to(time_ns)
-        else:
-            self._released("watermark", self.held.release_up_to, time_ns)
+        self._released("watermark", self.held.release_up_to, time_ns)
 
     def _make_room(self) -> None:
         held, before = self.held, len(self.held.leaving)
@@ -327,6 +329,12 @@ class Engine:
         self._may_leave_at_once = self._by_version or self.rules.max_wait_ms == 0 or self._observer is not None
         self._delay_ns = None if self.rules.delay_ms is None else self.rules.delay_ms * NS_PER_MS
         self._tie_sign = {"content": 0, "first": -1, "last": 1}[self.rules.ties]
+        self._lane = None
+        if self._observer is None and suits(self.rules):
+            self._lane = Lane(self.rules, self.checkpoint, self.held, self._features.loaded, self._owns)
+
+    def _owns(self, feature_id: str) -> bool:
+        return self._partition_of(feature_id) == self.place.partition
 
     def _partition_of(self, feature_id: str) -> int:
         return self.place.partitioner(feature_id.encode(), self.place.partitions)

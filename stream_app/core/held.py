@@ -96,15 +96,16 @@ class Held:
 
     def release_up_to(self, watermark_ns: int) -> None:
         """Release the events at or before the watermark."""
+        for arrival in (self._timeline or self.timeline()).take_up_to(watermark_ns):
+            if (found := self.events.get(arrival)) is not None:
+                self.release(found)
+
+    def timeline(self) -> Timeline:
         if self._timeline is None:
             self._timeline = Timeline()
             for event in self.events.values():
                 self._timeline.add(event.observed_ns, event.arrival)
-        if watermark_ns < self._timeline.earliest_ns:
-            return
-        for arrival in self._timeline.take_up_to(watermark_ns):
-            if (found := self.events.get(arrival)) is not None:
-                self.release(found)
+        return self._timeline
 
     def tidy(self) -> None:
         """Forget the events that have left by other ways once they are the most, so that nothing grows for good."""

@@ -88,24 +88,29 @@ class Ledger:
     def apply_many(self, leaving: deque[Event], size_max: int) -> None:
         """`apply` for each until the result is full, where there are no references and no observer."""
         result, loaded, changed = self.result, self._features.loaded, self._features.changed
-        released, held_since_ms, revisions = result.released, result.held_since_ms, result.revisions
-        while leaving and result.size <= size_max:
+        note_arrival, note_since, publish = result.released.append, result.held_since_ms.append, result.revisions.append
+        size, applied = result.size, 0
+        while leaving and size <= size_max:
             event = leaving.popleft()
-            released.append(event.arrival)
-            held_since_ms.append(event.held_since_ms)
+            note_arrival(event.arrival)
+            note_since(event.held_since_ms)
             feature = loaded.get(feature_id := event.feature_id)
             if feature is None or feature.edits is not None or event.op != UPSERT or event.stored_extras is not None:
+                result.size = size
                 self.apply(event)
+                size = result.size
                 continue
             # What `apply` comes to for a plain upsert, without its calls.
             feature.current = event
-            feature.revision += 1
+            feature.revision = revision = feature.revision + 1
             conflicts.remember(event, feature)
             changed[feature_id] = feature
-            value = feature_json(event, feature.revision)
-            revisions.append((feature_id.encode(), value, None))
-            result.size += len(value) + RECORD_OVERHEAD
-            self._counts.applied += 1
+            value = feature_json(event, revision)
+            publish((feature_id.encode(), value, None))
+            size += len(value) + RECORD_OVERHEAD
+            applied += 1
+        result.size = size
+        self._counts.applied += applied
 
     def republish(self, feature_id: str) -> None:
         """A new revision for a feature whose references have changed."""

@@ -56,8 +56,7 @@ def format_time(ns: int) -> bytes:
     >>> format_time(-750_000_000)
     b'1969-12-31T23:59:59.250Z'
     """
-    seconds, fraction = divmod(ns, NS_PER_SECOND)
-    return _second_text(seconds) + _fraction_text(fraction)
+    return _second_text(ns // NS_PER_SECOND) + _fraction_text(ns % NS_PER_SECOND)
 
 
 @lru_cache(maxsize=4096)
