@@ -63,10 +63,10 @@ def streams_classpath() -> str:
 
 @cache
 def quix_python() -> Path:
-    """In an environment of its own, since it pins another confluent-kafka."""
+    """In an environment of its own, since it pins another confluent-kafka, but on the product's interpreter."""
     python = BUILD / "quix" / "bin" / "python"
-    if not python.exists():
-        subprocess.run([sys.executable, "-m", "venv", BUILD / "quix"], check=True)
+    if python.resolve() != Path(sys.executable).resolve():
+        subprocess.run([sys.executable, "-m", "venv", "--clear", BUILD / "quix"], check=True)
     subprocess.run([python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", QUIX], check=True)
     return python
 

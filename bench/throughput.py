@@ -17,6 +17,9 @@ from .workload import Workload, polygon
 
 _READY = re.compile(r"is ready .* in ([\d.]+) s")
 
+# The slow engines are stopped after so many, which takes each about a minute.
+_QUIX_REVISIONS, _FAUST_REVISIONS = 300_000, 70_000
+
 # One run of something. The caller takes all the turns in each round, so that the machine's drift meets all alike.
 Turn = Callable[[], None]
 
@@ -36,13 +39,13 @@ def points(stage: Stage, figures: Figures, rows: set[str], events: int) -> tuple
     if "peers" in rows:
         engines.streams_classpath(), engines.quix_python()
         main.append(partial(_run, figures, STREAMS, log, engines.kafka_streams, workload))
-        main.append(partial(_run, figures, QUIX, log, engines.quix, workload, events // 7))
-        main.append(partial(_run, figures, FAUST, log, engines.plain_faust, workload, events // 22))
+        main.append(partial(_run, figures, QUIX, log, engines.quix, workload, min(events // 2, _QUIX_REVISIONS)))
+        main.append(partial(_run, figures, FAUST, log, engines.plain_faust, workload, _FAUST_REVISIONS))
     if "scale" in rows:
         many, two = Workload(events, features=500_000), partial(engines.product, workers=2)
         varied.append(partial(_run, figures, "500,000 features", stage.load(many, 4)[0], engines.product, many))
-        varied.append(partial(_run, figures, "Two workers", log, two, workload, events // 2))
-        varied.append(partial(_run, figures, "32 partitions", wide[0], engines.product, workload, events // 2))
+        varied.append(partial(_run, figures, "Two workers", log, two, workload))
+        varied.append(partial(_run, figures, "32 partitions", wide[0], engines.product, workload))
     return main, varied
 
 

@@ -42,9 +42,9 @@ class Sender(threading.Thread):
 
     def run(self):
         config = {"message.timeout.ms": 0, "queue.buffering.max.messages": 0, "delivery.report.only.error": True}
-        producer = new_producer(self.settings, config | {"linger.ms": 20, "on_delivery": self._failed})
+        producer = new_producer(self.settings, config | {"linger.ms": 200, "on_delivery": self._failed})
         topic, partitions, began_at = self.settings.topic("events"), self.settings.partitions, time.monotonic()
-        while not self.stopping.wait(0.02):
+        while not self.stopping.wait(0.1):
             while self.sent < self.features + (time.monotonic() - began_at) * self.rate:
                 new, is_misrouted = next(self.events)
                 key = new["feature_id"].encode() if new else b"garbage"
