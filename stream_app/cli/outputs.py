@@ -36,7 +36,7 @@ def tail(settings: Settings, topic: str, start: str, follow: bool) -> None:
 @click.option("--bbox", metavar="W,S,E,N", help="Only features that meet this box, in degrees.")
 @click.option("--for-gis", is_flag=True, help="Copy id, time and revision into the properties, where QGIS shows them.")
 def export(settings: Settings, layout: str, bbox: str | None, for_gis: bool) -> None:
-    """Print the current features as GeoJSON, in the order of their ids."""
+    """Print the current features as GeoJSON, ordered by id."""
     from ..ways_out import printing
 
     box = None if bbox is None else printing.parse_box(bbox)

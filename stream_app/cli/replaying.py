@@ -59,7 +59,7 @@ def replay(settings: Settings, into: str, start: str | None, until: str | None, 
 @with_settings(Connection, Folder)
 @_processes
 def verify(settings: Settings, processes: int | None) -> int:
-    """Check that the published revisions are what a clean replay gives.
+    """Check the published revisions against a clean replay.
 
     Exit status 0 if they agree byte for byte; else 1, with the first difference. Workers may keep running.
     """

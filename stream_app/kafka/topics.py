@@ -77,11 +77,16 @@ def ensure_topics(settings: Settings, admin: AdminClient | None = None, *, updat
 
 def existing_topic(settings: Settings, role: str, admin: AdminClient | None = None) -> Topic:
     """For readers, which make nothing."""
-    name = settings.topic(role)
-    found = describe_topics(admin or connect(settings), [name])
-    if name not in found:
+    return existing_topics(settings, [role], admin or connect(settings))[role]
+
+
+def existing_topics(settings: Settings, roles: Iterable[str], admin: AdminClient) -> dict[str, Topic]:
+    """By role."""
+    names = {role: settings.topic(role) for role in roles}
+    found = describe_topics(admin, names.values())
+    if name := next((name for name in names.values() if name not in found), None):
         raise StreamAppError(f"There is no topic {name}: start a worker or run `stream-app topics`, or correct `name`.")
-    return found[name]
+    return {role: found[name] for role, name in names.items()}
 
 
 def describe_topics(admin: AdminClient, names: Iterable[str]) -> dict[str, Topic]:

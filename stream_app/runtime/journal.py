@@ -16,7 +16,7 @@ from ..core.stored import Change
 from ..errors import StreamAppError
 from ..kafka.clients import DEADLINE_S, code_of, new_producer
 from ..kafka.reading import end_offsets, read, start_offsets
-from ..kafka.topics import existing_topic
+from ..kafka.topics import existing_topic, existing_topics
 from ..settings import Settings
 from .unended import MANIFEST_HEADER, OUTPUTS, Manifest, Unended, digest, find_unended
 
@@ -64,7 +64,8 @@ class KafkaJournal:
         self._manifest: Manifest = {}
 
     def fence(self) -> Changelog:
-        topic = existing_topic(self._settings, "changelog", self._admin)
+        topics = existing_topics(self._settings, ("changelog", *OUTPUTS), self._admin)
+        topic = topics["changelog"]
         self._producer = new_producer(
             self._settings,
             {
@@ -79,7 +80,7 @@ class KafkaJournal:
         for role in ("changelog", "state"):
             self._producer.list_topics(self._settings.topic(role), timeout=DEADLINE_S)
         self._producer.init_transactions(DEADLINE_S)
-        if unended := find_unended(self._settings, self._admin, self._partition):
+        if unended := find_unended(self._settings, self._admin, topics, self._partition):
             self._end_again(unended, topic.partitions)
         only = [self._partition]
         start = start_offsets(self._admin, topic, only)[self._partition]

@@ -14,7 +14,7 @@ from confluent_kafka.admin import AdminClient
 
 from ..core.event import from_json
 from ..kafka.reading import end_offsets, read, start_offsets
-from ..kafka.topics import Topic, existing_topic
+from ..kafka.topics import Topic
 from ..settings import Settings
 
 # On the last changelog record of each transaction.
@@ -36,9 +36,8 @@ def digest(key: bytes | None, value: bytes | None) -> int:
     return crc32(value or b"", crc32(key or b""))
 
 
-def find_unended(settings: Settings, admin: AdminClient, partition: int) -> Unended | None:
-    """Call it after `init_transactions`, which should have left nothing open."""
-    topics = {role: existing_topic(settings, role, admin) for role in (*OUTPUTS, "changelog")}
+def find_unended(settings: Settings, admin: AdminClient, topics: dict[str, Topic], partition: int) -> Unended | None:
+    """Among the outputs and the changelog. Call it after `init_transactions`, which should have left nothing open."""
 
     def is_open(topic: Topic) -> bool:
         end = end_offsets(admin, topic, [partition])[partition]

@@ -51,7 +51,7 @@ class Shape(Group):
         None, "One time for every record, such as a survey's date, for data that has none."
     )
     time_format: Text | None = setting(None, 'A strptime pattern such as "%d/%m/%Y %H:%M", or "epoch" or "excel".')
-    date_order: Literal["dmy", "mdy", "ymd"] | None = setting(None, "How to read a date such as 03/04/2026.")
+    date_order: Literal["dmy", "mdy", "ymd"] | None = setting(None, "How to read 03/04/2026: dmy, mdy or ymd.")
     lon_field: Text | None = setting(None, "The field with the longitude, or x.")
     lat_field: Text | None = setting(None, "The field with the latitude, or y.")
     geometry_field: Text | None = setting(None, "The field with the geometry: GeoJSON, WKT, WKB or EWKB.")
@@ -88,7 +88,9 @@ class NamedShape(Shape):
 
 class Files(Group):
     encoding: Annotated[str, AfterValidator(_encoding)] = setting("utf-8", "The encoding of text files.")
-    decimal_mark: Literal[".", ","] | None = setting(None, "The decimal mark in a CSV file that leaves it open.")
+    decimal_mark: Literal[".", ","] | None = setting(
+        None, 'The decimal mark, "." or ",", if a CSV file leaves it open.'
+    )
     text_fields: Names = setting((), "Columns of a CSV file that stay text although they hold numbers.")
     layer: Text | None = setting(None, "The layer to read from a GeoPackage that has several.")
 

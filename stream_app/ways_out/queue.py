@@ -21,7 +21,7 @@ from ..kafka.topics import existing_topic
 from ..settings import Settings
 from .dead_letters import DeadLetters
 from .following import Position, Step, log, now_ms
-from .relay import CHECKPOINT_KEY, Relay, Transaction, ensure_relay_topic
+from .relay import CHECKPOINT_KEY, Relay, Transaction, Unfenced, ensure_relay_topic
 from .revision import Revision, line_of
 
 __all__ = ["Job", "WorkQueue"]
@@ -123,7 +123,7 @@ class WorkQueue:
             first=first,
             records_max=_RELAYED_MAX,
             producer_config=_RELAY,
-            fenced=False,
+            writes=Unfenced,
         )
         self._relay.start()
 

@@ -43,9 +43,17 @@ class Transaction:
         self._producer, self._topic = producer, topic
         self.begun = False
 
+    @staticmethod
+    def take_over(settings: Settings, topic: str, config: dict[str, object]) -> Producer:
+        """Only after this is the last checkpoint sure to be the last."""
+        producer = new_producer(settings, config | {"transactional.id": f"{topic}.writer"})
+        producer.list_topics(topic, timeout=DEADLINE_S)
+        producer.init_transactions(3 * DEADLINE_S)
+        return producer
+
     def write(self, key: bytes | None, value: bytes | None, headers: Headers = (), **options: object) -> None:
         if not self.begun:
-            self._producer.begin_transaction()
+            self._begin()
             self.begun = True
         self._producer.produce(self._topic, value, key, partition=0, headers=list(headers), **options)  # type: ignore[arg-type]
 
@@ -62,6 +70,9 @@ class Transaction:
         self.write(CHECKPOINT_KEY, msgspec.json.encode(checkpoint))
         self._producer.commit_transaction(DEADLINE_S)
 
+    def _begin(self) -> None:
+        self._producer.begin_transaction()
+
 
 class Unfenced(Transaction):
     """Plain writes, which leave no markers. A crash can repeat them, and loses none."""
@@ -70,14 +81,22 @@ class Unfenced(Transaction):
         super().__init__(producer, topic)
         self._reports: list[KafkaError | None] = []
 
+    @staticmethod
+    def take_over(settings: Settings, topic: str, config: dict[str, object]) -> Producer:
+        producer = new_producer(settings, config)
+        producer.list_topics(topic, timeout=DEADLINE_S)
+        return producer
+
     def write(self, key: bytes | None, value: bytes | None, headers: Headers = (), **options: object) -> None:
-        self.begun = True
         super().write(key, value, headers, on_delivery=lambda error, _: self._reports.append(error), **options)
 
     def commit(self, checkpoint: Checkpoint) -> None:
         self._flush()  # First, so that no checkpoint is ahead of a record that failed.
         self.write(CHECKPOINT_KEY, msgspec.json.encode(checkpoint))
         self._flush()
+
+    def _begin(self) -> None:
+        """There is nothing to open."""
 
     def _flush(self) -> None:
         if self._producer.flush(DEADLINE_S):
@@ -151,13 +170,12 @@ class Relay:
         first: Position | None = None,
         records_max: int = 10_000,
         producer_config: dict[str, object] | None = None,
-        fenced: bool = True,
+        writes: type[Transaction] = Transaction,
     ) -> None:
         """`first` is where to begin if the topic was never written; by default, the start of `state`."""
         self._settings, self._topic, self._new_copier = settings, topic, new_copier
         self._first, self._records_max = first, records_max
-        self._fenced = fenced
-        self._producer_config = (producer_config or {}) | ({"transactional.id": f"{topic}.writer"} if fenced else {})
+        self._writes, self._producer_config = writes, producer_config or {}
         self._chosen = False
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name=topic, daemon=True)
@@ -214,10 +232,7 @@ class Relay:
         """One turn. Any error ends it: a producer that aborted and went on could be a fenced one."""
         settings = self._settings
         topic = ensure_relay_topic(settings, admin, self._topic)
-        producer = new_producer(settings, self._producer_config)
-        producer.list_topics(topic.name, timeout=DEADLINE_S)
-        if self._fenced:
-            producer.init_transactions(3 * DEADLINE_S)  # Only after this is the last checkpoint sure to be the last.
+        producer = self._writes.take_over(settings, topic.name, self._producer_config)
         start, end = start_offsets(admin, topic)[0], end_offsets(admin, topic)[0]
         _, stored = last_checkpoint(settings, topic.name, start, end) or (0, None)
         if stored is None and start > 0:
@@ -232,7 +247,7 @@ class Relay:
                     return
                 if step.start_over:
                     log.warning("%s: %s starts over.", step.start_over, topic.name)
-                transaction = (Transaction if self._fenced else Unfenced)(producer, topic.name)
+                transaction = self._writes(producer, topic.name)
                 copier.copy(step, transaction)
                 news = stored is None or stored.caught_up != step.caught_up
                 if transaction.begun or (step.caught_up and (news or now_ms() - written_ms > idle_ms)):
