@@ -88,9 +88,7 @@ class NamedShape(Shape):
 
 class Files(Group):
     encoding: Annotated[str, AfterValidator(_encoding)] = setting("utf-8", "The encoding of text files.")
-    decimal_mark: Literal[".", ","] | None = setting(
-        None, 'The decimal mark, "." or ",", if a CSV file leaves it open.'
-    )
+    decimal_mark: Literal[".", ","] | None = setting(None, "The decimal mark (. or ,) if a CSV file leaves it open.")
     text_fields: Names = setting((), "Columns of a CSV file that stay text although they hold numbers.")
     layer: Text | None = setting(None, "The layer to read from a GeoPackage that has several.")
 

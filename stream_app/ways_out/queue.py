@@ -3,6 +3,9 @@
 Kafka hands a share consumer whole record batches, and starts the timeout of all their records at once. A batch of
 `state` can hold thousands, which would use up their attempts while slow work is done on the first. So a relay copies
 `state` into the queue's own topic, a revision to a batch, and the group consumes that.
+
+Kafka's delivery count is no count of attempts: when several consumers die at once, it hands a record to one dead
+connection after another. So a record that comes again is written anew, with one attempt more in its header.
 """
 
 import re
@@ -19,6 +22,7 @@ from ..kafka.clients import DEADLINE_S, answer, base_config, connect, describe, 
 from ..kafka.reading import end_offsets
 from ..kafka.topics import existing_topic
 from ..settings import Settings
+from .confirmed import ConfirmedWriter
 from .dead_letters import DeadLetters
 from .following import Position, Step, log, now_ms
 from .relay import CHECKPOINT_KEY, Relay, Transaction, Unfenced, ensure_relay_topic
@@ -26,10 +30,6 @@ from .revision import Revision, line_of
 
 __all__ = ["Job", "WorkQueue"]
 
-_LIMIT = "share.delivery.count.limit"
-_LIMIT_BY_DEFAULT = 5
-# Deliveries beyond the last attempt. They only dead-letter, for a consumer that died during that attempt.
-_SPARE_DELIVERIES = 2
 _RELAYED_MAX = 200  # A round trip each, and the most that a crash repeats.
 # A revision to a batch. With more requests in flight, librdkafka spins while it waits for them.
 _RELAY = {"batch.num.messages": 1, "linger.ms": 0, "max.in.flight": 1, "compression.type": "none"}
@@ -44,10 +44,11 @@ class Job:
         self._queue, self._message = queue, message
         self._outcome: bool | None = None
         self._visible_at = queue._polled_at + queue._visibility_timeout
-        partition, offset, deleted = map(int, dict(message.headers() or ())["place"].split())  # type: ignore[union-attr]
+        self._headers: dict[str, bytes] = dict(message.headers() or ())  # type: ignore[arg-type]
+        partition, offset, deleted = map(int, self._headers["place"].split())
         feature_id = (message.key() or b"").decode()
         self.revision = Revision(feature_id, message.value() or b"", bool(deleted), partition, offset)
-        self.attempt: int = message.delivery_count() or 1
+        self.attempt = int(self._headers.get("attempt") or 1)
 
     def acknowledge(self) -> bool:
         """The work is done. False, with a warning in the log, if that came too late: the revision may come again."""
@@ -60,13 +61,13 @@ class Job:
         return self._outcome
 
     def release(self, reason: str = "it was released") -> None:
-        """The work failed. The revision comes again at once or, after its last attempt, is dead-lettered."""
+        """The work failed. The revision goes to the back of the queue or, after its last attempt, is dead-lettered."""
         if self._outcome is None:
-            # After the timeout the next delivery has gone out, and whoever has it writes the dead letter.
-            if self.attempt < self._queue._max_attempts or time.monotonic() >= self._visible_at:
+            # After the timeout the next delivery has gone out, and whoever has it follows the failure up.
+            if time.monotonic() >= self._visible_at:
                 self._queue._answer(self._message, AcknowledgeType.RELEASE)
             else:
-                self._queue._give_up(self, reason)
+                self._queue._follow_failure(self, reason)
             self._outcome = False
 
     def __repr__(self) -> str:
@@ -103,7 +104,7 @@ class WorkQueue:
             admin = connect(settings)
             state = existing_topic(settings, "state", admin)
             first = Position(state.id, end_offsets(admin, state), now_ms()) if start == "end" else None
-            _configure_group(admin, topic, round(visibility_timeout * 1000), max_attempts + _SPARE_DELIVERIES)
+            _configure_group(admin, topic, round(visibility_timeout * 1000))
             self._kept_ms = int(ensure_relay_topic(settings, admin, topic).config["retention.ms"])
         except KafkaException as error:
             raise StreamAppError(explain(error)) from None
@@ -114,6 +115,7 @@ class WorkQueue:
         self._job: Job | None = None
         self._closed = False
         self._dead_letters = DeadLetters(settings, "queue", queue=name)
+        self._retries = ConfirmedWriter(settings, topic)
         # No transactions: librdkafka never acknowledges a marker that is fetched alone, and the share group's window
         # of 2,000 records would stand still until the marker had timed out five times.
         self._relay = Relay(
@@ -141,11 +143,12 @@ class WorkQueue:
                 if message.key() == CHECKPOINT_KEY:
                     self._answer(message, AcknowledgeType.ACCEPT)
                     continue
-                self._job = Job(self, message)
-                if self._job.attempt <= self._max_attempts:
+                job = Job(self, message)
+                if (message.delivery_count() or 1) == 1:
                     self._warn_if_old(message)
-                    return self._job
-                self._release_job("its consumer died or took too long")
+                    self._job = job
+                    return job
+                self._follow_failure(job, "its consumer died or took too long")
             if deadline is not None and time.monotonic() >= deadline:
                 return None
 
@@ -206,16 +209,21 @@ class WorkQueue:
             self._job.release(reason)
             self._job = None
 
-    def _give_up(self, job: Job, reason: str) -> None:
-        sentence = (
-            f"The queue {self._name} gave up after attempt {self._max_attempts} ({reason[:500]}): "
-            "mend the cause, and work on the revision in this record."
-        )
+    def _follow_failure(self, job: Job, reason: str) -> None:
+        """Write the next attempt or the dead letter. Only then is this record done with, so a crash loses none."""
         try:
-            self._dead_letters.send("attempts_exhausted", [(job.revision, sentence)])  # First, so a crash loses none.
+            if job.attempt < self._max_attempts:
+                headers = job._headers | {"attempt": b"%d" % (job.attempt + 1)}
+                self._retries.write([(job._message.key(), job._message.value(), list(headers.items()))])
+            else:
+                sentence = (
+                    f"The queue {self._name} gave up after attempt {job.attempt} ({reason[:500]}): "
+                    "mend the cause, and work on the revision in this record."
+                )
+                self._dead_letters.send("attempts_exhausted", [(job.revision, sentence)])
         except KafkaException as error:
             raise StreamAppError(explain(error)) from None
-        self._answer(job._message, AcknowledgeType.REJECT)
+        self._answer(job._message, AcknowledgeType.ACCEPT)
 
     def _warn_if_old(self, message: Message) -> None:
         if 0 < self._kept_ms // 2 < now_ms() - message.timestamp()[1]:
@@ -235,7 +243,7 @@ class _Copier:
         return None
 
 
-def _configure_group(admin: AdminClient, group: str, lock_ms: int, deliveries: int) -> None:
+def _configure_group(admin: AdminClient, group: str, lock_ms: int) -> None:
     """Changes only what differs, so that a login which may not alter groups works once an administrator has."""
     resource = ConfigResource(ResourceType.GROUP, group)
     described = answer(admin.describe_configs([resource], request_timeout=DEADLINE_S)[resource])
@@ -247,10 +255,6 @@ def _configure_group(admin: AdminClient, group: str, lock_ms: int, deliveries: i
     }
     if not wanted.keys() <= has.keys():
         raise StreamAppError("These brokers have no share groups: the queue needs Kafka 4.2.")
-    if _LIMIT not in has:
-        _check_brokers_limit(admin, deliveries)
-    elif deliveries > int(has[_LIMIT] or _LIMIT_BY_DEFAULT):
-        wanted[_LIMIT] = str(deliveries)
     entries = [
         ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
         for name, value in wanted.items()
@@ -265,18 +269,5 @@ def _configure_group(admin: AdminClient, group: str, lock_ms: int, deliveries: i
                 raise
             raise WrongCall(
                 f"Kafka refused the queue's settings ({describe(error)}): "
-                "change `visibility_timeout` or `max_attempts`, or the brokers' limits for share groups."
+                "change `visibility_timeout`, or the brokers' limits for share groups."
             ) from None
-
-
-def _check_brokers_limit(admin: AdminClient, deliveries: int) -> None:
-    """Before Kafka 4.3 a group has no delivery limit of its own. Reading the brokers' takes one more ACL."""
-    if deliveries <= _LIMIT_BY_DEFAULT:
-        return
-    broker = ConfigResource(ResourceType.BROKER, str(min(admin.list_topics(timeout=DEADLINE_S).brokers)))
-    limit = int(answer(admin.describe_configs([broker], request_timeout=DEADLINE_S)[broker])[f"group.{_LIMIT}"].value)
-    if deliveries > limit:
-        raise WrongCall(
-            f"The brokers' limits for share groups allow {limit - _SPARE_DELIVERIES} attempts: "
-            f"lower `max_attempts`, or raise their group.{_LIMIT} to {deliveries}."
-        )

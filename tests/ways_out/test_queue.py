@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from random import Random
 
 import pytest
+from confluent_kafka import AcknowledgeType
 
 from stream_app import StreamAppError, WorkQueue
 from tests.support.instance import wait_for
@@ -83,11 +84,26 @@ def test_a_revision_far_larger_than_a_fetch_comes_whole(instance, state):
         assert queue.receive(60).revision.__geo_interface__ == state.features["large"]
 
 
-def test_more_attempts_than_kafkas_default_limit_are_all_made(instance, state):
+def test_more_attempts_than_kafkas_limit_are_all_made(instance, state):
     state.put("a")
-    with WorkQueue("q", instance.settings, max_attempts=6) as queue:
-        assert [queue.receive(60).attempt for _ in range(6)] == [1, 2, 3, 4, 5, 6]
+    with WorkQueue("q", instance.settings, max_attempts=12) as queue:
+        assert [queue.receive(60).attempt for _ in range(12)] == list(range(1, 13))
     assert len(instance.records("dead-letter")) == 1
+
+
+def test_deliveries_that_reach_no_one_cost_one_attempt_together(instance, state):
+    """As when a process with several consumers dies, and Kafka tries one of its connections after another."""
+    state.put("a")
+    with WorkQueue("q", instance.settings) as queue:
+        counts = []
+        while len(counts) < 4:
+            for message in queue._consumer.poll(0.2):
+                is_job = message.key() == b"a"
+                counts += [message.delivery_count()] * is_job
+                queue._answer(message, AcknowledgeType.RELEASE if is_job else AcknowledgeType.ACCEPT)
+        job = queue.receive(60)
+        assert (counts, job.attempt, job.acknowledge()) == ([1, 2, 3, 4], 2, True)
+    assert instance.records("dead-letter") == []
 
 
 @pytest.mark.parametrize(
@@ -96,7 +112,6 @@ def test_more_attempts_than_kafkas_default_limit_are_all_made(instance, state):
         ({"name": "a b"}, "name is wrong"),
         ({"max_attempts": 0}, "from 1"),
         ({"visibility_timeout": 3600}, "brokers' limits"),
-        ({"max_attempts": 100}, "brokers' limits"),
     ],
 )
 def test_wrong_arguments_are_explained(instance, arguments, expected):
