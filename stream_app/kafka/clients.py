@@ -73,12 +73,15 @@ def new_consumer(settings: Settings, config: dict[str, Any] | None = None) -> Co
     return Consumer(base_config(settings) | own | (config or {}))
 
 
+def new_admin(settings: Settings, config: dict[str, Any] | None = None) -> AdminClient:
+    return AdminClient(base_config(settings) | (config or {}))
+
+
 def connect(settings: Settings) -> AdminClient:
     """An admin client that has heard from a broker, or one sentence on why none answered."""
     errors: list[KafkaError] = []
     try:
-        config: dict[str, Any] = {"error_cb": errors.append}
-        admin = AdminClient(base_config(settings) | config)
+        admin = new_admin(settings, {"error_cb": errors.append})
     except KafkaException as error:
         raise StreamAppError(f"Kafka's client refused its settings ({describe(error)}): check `[kafka]`.") from None
     for timeout_s in (1, 2, 4):

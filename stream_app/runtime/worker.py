@@ -12,7 +12,7 @@ from confluent_kafka.admin import AdminClient
 from ..core.event import TICK
 from ..core.faults import CorruptState, IncompatibleState
 from ..errors import StreamAppError
-from ..kafka.clients import DEADLINE_S, describe, is_forbidden, new_producer
+from ..kafka.clients import DEADLINE_S, describe, is_forbidden, new_admin, new_producer
 from ..kafka.reading import Passing
 from ..settings import Settings
 from .journal import Interrupted
@@ -77,6 +77,7 @@ class Worker:
             if not self.vitals.assigned or (owner is not None and owner.ended):
                 return
             self._end_owners()
+            self.admin = new_admin(self.settings)  # The old one may cling to what it knew of the cluster.
             now = time.monotonic()
             self._faults = self._faults + 1 if now - self._faulted_at < _CALM_S else 1
             self._faulted_at = now
