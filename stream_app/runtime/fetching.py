@@ -47,7 +47,7 @@ def new_consumer(settings: Settings) -> AIOKafkaConsumer:
         max_partition_fetch_bytes=256 * _KIB,
         session_timeout_ms=settings.session_timeout,
         # A heartbeat is how a worker hears of a rebalance, so this adds to each takeover.
-        heartbeat_interval_ms=min(1000, settings.session_timeout // 4),
+        heartbeat_interval_ms=min(500, settings.session_timeout // 4),
         rebalance_timeout_ms=max(30_000, settings.session_timeout),
         request_timeout_ms=max(30_000, settings.session_timeout) + 5000,
         security_protocol=security.security_protocol,

@@ -16,7 +16,7 @@ from ..core.stored import Change
 from ..errors import StreamAppError
 from ..kafka.clients import DEADLINE_S, code_of, new_producer
 from ..kafka.reading import end_offsets, read, start_offsets
-from ..kafka.topics import existing_topic, existing_topics
+from ..kafka.topics import ROLES, existing_topic, existing_topics
 from ..settings import Settings
 from .unended import MANIFEST_HEADER, OUTPUTS, Manifest, Unended, digest, find_unended
 
@@ -77,7 +77,7 @@ class KafkaJournal:
             },
         )
         # A topic that the producer has not asked for yet would cost it half a second.
-        for role in ("changelog", "state"):
+        for role in ROLES:
             self._producer.list_topics(self._settings.topic(role), timeout=DEADLINE_S)
         self._producer.init_transactions(DEADLINE_S)
         if unended := find_unended(self._settings, self._admin, topics, self._partition):

@@ -4,6 +4,7 @@ import random
 import threading
 import time
 from collections import defaultdict, deque
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import orjson
@@ -71,13 +72,14 @@ class Watcher(threading.Thread):
 
     def run(self):
         starts = dict.fromkeys(range(self.settings.partitions), 0)
-        for messages in read(self.settings, self.settings.topic("state"), starts):
-            for partition in {message.partition() for message in messages}:
-                self.heard_at[partition].append(time.monotonic())
-            for message in messages:
-                self._note(orjson.loads(revision_line(message.key(), message.value(), message.headers())))
-            if self.stopping.is_set():
-                return
+        # Checking a backlog in this thread would look like a silence of every partition.
+        with ThreadPoolExecutor(1) as checker:
+            for messages in read(self.settings, self.settings.topic("state"), starts):
+                for partition in {message.partition() for message in messages}:
+                    self.heard_at[partition].append(time.monotonic())
+                checker.submit(self._check, messages)
+                if self.stopping.is_set():
+                    return
 
     def all_heard_since(self, moment):
         return all(self.heard_at[number][-1:] > [moment] for number in range(self.settings.partitions))
@@ -91,6 +93,10 @@ class Watcher(threading.Thread):
             if later > moment and later - earlier >= silence_s
         ]
         return max(ends, default=moment) - moment
+
+    def _check(self, messages):
+        for message in messages:
+            self._note(orjson.loads(revision_line(message.key(), message.value(), message.headers())))
 
     def _note(self, line):
         before = self.newest.get(line["id"], {"revision": 0, "observed_at": "0"})

@@ -106,7 +106,8 @@ class Chaos:
         worker.send_signal(how)
         assert worker.wait(60) == (0 if how == signal.SIGTERM else -how), f"a worker ended badly: see {worker.log}"
         self.wait_for_output(len(self.workers))
-        self.resumed_s[how.name].append(self.watcher.resumed_after_s(began_at))
+        self.resumed_s[how.name].append(took_s := self.watcher.resumed_after_s(began_at))
+        self.say(f"     {time.strftime('%X')}: output resumed {took_s:.1f} s after {how.name}")
 
     def staff(self, count):
         while len(self.workers) > count:
