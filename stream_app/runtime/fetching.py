@@ -40,7 +40,7 @@ def new_consumer(settings: Settings) -> AIOKafkaConsumer:
         bootstrap_servers=list(settings.brokers),
         client_id=settings.topic("worker"),
         group_id=settings.topic("worker"),
-        partition_assignment_strategy=[StickyPartitionAssignor],  # A partition that stays needs no restore.
+        partition_assignment_strategy=[StickyPartitionAssignor],  # A partition that stays keeps its owner.
         enable_auto_commit=False,
         auto_offset_reset="none",
         isolation_level="read_committed",
@@ -71,7 +71,7 @@ class Fetching:
         self._worker, self._consumer = worker, consumer
         self._topic = worker.settings.topic("events")
         self._pace_ms = pace_ms(worker.settings)
-        self._positions: dict[Owner, int] = {}  # Of the owners that are being fetched for.
+        self._positions: dict[Owner, int] = {}  # Of the owners that are being fetched for. New at each assignment.
         self._waiting: asyncio.Timeout | None = None
         loop = asyncio.get_running_loop()
         worker.wake_fetch = lambda: _soon(loop, self._wake)
@@ -82,12 +82,12 @@ class Fetching:
         for number in partitions:
             self._consumer.seek(TopicPartition(self._topic, number), 0)
             self._consumer.pause(TopicPartition(self._topic, number))
+        self._positions = {}
         self._worker.take(partitions)
 
     async def on_revoked(self) -> None:
         self._wake()
-        await asyncio.to_thread(self._worker.give_up)
-        self._positions.clear()
+        await asyncio.to_thread(self._worker.prepare_for_rebalance)
 
     async def fetch(self) -> list[Batch]:
         """Never raises: a fault goes to the worker."""
@@ -125,17 +125,15 @@ class Fetching:
             await self._consumer.commit(offsets)
 
     async def _fetch(self) -> list[Batch]:
-        consumer = self._consumer
+        consumer, positions = self._consumer, self._positions
         live = [owner for owner in self._worker.owners.values() if not owner.ended]
         for owner in live:
-            if owner.start_offset is not None and owner not in self._positions:
-                self._positions[owner] = owner.start_offset
+            if owner.start_offset is not None and owner not in positions:
+                positions[owner] = owner.start_offset
                 consumer.seek(TopicPartition(self._topic, owner.number), owner.start_offset)
                 consumer.resume(TopicPartition(self._topic, owner.number))
         wanted = {
-            TopicPartition(self._topic, owner.number): owner
-            for owner in live
-            if owner in self._positions and owner.has_room
+            TopicPartition(self._topic, owner.number): owner for owner in live if owner in positions and owner.has_room
         }
         found = {}
         with suppress(TimeoutError):
@@ -152,12 +150,12 @@ class Fetching:
             aiokafka_seams.set_wait(consumer, _IDLE_WAIT_MS, 1)
         batches = []
         for place, owner in wanted.items():
-            if owner.ended:
+            if owner.ended or positions is not self._positions:
                 continue
             owner.vitals.end_offset = consumer.last_stable_offset(place)
-            start, end = self._positions[owner], await consumer.position(place)
-            if end > start:
-                self._positions[owner] = end
+            start, end = positions[owner], await consumer.position(place)
+            if end > start and positions is self._positions:
+                positions[owner] = end
                 batches.append(owner.new_batch(found.get(place, []), start, end))
         return batches
 

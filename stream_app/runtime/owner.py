@@ -47,6 +47,7 @@ class Batch(NamedTuple):
     """The committed records of a partition from offset `start` up to `end`. Markers and aborted records leave gaps."""
 
     owner: "Owner"
+    turn: int
     parts: list[Iterable[Record]]  # Each can be read once.
     start: int
     end: int
@@ -65,15 +66,16 @@ class Host(Protocol):
 
 
 class Owner:
-    def __init__(self, host: Host, number: int, owners: int) -> None:
+    def __init__(self, host: Host, number: int) -> None:
         self.number = number
-        self._waiting_max = max(2, _WAITING_BATCHES // max(4, owners))
         self.vitals = PartitionVitals()
-        self.start_offset: int | None = None  # Where to fetch from. None until the takeover is done.
+        self.start_offset: int | None = None  # Where a turn's fetches start. None until the takeover is done.
         self.ended = False
         self._host = host
         self._inbox: SimpleQueue[Batch | None] = SimpleQueue()
-        self._fetched = self._taken = 0  # Batches. One thread writes each.
+        self._fetched = self._given = self._taken = self._waiting_max = 0  # Batches. One thread writes each.
+        self._turn = 0  # How often the group has assigned it its partition.
+        self._giving = threading.Lock()
         self._timer = TickTimer()
         self._logged_at = time.monotonic()
         self.thread = threading.Thread(target=self._run, name=f"partition-{number}", daemon=True)
@@ -82,13 +84,24 @@ class Owner:
     def has_room(self) -> bool:
         return self._fetched - self._taken < self._waiting_max
 
+    def begin_turn(self, owners: int) -> None:
+        """A rebalance may lose the batches that are on their way, so all of those are void and are fetched again."""
+        with self._giving:
+            self._turn += 1
+            self._fetched = self._given
+            self._waiting_max = max(2, _WAITING_BATCHES // max(4, owners))
+
     def new_batch(self, parts: list[Iterable[Record]], start: int, end: int) -> Batch:
         """It takes up room from now on, also while it is on its way."""
         self._fetched += 1
-        return Batch(self, parts, start, end)
+        return Batch(self, self._turn, parts, start, end)
 
     def give(self, batch: Batch) -> None:
-        self._inbox.put(batch)
+        with self._giving:
+            if batch.turn == self._turn:
+                self._given += 1
+                self.start_offset = batch.end
+                self._inbox.put(batch)
 
     def end(self) -> None:
         """Ask the thread to end after the commit that it is in."""

@@ -45,28 +45,41 @@ class Worker:
         self.rejoin: Callable[[float], None] = lambda after_s: None
         self.shut_down: Callable[[], None] = lambda: None
         self._lock = threading.Lock()
+        self._former: list[Owner] = []  # Ended, and no longer among `owners`. Their threads may still run.
         self._faults, self._faulted_at = 0, 0.0
         self._warned: set[str] = set()
 
     def take(self, partitions: Iterable[int]) -> None:
+        """An owner whose partition stays carries on. If another has had it meanwhile, its next commit is refused."""
         numbers = sorted(partitions)
         with self._lock:
-            self.owners = {number: Owner(self, number, len(numbers)) for number in numbers}
+            kept = {number: owner for number, owner in self.owners.items() if number in numbers and not owner.ended}
+            self._former += [owner for number, owner in self.owners.items() if number not in kept]
+            for owner in self._former:
+                owner.end()
+            self.owners = {number: kept.get(number) or Owner(self, number) for number in numbers}
             self.vitals.partitions = {number: owner.vitals for number, owner in self.owners.items()}
             self.vitals.assigned = True
-            log.info("This worker has partitions %s.", list(self.owners))
+            log.info("This worker has partitions %s.", numbers)
+            for number, owner in self.owners.items():
+                owner.begin_turn(len(numbers))
+                if number not in kept:
+                    owner.thread.start()
+
+    def prepare_for_rebalance(self) -> None:
+        """End the takeovers that are under way, since one that went on might fence the partition's next owner."""
+        with self._lock:
+            self.vitals.assigned, self.vitals.partitions = False, {}
             for owner in self.owners.values():
-                owner.thread.start()
+                if owner.start_offset is None:
+                    owner.end()
+        self._wait_for_ended()
 
     def give_up(self) -> None:
-        """End every ownership, and wait for commits in flight and for the stores to close."""
+        """End every ownership."""
         with self._lock:
-            owners = self._end_owners()
-        deadline = time.monotonic() + _END_S
-        for owner in owners:
-            owner.thread.join(max(0, deadline - time.monotonic()))
-            if owner.thread.is_alive():
-                self.fail(StreamAppError(f"Partition {owner.number} is stuck: check the disk, and start again."))
+            self._end_owners()
+        self._wait_for_ended()
 
     def on_fault(self, owner: Owner | None, error: Exception) -> None:
         """Whatever went wrong, nothing in memory is trusted: every partition is taken over anew."""
@@ -75,6 +88,8 @@ class Worker:
             return
         with self._lock:
             if not self.vitals.assigned or (owner is not None and owner.ended):
+                if owner is not None:  # In a rebalance, most likely fenced by the next owner.
+                    owner.end()
                 return
             self._end_owners()
             self.admin = new_admin(self.settings)  # The old one may cling to what it knew of the cluster.
@@ -115,11 +130,20 @@ class Worker:
         producer.list_topics(self.settings.topic("events"), timeout=DEADLINE_S)
         return producer
 
-    def _end_owners(self) -> list[Owner]:
+    def _end_owners(self) -> None:
         self.vitals.assigned, self.vitals.partitions = False, {}
         for owner in self.owners.values():
             owner.end()
-        return list(self.owners.values())
+
+    def _wait_for_ended(self) -> None:
+        """For their commits in flight, and for their stores to close."""
+        with self._lock:
+            ended, self._former = self._former + [owner for owner in self.owners.values() if owner.ended], []
+        deadline = time.monotonic() + _END_S
+        for owner in ended:
+            owner.thread.join(max(0, deadline - time.monotonic()))
+            if owner.thread.is_alive():
+                self.fail(StreamAppError(f"Partition {owner.number} is stuck: check the disk, and start again."))
 
 
 _KNOWN = (KafkaException, Interrupted, Passing, StoreBusy, StoreDiscarded)

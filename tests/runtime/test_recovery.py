@@ -125,6 +125,30 @@ def test_a_fenced_worker_takes_its_partition_back(instance):
     assert "starting over from the last commit" in worker.log.read_text()
 
 
+def test_a_rebalance_takes_over_only_the_partitions_that_move_also_in_a_shared_folder(instance):
+    instance.config |= {"partitions": 4}
+    sent = 0
+
+    def send_until(worker, takeovers):
+        """Without a pause, so that batches are on their way when the rebalance comes."""
+        nonlocal sent
+        deadline = time.monotonic() + 60
+        while worker.log.read_text().count("is ready") < takeovers and time.monotonic() < deadline:
+            instance.produce(*[event(f"v{n % 50}", T + n, {"n": n}) for n in range(sent, sent + 200)])
+            sent += 200
+
+    first = instance.worker()
+    send_until(first, 4)
+    second = instance.worker(data_dir=first.data_dir)
+    send_until(second, 2)
+    second.terminate()
+    send_until(first, 6)
+    assert instance.settle()["applied"] == sent
+    assert [worker.log.read_text().count("is ready") for worker in (first, second)] == [6, 2]
+    assert "WARNING" not in first.log.read_text() + second.log.read_text()
+    instance.cli("verify")
+
+
 @pytest.mark.long
 def test_topics_that_were_made_again_are_noticed(instance):
     worker = instance.worker()
