@@ -14,6 +14,7 @@ from .features import Features
 from .held import Held
 from .lane import Lane, suits
 from .ledger import Ledger, Observer
+from .lingering import Lingering
 from .outputs import RECORD_OVERHEAD, Result
 from .parse import Parsed, Parser, bad_control, too_large
 from .references import References
@@ -24,7 +25,7 @@ from .times import NS_PER_MS
 from .unread import Unread
 
 # A batch ends once its output passes this, even in the middle of a release, so that a transaction stays short.
-RESULT_BYTES_MAX = 16 * MIB
+RESULT_BYTES_MAX = 32 * MIB
 # Records are parsed, and their features fetched, this many at a time.
 _SLICE_MAX = 512
 
@@ -60,6 +61,7 @@ class Engine:
         self._observer = observer
         self._warnings: set[str] = set()
         self._features = Features(table)
+        self._lingering = Lingering()
         self._references = None
         if rules.references:
             self._references = References(rules.references, table, self._features, place.partition, self._partition_of)
@@ -99,7 +101,7 @@ class Engine:
                 self.checkpoint.position = chosen[count - 1].offset + 1
             # After a cut, take fewer: what was parsed and fetched for the rest of the slice is lost.
             self._slice = min(_SLICE_MAX, 2 * (self._slice if count == len(chosen) else count + 1))
-            has_room = not self.busy and result.size + self._features.loaded_bytes <= self._result_bytes_max
+            has_room = not self.busy and self._weight(result) <= self._result_bytes_max
         if position is not None and not unread:
             self.checkpoint.position = position
         return self._finish(result)
@@ -121,6 +123,12 @@ class Engine:
             self._references.ask_again(result)
         return self._finish(result)
 
+    def _weight(self, result: Result) -> int:
+        """With the features that it will write. So a batch is longest where it gains most, when they change often."""
+        changed = len(self._features.changed)
+        written = result.size * changed // max(1, changed, len(result.revisions))
+        return result.size + written + self._features.loaded_bytes
+
     def _next_slice(self, unread: Unread) -> Sequence[Record]:
         """The next few records, all under one set of rules."""
         chosen = unread.peek(self._slice)
@@ -133,7 +141,9 @@ class Engine:
     def _read(self, records: Sequence[Record]) -> int:
         """Returns how many were read before the result filled."""
         items = self._parser.parse(records)
-        self._features.load([item.feature_id for item in items if type(item) is Event])
+        events = [item for item in items if type(item) is Event]
+        self._features.load([event.feature_id for event in events])
+        self._lingering.add(events, in_use=len(self.held.events) + len(self._features.loaded))
         checkpoint, result, leaving = self.checkpoint, self._ledger.result, self.held.leaving
         short_way = self._lane if self._lane is not None and self._lane.has_room(items) else None
         size_max, append_ms, count = self._result_bytes_max, None, 0

@@ -38,7 +38,7 @@ _IDLE_S = 1.0
 _LOG_PROGRESS_S = 5.0
 # Fetches that may wait, shared among a worker's partitions. With a backlog they make one commit, which writes a
 # feature once however often it changed.
-_WAITING_BATCHES = 36
+_WAITING_BATCHES = 72
 # Threads that computed at once would only take turns at the interpreter's lock, each with a batch in memory.
 _computing = threading.Lock()
 

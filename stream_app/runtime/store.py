@@ -25,7 +25,7 @@ from ..errors import StreamAppError
 
 # For all of a process's partitions together.
 _CACHE_BYTES = 64 * MIB
-_WRITE_BUFFERS_BYTES = 96 * MIB
+_WRITE_BUFFERS_BYTES = 64 * MIB
 _DISK_FULL = ("No space left", "Disk quota exceeded", "File too large")
 
 

@@ -2,11 +2,14 @@
 
 import math
 import sys
+import tracemalloc
 from random import Random
 
 import pytest
 
-from tests.core.drive import Driver, encoded, polygon, run
+from stream_app.core.event import LogRecord
+from stream_app.core.lingering import LINGERING_BYTES_MAX
+from tests.core.drive import NOW_MS, Driver, encoded, polygon, run
 from tests.support.events import event
 
 
@@ -85,6 +88,27 @@ def test_a_patch_costs_no_more_than_the_properties_that_it_publishes():
         return lines_run(lambda: driver.send(event("a", count, {"last": 1}, op="patch")))
 
     assert work(200) < 5 * work(50)
+
+
+def test_a_batch_is_longer_where_its_features_repeat():
+    def consumed(features):
+        return fed((event(n % features, n) for n in range(9000)), max_wait_ms=0, result_bytes_max=10**6).step().consumed
+
+    assert 1.5 < consumed(10) / consumed(9000) < 2.5
+
+
+@pytest.mark.parametrize(("held", "size", "most"), [(10, 100, 100_000), (1000, 20_000, 1.2 * LINGERING_BYTES_MAX)])
+def test_events_that_have_left_do_not_pile_up_in_memory(held, size, most):
+    driver = Driver(max_held=held)
+    tracemalloc.start()
+    try:
+        for start in range(0, 4000, 10):
+            values = [encoded(event("a", n, {"p": "x" * size})) for n in range(start, start + 10)]
+            result = driver.engine.process([LogRecord(start + n, NOW_MS, None, one) for n, one in enumerate(values)])
+        assert len(result.revisions) == 10
+        assert tracemalloc.get_traced_memory()[0] < most + 1.1 * held * size
+    finally:
+        tracemalloc.stop()
 
 
 def test_deep_nesting_is_refused_without_being_walked():
