@@ -99,6 +99,7 @@ def measure(instance: Instance, job: Job, workload: Workload, revisions: int | N
     # Until most features have had a second event, less comes out than goes in, which would count against an engine.
     start, end = reach(max(0.3, 0.8 * workload.features / goal) if revisions else 0.3), reach(0.9)
     reach(1)
+    wait_for(lambda: sum(end_offsets(instance.admin, topic, stable=True).values()) >= goal)
     while revisions is None:  # Until its last commit.
         committed = end_offsets(instance.admin, topic, stable=True)
         time.sleep(1.5)
