@@ -1,7 +1,6 @@
 """The worker as a Faust app: one agent, which hands each fetch to the owners of its partitions."""
 
 import asyncio
-import gc
 import logging
 import socket
 from collections.abc import AsyncIterable
@@ -17,7 +16,7 @@ from ..kafka.clients import connect
 from ..kafka.topics import ensure_topics
 from ..operate import logs, monitoring
 from ..settings import Settings
-from . import aiokafka_seams
+from . import aiokafka_seams, memory
 from .faust_seams import SCHEME, App, BatchSchema, Process, register_transport, serve_only
 from .origin import ORIGIN_KEY, Origin, unfinished_replay
 from .owner import Batch
@@ -102,9 +101,7 @@ def _prepare(app: App) -> None:
         log.info("Metrics and health are at http://%s:%d/metrics.", app.conf.web_bind, app.conf.web_port)
     aiokafka_seams.silence_routine_notes()
     aiokafka_seams.hand_over_whole_batches()
-    # A batch makes many objects and no cycles, so frequent collections would find nothing.
-    gc.freeze()
-    gc.set_threshold(100_000, 20, 100)
+    memory.tune_for_batches()
 
 
 def _free_port(host: str, port: int, *, or_any: bool) -> int:
