@@ -7,6 +7,7 @@ from random import Random
 
 import pytest
 
+from stream_app.core import times
 from stream_app.core.event import LogRecord
 from stream_app.core.lingering import LINGERING_BYTES_MAX
 from tests.core.drive import NOW_MS, Driver, encoded, polygon, run
@@ -106,7 +107,9 @@ def test_events_that_have_left_do_not_pile_up_in_memory(held, size, most):
             values = [encoded(event("a", n, {"p": "x" * size})) for n in range(start, start + 10)]
             result = driver.engine.process([LogRecord(start + n, NOW_MS, None, one) for n, one in enumerate(values)])
         assert len(result.revisions) == 10
-        assert tracemalloc.get_traced_memory()[0] < most + 1.1 * held * size
+        # The caches of parsed times have their own bound, and how full they are depends on the tests before.
+        traces = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(False, times.__file__)]).traces
+        assert sum(trace.size for trace in traces) < most + 1.1 * held * size
     finally:
         tracemalloc.stop()
 
