@@ -107,7 +107,7 @@ def test_events_that_have_left_do_not_pile_up_in_memory(held, size, most):
             values = [encoded(event("a", n, {"p": "x" * size})) for n in range(start, start + 10)]
             result = driver.engine.process([LogRecord(start + n, NOW_MS, None, one) for n, one in enumerate(values)])
         assert len(result.revisions) == 10
-        # The caches of parsed times have their own bound, and how full they are depends on the tests before.
+        # The caches of formatted times have their own bound, and how full they are depends on the tests before.
         traces = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(False, times.__file__)]).traces
         assert sum(trace.size for trace in traces) < most + 1.1 * held * size
     finally:
