@@ -15,7 +15,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from stream_app.core.event import to_json
+from stream_app.core.formats.codecs import to_json
 from stream_app.demo.stage import Stage
 from stream_app.kafka.clients import new_producer
 from stream_app.kafka.local import LocalKafka, answers, free_port

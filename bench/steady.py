@@ -10,7 +10,7 @@ from statistics import quantiles
 
 import orjson
 
-from stream_app.core.times import format_time
+from stream_app.core.formats.times import format_time
 from stream_app.kafka.clients import new_producer
 from stream_app.kafka.reading import read
 from tests.support.instance import Instance, wait_for

@@ -23,7 +23,7 @@ __all__ = list(_HOMES)
 
 def __getattr__(name: str) -> Any:
     if name == "app":  # What `faust -A stream_app` looks for.
-        return import_module("stream_app.runtime.app").app_for_faust_command()
+        return import_module("stream_app.runtime.worker.app").app_for_faust_command()
     if name in _HOMES:
         return getattr(import_module(_HOMES[name]), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,3 +1,3 @@
-from stream_app.cli import main
+from .cli import main
 
 main()

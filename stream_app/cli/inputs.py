@@ -87,11 +87,13 @@ def punctuate(settings: Settings, time: str, source: str | None) -> None:
     """
     from datetime import UTC, datetime
 
-    from ..ways_in import door
-    from ..ways_in.outlet import Outlet
+    from ..ways_in import ingester
+    from ..ways_in.event_producer import Outlet
     from ..ways_in.sending import punctuation
 
-    value = punctuation(door.Door(settings), settings, datetime.now(UTC).isoformat() if time == "now" else time, source)
+    value = punctuation(
+        ingester.Door(settings), settings, datetime.now(UTC).isoformat() if time == "now" else time, source
+    )
     outlet = Outlet(settings)
     outlet.write(None, value)
     outlet.flush()
@@ -114,7 +116,7 @@ def intake(settings: Settings, topics: tuple[str, ...], start: str | None, follo
     It reads JSON, CloudEvents, Debezium change events, Avro, and another instance's events or state.
     Run it several times to share the partitions.
     """
-    from ..operate.words import counted
+    from ..text import counted
     from ..ways_in.intake import intake
 
     totals = intake(settings, topics, start, follow=follow)
@@ -132,7 +134,7 @@ def serve(settings: Settings) -> None:
 
     It binds to loopback. On any other --host it needs `token` or `hmac_secret`.
     """
-    from ..operate import logs
+    from .. import logs
     from ..web import server
 
     logs.configure(settings)

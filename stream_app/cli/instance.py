@@ -59,7 +59,7 @@ def worker(settings: Settings) -> None:
 
     Start more with the same name to share the partitions. `faust -A stream_app worker` is the same.
     """
-    from ..runtime.app import run_worker
+    from ..runtime.worker.app import run_worker
 
     run_worker(settings)
 

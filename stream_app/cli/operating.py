@@ -34,8 +34,8 @@ def status(settings: Settings, as_json: bool, watch: bool, check: bool) -> int:
     A verdict comes first, then each partition's lag, held events, watermark and counts. It needs no running worker.
     """
     from ..kafka.clients import connect
-    from ..operate.snapshot import take_snapshot
-    from ..operate.status import status_report, status_text, watched_report
+    from ..operate.status.report import status_report, status_text, watched_report
+    from ..operate.status.snapshot import take_snapshot
 
     if watch and check:
         raise WrongCall("--watch never ends, so it has no exit status for --check: give one of them.")
@@ -64,16 +64,16 @@ def explain(settings: Settings, feature_id: str, last: int, as_json: bool) -> in
     status is 1 if there is no such event.
     """
     from ..core.faults import InvalidEvent
-    from ..core.parse import to_feature_id
+    from ..core.formats.parse import to_feature_id
     from ..kafka.clients import connect
-    from ..operate import explain
+    from ..operate.explain import report
 
     try:
         to_feature_id(feature_id).encode()
     except (InvalidEvent, UnicodeError):
         raise WrongCall("ID is no feature id: give UTF-8 text of 1 to 1,024 characters.") from None
-    report = explain.explain(settings, connect(settings), feature_id, last=last)
-    _print(report, as_json, explain.explain_text)
+    report = report.explain(settings, connect(settings), feature_id, last=last)
+    _print(report, as_json, report.explain_text)
     return 0 if report["events"] else 1
 
 
@@ -94,8 +94,8 @@ def analyze(
     It reads the log, or files as `send` would, and gives the share of history that each wait would keep, the memory
     that it would take, and the features with wrong clocks.
     """
-    from ..operate.advice import advice_text
-    from ..operate.analyze import analyze_files, analyze_log
+    from ..operate.analyze.advice import advice_text
+    from ..operate.analyze.records import analyze_files, analyze_log
 
     if start if files else arrival_field:
         raise WrongCall("--from is for the log and --arrival-field for files: leave out the one that does not apply.")
@@ -119,7 +119,7 @@ def dead_letters(
     """
     from ..kafka.clients import connect
     from ..kafka.reading import format_offsets
-    from ..operate.dead_letters import count_letters, counts_text, read_letters
+    from ..operate.dead_letters.listing import count_letters, counts_text, read_letters
 
     if dry_run and (as_json or not resend):
         raise WrongCall("--dry-run prints the events that --resend would send: give it with --resend, without --json.")
@@ -132,7 +132,7 @@ def dead_letters(
             click.echo("Leave out --reason to see which reasons there are.", err=True)
         return 0
 
-    from ..operate.resend import Resending
+    from ..operate.dead_letters.resend import Resending
 
     resending = Resending(settings, admin, sys.stdout.buffer if dry_run else None)
     refused = count_letters(resending.send(letters))

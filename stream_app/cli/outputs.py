@@ -63,7 +63,7 @@ def postgis(
     """Keep a PostGIS table current. DSN is postgresql://USER@HOST/DATABASE; PGPASSWORD can hold the password."""
     if find_spec("psycopg") is None:
         raise StreamAppError("The sink needs psycopg: run `pip install 'stream-app[postgis]'`.")
-    from ..operate import logs
+    from .. import logs
     from ..ways_out.postgis.sink import Sink
 
     logs.configure(settings)

@@ -30,12 +30,12 @@ def replay(settings: Settings, into: str, start: str | None, until: str | None, 
     It follows the settings that the workers had at each offset, except those that you change. The same command resumes
     it after a kill. It prints the offsets at which it stopped; `worker --name NAME` carries on from its state.
     """
-    from ..core.stored import OUTCOMES
+    from ..core.state.stored import OUTCOMES
     from ..kafka.clients import connect
     from ..kafka.reading import format_offsets
-    from ..runtime.replay import replay_share
-    from ..runtime.replay_plan import Request, plan_replay
-    from ..runtime.spread import spread
+    from ..runtime.replay.plan import Request, plan_replay
+    from ..runtime.replay.process_pool import spread
+    from ..runtime.replay.replay import replay_share
 
     try:
         instance_name(into)
@@ -64,8 +64,8 @@ def verify(settings: Settings, processes: int | None) -> int:
     Exit status 0 if they agree byte for byte; else 1, with the first difference. Workers may keep running.
     """
     from ..kafka.clients import connect
-    from ..runtime.spread import spread
-    from ..runtime.verify import plan_checks, run_check
+    from ..runtime.replay.process_pool import spread
+    from ..runtime.replay.verify import plan_checks, run_check
 
     checks = plan_checks(settings, connect(settings))
     settings.data_dir.mkdir(parents=True, exist_ok=True)

@@ -5,13 +5,13 @@ from zlib import crc32
 from msgspec import Struct
 from msgspec.structs import replace
 
-from .event import DELETE, NO_EXTRAS, NULL, PATCH, UPSERT, Event, Extras, canonical_json, from_json
-from .faults import InvalidEvent, Reason
+from .event import DELETE, NO_EXTRAS, PATCH, UPSERT, Event, Extras
+from .faults import InvalidEvent, Reason, too_large
 from .fold import Content, fold, join, step
-from .parse import too_large
+from .formats.codecs import NULL, canonical_json, from_json
+from .formats.times import format_time
 from .rules import Rules
-from .stored import Feature
-from .times import format_time
+from .state.stored import Feature
 
 _RECENT_BYTES = 16 * 4
 

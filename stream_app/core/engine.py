@@ -8,21 +8,22 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from .event import RESET, Control, Event, Punctuation, Record, Repaired, to_json
-from .faults import IncompatibleState, InvalidEvent
-from .features import Features
-from .held import Held
+from .event import RESET, Control, Event, Punctuation, Repaired
+from .faults import IncompatibleState, InvalidEvent, too_large
+from .formats.codecs import to_json
+from .formats.parse import Parsed, Parser, bad_control
+from .formats.times import NS_PER_MS
 from .lane import Lane, suits
-from .ledger import Ledger, Observer
-from .lingering import Lingering
-from .outputs import RECORD_OVERHEAD, Result
-from .parse import Parsed, Parser, bad_control, too_large
+from .outcomes import Ledger, Observer
+from .records import Record, Unread
 from .references import References
+from .result import RECORD_OVERHEAD, Result
 from .rules import FIXED_FOR_LIFE, MIB, Rules
-from .runs import Runs
-from .stored import CHECKPOINT_KEY, FORMAT, SETUP_KEY, Checkpoint, Feature, Setup, Table, read_json
-from .times import NS_PER_MS
-from .unread import Unread
+from .state.features import Features
+from .state.held import Held
+from .state.lingering import Lingering
+from .state.segments import Runs
+from .state.stored import CHECKPOINT_KEY, FORMAT, SETUP_KEY, Checkpoint, Feature, Setup, Table, read_json
 
 # A batch ends once its output passes this, even in the middle of a release, so that a transaction stays short.
 RESULT_BYTES_MAX = 32 * MIB

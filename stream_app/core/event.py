@@ -1,56 +1,20 @@
 """What a record of the log can mean: an event, a punctuation or a control record."""
 
-from collections.abc import Sequence
-from typing import Literal, Protocol
+from typing import Literal
 
-import msgspec
 from msgspec import Struct
+
+from .formats.codecs import to_json
 
 # Operations, numbered in their order within one instant.
 UPSERT, PATCH, DELETE, RESET = range(4)
 OP_NAMES = ("upsert", "patch", "delete", "reset")
-
-NULL = b"null"
 
 MAX_NAME_LENGTH = 1024
 # How much longer an event can be once it is written out, where 1e15 has become 1000000000000000.0.
 GROWTH_MAX = 8
 # The largest prime below 2**32, which lets every bit of an instant reach a checksum's seed.
 CHECKSUM_MODULUS = 4_294_967_291
-
-Headers = Sequence[tuple[str, bytes | None]]
-
-# One spelling for each value, so that equal contents are equal bytes. msgspec keeps integers past 64 bits whole.
-canonical_json = msgspec.json.Encoder(order="sorted").encode
-to_json = msgspec.json.Encoder().encode
-from_json = msgspec.json.Decoder().decode
-
-
-class Record(Protocol):
-    """A record of the log, in the shape that aiokafka gives it."""
-
-    @property
-    def offset(self) -> int: ...
-    @property
-    def timestamp(self) -> int:
-        """The broker's append time, in milliseconds."""
-
-    @property
-    def key(self) -> bytes | None: ...
-    @property
-    def value(self) -> bytes | None: ...
-    @property
-    def headers(self) -> Headers: ...
-
-
-class LogRecord(Struct, gc=False):
-    """A `Record` from anywhere else."""
-
-    offset: int
-    timestamp: int
-    key: bytes | None
-    value: bytes | None
-    headers: Headers = ()
 
 
 class Extras(Struct, array_like=True, frozen=True, gc=False):

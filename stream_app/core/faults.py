@@ -48,3 +48,10 @@ def shown(value: object) -> str:
     """A user's value, short enough for a message."""
     text = json.dumps(value) if value is None or isinstance(value, bool) else repr(value)
     return text if len(text) <= 80 else text[:77] + "..."
+
+
+def too_large(what: str, size: int, limit: int) -> InvalidEvent:
+    return InvalidEvent(
+        Reason.TOO_LARGE,
+        f"{what} has {size:,} bytes, past the limit of {limit:,}: simplify it or raise `max_record_size`.",
+    )

@@ -6,7 +6,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from .event import DELETE, NULL, PATCH, Event, canonical_json, from_json
+from .event import DELETE, PATCH, Event
+from .formats.codecs import NULL, canonical_json, from_json
 
 Vector = dict[str, int]
 

@@ -7,12 +7,13 @@ time, and the checkpoint is written once for the run. Together that saves about 
 from collections.abc import Callable, Sequence
 
 from .conflicts import is_duplicate
-from .event import RESET, Event, Record, Repaired
-from .held import Held
-from .parse import Parsed
+from .event import RESET, Event, Repaired
+from .formats.parse import Parsed
+from .formats.times import EARLIEST_NS, NS_PER_MS
+from .records import Record
 from .rules import Rules
-from .stored import Checkpoint, Feature
-from .times import EARLIEST_NS, NS_PER_MS
+from .state.held import Held
+from .state.stored import Checkpoint, Feature
 
 
 def suits(rules: Rules) -> bool:

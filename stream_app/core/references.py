@@ -11,10 +11,12 @@ from typing import Any
 
 import msgspec
 
-from .event import MAX_NAME_LENGTH, NULL, Control, Event, from_json, to_json
-from .features import Features
-from .outputs import RECORD_OVERHEAD, Result, cut_view, reference_view
-from .stored import PAGE, TARGET, WATCHERS, Change, FanOut, Feature, Table, Target, pack, unpack
+from .event import MAX_NAME_LENGTH, Control, Event
+from .formats.codecs import NULL, from_json, to_json
+from .formats.messages import cut_view, reference_view
+from .result import RECORD_OVERHEAD, Result
+from .state.features import Features
+from .state.stored import PAGE, TARGET, WATCHERS, Change, FanOut, Feature, Table, Target, pack, unpack
 
 _PAGE_SIZE = 256
 _FIELD = re.compile(r"\{([^{}]+)\}")

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import click
 
-from ..core.event import from_json, to_json
-from ..core.stored import OUTCOMES
+from ..core.formats.codecs import from_json, to_json
+from ..core.state.stored import OUTCOMES
 from ..errors import StreamAppError
 from ..kafka.clients import DEADLINE_S, new_producer
 from ..kafka.local import LocalKafka, answers, free_port

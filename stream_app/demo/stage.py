@@ -8,12 +8,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from ..core.stored import Checkpoint
+from ..core.state.stored import Checkpoint
 from ..errors import StreamAppError
+from ..kafka.checkpoints import read_checkpoints
 from ..kafka.clients import answer, connect, describe_group
 from ..kafka.reading import end_offsets
 from ..kafka.topics import ensure_topics
-from ..runtime.progress import read_checkpoints
 from ..settings import PREFIX, Settings
 
 T = TypeVar("T")

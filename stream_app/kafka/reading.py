@@ -9,9 +9,9 @@ from datetime import UTC, tzinfo
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, Message, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
-from ..core.event import LogRecord
 from ..core.faults import InvalidEvent
-from ..core.times import NS_PER_MS, parse_time
+from ..core.formats.times import NS_PER_MS, parse_time
+from ..core.records import LogRecord
 from ..errors import StreamAppError, WrongCall
 from ..settings import Settings
 from .clients import DEADLINE_S, answer, code_of, new_consumer

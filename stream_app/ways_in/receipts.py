@@ -9,7 +9,7 @@ from confluent_kafka import KafkaError, KafkaException, Message
 
 from ..kafka.clients import new_producer
 from ..settings import Settings
-from .outlet import Outgoing, Outlet
+from .event_producer import Outgoing, Outlet
 
 ACKNOWLEDGE_S = 5
 _POLL_S = 0.001

@@ -10,12 +10,14 @@ from typing import BinaryIO
 from msgspec import structs
 
 from ..core.engine import Engine
-from ..core.event import LogRecord, from_json, to_json
 from ..core.faults import InvalidEvent
-from ..core.outputs import Message, Result, revision_line
-from ..core.stored import MemoryTable
-from ..operate.words import counted
+from ..core.formats.codecs import from_json, to_json
+from ..core.formats.messages import revision_line
+from ..core.records import LogRecord, Message
+from ..core.result import Result
+from ..core.state.stored import MemoryTable
 from ..settings import Settings
+from ..text import counted
 from .files import InputFile
 from .sending import Reading
 

@@ -11,9 +11,9 @@ from msgspec import Meta, Struct
 
 from ..core.event import GROWTH_MAX, MAX_NAME_LENGTH
 from ..core.faults import InvalidEvent
-from ..core.parse import MAX_DEPTH
+from ..core.formats.parse import MAX_DEPTH
+from ..core.formats.times import EARLIEST_NS, LATEST_NS, NS_PER_MS, parse_time
 from ..core.rules import Rules
-from ..core.times import EARLIEST_NS, LATEST_NS, NS_PER_MS, parse_time
 
 _Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
 _Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]

@@ -9,8 +9,8 @@ import msgspec
 from ..errors import WrongCall
 from ..settings import Settings
 from ..settings.mapping import Shape
-from .door import Door, Item
-from .outlet import Outlet
+from .event_producer import Outlet
+from .ingester import Door, Item
 from .sending import punctuation
 
 Time = datetime | str | int | float

@@ -7,14 +7,14 @@ from typing import Any, BinaryIO
 
 from tqdm import tqdm
 
-from ..core.event import to_json
 from ..core.faults import InvalidEvent
-from ..core.outputs import Message
+from ..core.formats.codecs import to_json
+from ..core.records import Message
 from ..errors import WrongCall
-from ..operate.words import counted, printable
 from ..settings import Settings
-from .door import Door, Passage
+from ..text import counted, printable
 from .files import InputFile, total_size
+from .ingester import Door, Passage
 
 # Of each reason, so many are printed. The dead letters have them all.
 _SHOWN_MAX = 20
@@ -71,7 +71,7 @@ class Reading:
 
 def send(names: Sequence[str], settings: Settings) -> int:
     """Returns how many records were rejected."""
-    from .outlet import Outlet
+    from .event_producer import Outlet
 
     reading = Reading(names, settings, "send")
     outlet = Outlet(settings)

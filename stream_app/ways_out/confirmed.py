@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 
-from ..core.outputs import Message
+from ..core.records import Message
 from ..kafka.clients import DEADLINE_S, new_producer
 from ..settings import Settings
 

@@ -1,7 +1,8 @@
 """Dead letters of revisions that a way out could not deliver."""
 
 from ..core.faults import InvalidEvent
-from ..core.outputs import Message, dead_letter
+from ..core.formats.messages import dead_letter
+from ..core.records import Message
 from ..settings import Settings
 from .confirmed import ConfirmedWriter
 from .revision import Revision

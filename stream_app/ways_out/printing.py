@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 from confluent_kafka import Message
 
-from ..core.event import from_json, to_json
+from ..core.formats.codecs import from_json, to_json
 from ..errors import StreamAppError, WrongCall
 from ..kafka.clients import connect
 from ..kafka.reading import end_offsets, read, resolve_offsets

@@ -24,8 +24,8 @@ from ..kafka.topics import existing_topic
 from ..settings import Settings
 from .confirmed import ConfirmedWriter
 from .dead_letters import DeadLetters
+from .elected_writer import CHECKPOINT_KEY, Relay, Transaction, Unfenced, ensure_relay_topic
 from .following import Position, Step, log, now_ms
-from .relay import CHECKPOINT_KEY, Relay, Transaction, Unfenced, ensure_relay_topic
 from .revision import Revision, line_of
 
 __all__ = ["Job", "WorkQueue"]

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-from ..core.outputs import revision_line
+from ..core.formats.messages import revision_line
 from ..errors import StreamAppError, WrongCall
 from ..kafka.clients import connect
 from ..kafka.reading import end_offsets, format_offsets, resolve_offsets

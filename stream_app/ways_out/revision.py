@@ -5,8 +5,8 @@ from typing import Any
 
 from confluent_kafka import Message
 
-from ..core.event import from_json
-from ..core.outputs import revision_line
+from ..core.formats.codecs import from_json
+from ..core.formats.messages import revision_line
 
 
 def line_of(message: Message) -> bytes:

@@ -14,10 +14,10 @@ from confluent_kafka import KafkaException
 from ..errors import StreamAppError
 from ..kafka.clients import explain
 from ..settings import Settings
+from ..ways_out.elected_writer import Relay
 from ..ways_out.feed.pages import Gone, Page, Pages, Unknown, http_date
 from ..ways_out.feed.snapshots import KEPT_MS, Snapshots
 from ..ways_out.feed.writer import PageWriter
-from ..ways_out.relay import Relay
 
 T = TypeVar("T")
 

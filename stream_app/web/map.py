@@ -7,13 +7,13 @@ from urllib.parse import urlsplit
 from aiohttp import web
 from xstatic.pkg import leaflet
 
-from ..core.event import to_json
+from ..core.formats.codecs import to_json
 from ..errors import WrongCall
-from ..operate.explain import explain
-from ..operate.lookout import Lookout
-from ..operate.snapshot import FAULTS, fault_text
+from ..operate.explain.report import explain
+from ..operate.status.snapshot import FAULTS, fault_text
 from ..settings import Settings
 from ..ways_out.printing import parse_box
+from .map_poller import Lookout
 
 _STATIC = Path(__file__).parent / "static"
 _GEOJSON = "application/geo+json"

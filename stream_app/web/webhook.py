@@ -13,12 +13,12 @@ import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from ..core.event import to_json
 from ..core.faults import shown
+from ..core.formats.codecs import to_json
 from ..settings import Settings
-from ..ways_in.door import Door, Item, Passage, TooMany
+from ..ways_in.event_producer import Outgoing
 from ..ways_in.files.json_lines import opens_document
-from ..ways_in.outlet import Outgoing
+from ..ways_in.ingester import Door, Item, Passage, TooMany
 from ..ways_in.receipts import ACKNOWLEDGE_S, NotWritten, Receipt, Receipts
 from .access import SIGNATURE, WEBHOOK, Access, refusal, unauthorised
 

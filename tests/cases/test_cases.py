@@ -13,7 +13,7 @@ from random import Random
 import pytest
 import shapely
 
-from stream_app.core.stored import OUTCOMES
+from stream_app.core.state.stored import OUTCOMES
 from tests.support.instance import cli
 
 CASES = {

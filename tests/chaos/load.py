@@ -9,7 +9,7 @@ from itertools import count
 
 import orjson
 
-from stream_app.core.outputs import revision_line
+from stream_app.core.formats.messages import revision_line
 from stream_app.kafka.clients import new_producer, partition_of
 from stream_app.kafka.reading import read
 from tests.support.events import event, point

@@ -1,8 +1,8 @@
 """The control: a worker with the commit's two steps in the wrong order. A check that passes it proves nothing."""
 
 from stream_app.cli import main
-from stream_app.runtime import opening
-from stream_app.runtime.partition import Partition
+from stream_app.runtime.partition import opening
+from stream_app.runtime.partition.committer import Partition
 
 
 class StoreFirst(Partition):

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import pytest
 
-from stream_app.core.times import parse_time
+from stream_app.core.formats.times import parse_time
 from tests.support.instance import wait_for
 
 pytestmark = pytest.mark.long

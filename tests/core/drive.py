@@ -8,10 +8,11 @@ import shapely
 from msgspec.structs import asdict, replace
 
 from stream_app.core.engine import RESULT_BYTES_MAX, Engine, Place
-from stream_app.core.event import TICK, LogRecord
-from stream_app.core.outputs import revision_line
+from stream_app.core.event import TICK
+from stream_app.core.formats.messages import revision_line
+from stream_app.core.records import LogRecord
 from stream_app.core.rules import Rules
-from stream_app.core.stored import MemoryTable
+from stream_app.core.state.stored import MemoryTable
 
 NOW_MS = 1_800_000_000_000
 NOW = NOW_MS // 1000

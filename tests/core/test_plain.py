@@ -3,11 +3,11 @@
 import json
 import random
 
-from stream_app.core.event import LogRecord
 from stream_app.core.faults import InvalidEvent
-from stream_app.core.parse import Parser
-from stream_app.core.plain import plain_events
-from stream_app.core.timeline import Timeline
+from stream_app.core.formats.parse import Parser
+from stream_app.core.formats.plain import plain_events
+from stream_app.core.records import LogRecord
+from stream_app.core.state.timeline import Timeline
 from stream_app.settings import Settings
 
 NOW_MS = 1_780_000_000_000

@@ -7,8 +7,9 @@ from random import Random
 
 import pytest
 
-from stream_app.core.event import TICK, LogRecord
-from stream_app.core.parse import Parser
+from stream_app.core.event import TICK
+from stream_app.core.formats.parse import Parser
+from stream_app.core.records import LogRecord
 from stream_app.core.rules import Rules
 from tests.core.drive import NOW, NOW_MS, Cluster, Driver, polygon, run, shape, without_revision
 from tests.support import model

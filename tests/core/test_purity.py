@@ -83,8 +83,8 @@ def test_a_stream_of_points_loads_no_geometry_library():
     script = """
 import sys
 from stream_app.core.engine import Engine, Rules
-from stream_app.core.event import LogRecord
-from stream_app.core.stored import MemoryTable
+from stream_app.core.records import LogRecord
+from stream_app.core.state.stored import MemoryTable
 event = b'{"id": 1, "observed_at": 1, "geometry": {"type": "Point", "coordinates": [1, 2]}}'
 result = Engine(MemoryTable(), Rules(max_wait_ms=0)).process([LogRecord(0, 1000, None, event)])
 print(len(result.revisions), *{"numpy", "shapely", "pyproj"} & set(sys.modules))

@@ -3,7 +3,7 @@
 import pytest
 
 from stream_app.core.faults import CorruptState, IncompatibleState
-from stream_app.core.stored import MemoryTable
+from stream_app.core.state.stored import MemoryTable
 from tests.core.drive import NOW_MS, Driver
 from tests.support.events import event, point
 

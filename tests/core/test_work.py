@@ -7,9 +7,9 @@ from random import Random
 
 import pytest
 
-from stream_app.core import times
-from stream_app.core.event import LogRecord
-from stream_app.core.lingering import LINGERING_BYTES_MAX
+from stream_app.core.formats import times
+from stream_app.core.records import LogRecord
+from stream_app.core.state.lingering import LINGERING_BYTES_MAX
 from tests.core.drive import NOW_MS, Driver, encoded, polygon, run
 from tests.support.events import event
 

@@ -6,8 +6,9 @@ from urllib.error import HTTPError, URLError
 from urllib.request import ProxyHandler, build_opener
 
 from stream_app.core.engine import Engine
-from stream_app.core.event import TICK, LogRecord
-from stream_app.core.stored import MemoryTable
+from stream_app.core.event import TICK
+from stream_app.core.records import LogRecord
+from stream_app.core.state.stored import MemoryTable
 from tests.support.events import event, point
 from tests.support.instance import wait_for
 

@@ -7,8 +7,8 @@ import pytest
 from stream_app.core.engine import Place
 from stream_app.core.rules import Rules
 from stream_app.kafka.clients import new_producer
-from stream_app.operate.advice import advice_text, advise
-from stream_app.operate.trial import run_trial
+from stream_app.operate.analyze.advice import advice_text, advise
+from stream_app.operate.analyze.simulate import run_trial
 from tests.operate.support import START, at, disordered, drive, log_of, punctuation, status
 from tests.support.instance import cli
 

@@ -1,13 +1,13 @@
 import json
 from random import Random
 
-from stream_app.operate import atlas
 from stream_app.ways_out.revision import Revision
+from stream_app.web import feature_index
 
 
 def test_a_page_that_follows_the_changes_ends_with_the_features_although_deletes_are_forgotten(monkeypatch):
     monkeypatch.setattr(atlas, "_DELETES_MAX", 5)
-    random, source, truth = Random(4), atlas.Atlas(), {}
+    random, source, truth = Random(4), feature_index.Atlas(), {}
     copy, cursor, fresh_starts = {}, "", 0
     for _ in range(200):
         for _ in range(random.randrange(12)):

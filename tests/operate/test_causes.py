@@ -4,8 +4,8 @@ import json
 import time
 
 from stream_app.kafka.clients import new_producer, partition_of
-from stream_app.operate.snapshot import take_snapshot
-from stream_app.operate.status import status_report
+from stream_app.operate.status.report import status_report
+from stream_app.operate.status.snapshot import take_snapshot
 from stream_app.ways_out.dead_letters import DeadLetters
 from stream_app.ways_out.revision import revision_of
 from tests.operate.support import at, findings, punctuation, status, story

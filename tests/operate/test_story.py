@@ -6,10 +6,10 @@ from random import Random
 import pytest
 
 from stream_app.core.engine import Place
-from stream_app.core.event import LogRecord
+from stream_app.core.records import LogRecord
 from stream_app.core.rules import Rules
-from stream_app.operate.reasons import reason
-from stream_app.operate.story import Story
+from stream_app.operate.explain.reasons import reason
+from stream_app.operate.explain.trace import Story
 from tests.operate.support import START, at, disordered, log_of, punctuation
 
 

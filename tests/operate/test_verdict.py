@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from stream_app.core.rules import Rules
-from stream_app.core.stored import Checkpoint, Counts
-from stream_app.operate.snapshot import Partition, Snapshot
-from stream_app.operate.staleness import stale_cause
-from stream_app.operate.verdict import judge
+from stream_app.core.state.stored import Checkpoint, Counts
+from stream_app.operate.status.health import judge
+from stream_app.operate.status.snapshot import Partition, Snapshot
+from stream_app.operate.status.staleness import stale_cause
 
 NOW = 1_000_000
 HOLDING = Checkpoint(append_ms=NOW - 40_000, counts=Counts(held=1), oldest_held_since_ms=0, rules=Rules())

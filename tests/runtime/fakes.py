@@ -4,8 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from stream_app.core.faults import CorruptState
-from stream_app.core.stored import MemoryTable
-from stream_app.runtime.journal import Changelog, Interrupted
+from stream_app.core.state.stored import MemoryTable
+from stream_app.runtime.partition.transactions import Changelog, Interrupted
 
 
 @dataclass

@@ -5,11 +5,12 @@ import random
 from collections import Counter
 
 from stream_app.core.engine import Engine, Place
-from stream_app.core.event import TICK, LogRecord
+from stream_app.core.event import TICK
+from stream_app.core.records import LogRecord
 from stream_app.core.rules import Rules
 from stream_app.kafka.clients import partition_of
-from stream_app.runtime.journal import Interrupted
-from stream_app.runtime.partition import Partition, StoreDiscarded
+from stream_app.runtime.partition.committer import Partition, StoreDiscarded
+from stream_app.runtime.partition.transactions import Interrupted
 from tests.runtime.fakes import FakeJournal, FakeKafka, FakeStore
 from tests.support.events import event, point
 

@@ -1,6 +1,6 @@
 import pytest
 
-from stream_app.runtime.comparison import Difference, Published, compare
+from stream_app.runtime.replay.comparison import Difference, Published, compare
 
 
 def message(text):

@@ -5,9 +5,9 @@ from contextlib import ExitStack, closing
 import pytest
 from confluent_kafka import KafkaException
 
-from stream_app.core.outputs import Result
-from stream_app.runtime.journal import Interrupted, KafkaJournal
-from stream_app.runtime.store import RocksStore
+from stream_app.core.result import Result
+from stream_app.runtime.partition.store import RocksStore
+from stream_app.runtime.partition.transactions import Interrupted, KafkaJournal
 from tests.runtime.fakes import FakeJournal, FakeKafka, FakeStore
 
 

@@ -8,10 +8,10 @@ import time
 import pytest
 from confluent_kafka import TopicPartition
 
-from stream_app.core.outputs import Result
+from stream_app.core.result import Result
 from stream_app.kafka.reading import end_offsets
 from stream_app.kafka.topics import describe_topics
-from stream_app.runtime.journal import KafkaJournal
+from stream_app.runtime.partition.transactions import KafkaJournal
 from tests.support.events import event
 from tests.support.instance import wait_for
 

@@ -7,12 +7,12 @@ from contextlib import closing
 import pytest
 
 from stream_app.core.faults import CorruptState, IncompatibleState
-from stream_app.core.outputs import Result
-from stream_app.core.stored import read_json
-from stream_app.runtime.journal import Interrupted
-from stream_app.runtime.origin import Origin, Replay
-from stream_app.runtime.restore import MARK_KEY, Mark, restore
-from stream_app.runtime.store import RocksStore, StoreBusy
+from stream_app.core.result import Result
+from stream_app.core.state.stored import read_json
+from stream_app.runtime.partition.origin import Origin, Replay
+from stream_app.runtime.partition.restore import MARK_KEY, Mark, restore
+from stream_app.runtime.partition.store import RocksStore, StoreBusy
+from stream_app.runtime.partition.transactions import Interrupted
 from tests.runtime.fakes import FakeJournal, FakeKafka, FakeStore
 
 HOUR_MS = FakeKafka.tombstones_kept_ms

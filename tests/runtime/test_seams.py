@@ -9,9 +9,9 @@ from aiokafka.consumer.fetcher import PartitionRecords
 from faust.transport.drivers import aiokafka as stock
 
 from stream_app.errors import WrongCall
-from stream_app.runtime import aiokafka_seams
-from stream_app.runtime.app import build_app
-from stream_app.runtime.fetching import new_consumer
+from stream_app.runtime.worker import aiokafka_patches
+from stream_app.runtime.worker.app import build_app
+from stream_app.runtime.worker.fetching import new_consumer
 from stream_app.settings import Settings
 
 
@@ -37,13 +37,13 @@ def test_the_names_inside_a_consumer_exist(instance):
         async with new_consumer(instance.settings) as consumer:
             fetcher = vars(consumer._fetcher)
             assert (fetcher["_fetch_max_wait_ms"], fetcher["_fetch_min_bytes"]) == (500, 1)
-            aiokafka_seams.set_wait(consumer, 7, 9)
+            aiokafka_patches.set_wait(consumer, 7, 9)
             assert (fetcher["_fetch_max_wait_ms"], fetcher["_fetch_min_bytes"]) == (7, 9)
             consumer.subscribe([instance.create_topics()["events"].name])
             while not consumer.assignment():
                 await asyncio.sleep(0.05)
-            assert aiokafka_seams.is_in_touch(consumer)
-            aiokafka_seams.request_rejoin(consumer)
+            assert aiokafka_patches.is_in_touch(consumer)
+            aiokafka_patches.request_rejoin(consumer)
             assert consumer._coordinator._rejoin_needed_fut.done()
 
     asyncio.run(look())

@@ -5,8 +5,8 @@ import pytest
 
 from stream_app.core.engine import Engine
 from stream_app.core.faults import CorruptState
-from stream_app.core.outputs import revision_line
-from stream_app.core.stored import OUTCOMES, MemoryTable
+from stream_app.core.formats.messages import revision_line
+from stream_app.core.state.stored import OUTCOMES, MemoryTable
 from tests.chaos.store_first import StoreFirst
 from tests.runtime.simulation import FAULTS, PARTITIONS, Simulation, place, records_of
 from tests.support.model import final_state, nanoseconds

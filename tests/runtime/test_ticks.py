@@ -1,6 +1,6 @@
 import pytest
 
-from stream_app.runtime.ticks import TICK_S, TickTimer
+from stream_app.runtime.worker.ticks import TICK_S, TickTimer
 
 
 @pytest.mark.parametrize(

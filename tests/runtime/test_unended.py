@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from stream_app.core.outputs import Result
+from stream_app.core.result import Result
+from stream_app.kafka.hanging_transactions import judge
 from stream_app.kafka.local import LocalKafka
-from stream_app.runtime.journal import KafkaJournal
-from stream_app.runtime.unended import judge
+from stream_app.runtime.partition.transactions import KafkaJournal
 from tests.runtime.test_contracts import leave_open, read_back
 from tests.support.instance import Instance
 

@@ -9,11 +9,11 @@ import time
 import uuid
 from pathlib import Path
 
-from stream_app.core.outputs import revision_line
+from stream_app.core.formats.messages import revision_line
+from stream_app.kafka.checkpoints import read_checkpoints
 from stream_app.kafka.clients import connect, new_producer
 from stream_app.kafka.reading import end_offsets, read, start_offsets
 from stream_app.kafka.topics import ensure_topics, existing_topic, update_config
-from stream_app.runtime.progress import read_checkpoints
 from stream_app.settings import Settings
 
 COMMAND = [sys.executable, "-m", "stream_app"]

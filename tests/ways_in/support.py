@@ -9,7 +9,7 @@ from base64 import b64encode
 from stream_app.kafka.clients import new_producer
 from stream_app.kafka.topics import create_topics
 from stream_app.settings import Settings
-from stream_app.ways_in.door import Door, Item
+from stream_app.ways_in.ingester import Door, Item
 from stream_app.ways_in.sending import Reading
 from tests.support.instance import wait_for
 

@@ -6,7 +6,7 @@ import pytest
 
 from stream_app.errors import StreamAppError
 from stream_app.settings import Settings
-from stream_app.ways_in.door import Door, Item
+from stream_app.ways_in.ingester import Door, Item
 from tests.support.events import event, point
 from tests.ways_in.support import read
 

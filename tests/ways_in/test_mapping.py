@@ -4,11 +4,12 @@ import random
 import pytest
 import shapely
 
-from stream_app.core.event import Event, LogRecord
-from stream_app.core.parse import Parser
+from stream_app.core.event import Event
+from stream_app.core.formats.parse import Parser
+from stream_app.core.records import LogRecord
 from stream_app.errors import WrongCall
 from stream_app.settings import Settings
-from stream_app.ways_in.door import Door, Item
+from stream_app.ways_in.ingester import Door, Item
 from stream_app.ways_in.screen import sure_keys
 from tests.support.events import event, point
 from tests.ways_in.support import admit, change, wkb_point

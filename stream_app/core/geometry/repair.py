@@ -4,8 +4,8 @@ from contextlib import suppress
 
 import shapely
 
-from ..event import to_json
 from ..faults import InvalidEvent, Reason
+from ..formats.codecs import to_json
 from . import seam
 from .shapes import Shape, from_shape, of_dimension, to_shape
 from .structure import (

@@ -7,7 +7,7 @@ import numpy as np
 import shapely
 from shapely.affinity import translate
 
-from ..event import NULL, from_json, to_json
+from ..formats.codecs import NULL, from_json, to_json
 from .structure import Geometry, to_geometry
 from .tangles import TOO_TANGLED, is_tangled
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from ...errors import StreamAppError, WrongCall
 from ...settings import Settings
-from ..door import Item
+from ..ingester import Item
 from ..mapping.mapper import Mapper
 from .documents import read_document
 from .gis import read_layer

@@ -13,8 +13,8 @@ from typing import Any
 import msgspec
 
 from ...core.faults import InvalidEvent
-from ...core.parse import MAX_DEPTH
-from ..door import Item
+from ...core.formats.parse import MAX_DEPTH
+from ..ingester import Item
 from ..mapping.geometries import named_epsg
 from .streams import CHUNK, Stream, Unreadable
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from ...core.event import from_json
+from ...core.formats.codecs import from_json
 from ...errors import WrongCall
 from ...settings import Settings
-from ..door import Item
+from ..ingester import Item
 from ..mapping.fields import IDS, Finder, placeholders
 from .streams import Progress, Unreadable
 

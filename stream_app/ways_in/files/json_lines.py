@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import msgspec
 
-from ...core.parse import too_large
-from ..door import Item
+from ...core.faults import too_large
+from ..ingester import Item
 from .streams import CHUNK, Stream
 
 _OPENS_COLLECTION = re.compile(rb'^\[\s*(\{|$)|"features"\s*:\s*\[')

@@ -8,10 +8,9 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import NamedTuple
 
-from ...core.faults import InvalidEvent, shown
-from ...core.parse import too_large
+from ...core.faults import InvalidEvent, shown, too_large
 from ...settings import Settings
-from ..door import Item
+from ..ingester import Item
 from ..mapping.fields import Finder
 from ..mapping.mapper import Mapper
 from .columns import Convert, converters

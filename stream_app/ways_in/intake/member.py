@@ -16,16 +16,16 @@ from typing import Any
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
 from confluent_kafka.admin import AdminClient
 
-from ...core.event import from_json, to_json
+from ...core.formats.codecs import from_json, to_json
+from ...core.formats.times import format_time, parse_time
 from ...core.rules import MIB
-from ...core.times import format_time, parse_time
 from ...errors import StreamAppError
 from ...kafka.clients import DEADLINE_S, new_consumer, new_producer, partition_of
 from ...kafka.reading import Offsets, Passing, end_offsets
 from ...kafka.topics import Topic
-from ...operate.words import printable
 from ...settings import Settings
-from ..outlet import Outgoing
+from ...text import printable
+from ..event_producer import Outgoing
 from .opening import Opener
 from .punctuations import Gate, Progress
 from .waiting import within

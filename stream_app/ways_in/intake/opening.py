@@ -7,13 +7,14 @@ from typing import Any
 import msgspec
 from confluent_kafka import Message
 
-from ...core.event import Control, from_json
+from ...core.event import Control
 from ...core.faults import InvalidEvent
+from ...core.formats.codecs import from_json
 from ...errors import StreamAppError, WrongCall
 from ...kafka.reading import Passing
-from ...operate.words import printable
 from ...settings import Settings
-from ..door import Door, Item, Passage
+from ...text import printable
+from ..ingester import Door, Item, Passage
 
 _SCHEMA_NOT_FOUND = 40403
 _decode_control = msgspec.json.Decoder(Control).decode

@@ -11,7 +11,7 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
-from ...core.event import to_json
+from ...core.formats.codecs import to_json
 
 # Time for a punctuation's other copies, and the events before them, to be written.
 SETTLE_S = 1.0

@@ -8,7 +8,7 @@ from functools import lru_cache
 from dateutil import parser
 
 from ...core.faults import InvalidEvent, Reason, shown
-from ...core.times import EARLIEST_NS, LATEST_NS, format_time, parse_time
+from ...core.formats.times import EARLIEST_NS, LATEST_NS, format_time, parse_time
 
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?([eE][+-]?\d+)?", re.ASCII)
 _COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d([0-5]\d){1,2}", re.ASCII)

@@ -6,8 +6,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from ...core.event import Headers, from_json
 from ...core.faults import InvalidEvent, Reason, shown
+from ...core.formats.codecs import from_json
+from ...core.records import Headers
 from .fields import Fields, as_text
 
 _UNAVAILABLE = "__debezium_unavailable_value"

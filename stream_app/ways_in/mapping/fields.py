@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
-from ...core.event import to_json
+from ...core.formats.codecs import to_json
 
 Fields = dict[str, Any]
 Path = tuple[str, ...]

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any
 
-from ...core.event import from_json
 from ...core.faults import InvalidEvent, Reason, shown
-from ...core.parse import MAX_DEPTH, decode_object
+from ...core.formats.codecs import from_json
+from ...core.formats.parse import MAX_DEPTH, decode_object
 from .fields import is_blank
 
 _SRID = re.compile(r"SRID=(\d{1,9});", re.IGNORECASE)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...core.event import OP_NAMES
 from ...core.faults import InvalidEvent, Reason
-from ...core.parse import decode_object
+from ...core.formats.parse import decode_object
 from ...core.rules import Rules
 from ...errors import WrongCall
 from ...settings.mapping import Shape

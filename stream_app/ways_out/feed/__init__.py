@@ -1,7 +1,7 @@
 """The HTTP feed and snapshot, in the datareplication.io format. The routes are in `web.feed`."""
 
 from ...settings import Settings
-from ..relay import relay_topic_config
+from ..elected_writer import relay_topic_config
 
 
 def topic_configs(settings: Settings) -> dict[str, tuple[int, dict[str, str]]]:

@@ -16,8 +16,8 @@ from ...errors import StreamAppError
 from ...kafka.reading import Offsets, PositionLost, read, start_offsets
 from ...kafka.topics import existing_topic
 from ...settings import Settings
+from ..elected_writer import CHECKPOINT_KEY, checkpoint_of, records
 from ..following import now_ms
-from ..relay import CHECKPOINT_KEY, checkpoint_of, records
 from .pages import Extent, Gone, Page, Pages, Unknown, entity_headers, multipart
 from .writer import Head
 

@@ -13,8 +13,8 @@ import secrets
 import msgspec
 
 from ...kafka.topics import Topic
+from ..elected_writer import Checkpoint, Transaction, refresh_ms
 from ..following import Step, now_ms
-from ..relay import Checkpoint, Transaction, refresh_ms
 from ..revision import line_of
 
 PUT, DELETE = b"P", b"D"

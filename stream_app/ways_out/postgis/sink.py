@@ -10,7 +10,7 @@ import psycopg
 from confluent_kafka import KafkaException
 from psycopg.conninfo import conninfo_to_dict
 
-from ...core.event import from_json
+from ...core.formats.codecs import from_json
 from ...errors import StreamAppError, WrongCall
 from ...kafka.clients import connect, describe, is_forbidden
 from ...kafka.reading import Passing

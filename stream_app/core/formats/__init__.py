@@ -1,0 +1,1 @@
+"""The bytes of the records that the core reads and writes."""

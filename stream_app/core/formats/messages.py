@@ -1,0 +1,151 @@
+"""What a batch gives: revisions, audit records, dead letters and table changes, and the bytes of each."""
+
+from base64 import b64encode
+from typing import Any
+
+from msgspec import Raw
+
+from ..event import DELETE, OP_NAMES, Event
+from ..faults import InvalidEvent
+from ..records import Headers, Message
+from ..state.stored import Feature
+from .codecs import NULL, from_json, to_json
+from .times import format_time
+
+_KEY_BYTES_MAX = 4096
+
+
+def revision_message(event: Event, revision: int, references: bytes = b"") -> Message:
+    """A GeoJSON Feature, or a tombstone for a delete."""
+    if event.op < DELETE:
+        return event.feature_id.encode(), feature_json(event, revision, references), None
+    headers = [("observed_at", format_time(event.observed_ns)), ("revision", b"%d" % revision)]
+    if event.extras.versioned:
+        headers.append(("version", b"%d" % event.version))
+    return event.feature_id.encode(), None, headers
+
+
+def feature_json(event: Event, revision: int | None, more: bytes = b"") -> bytes:
+    if event.stored_extras is not None:
+        more = _optional_members(event) + more
+    if event.op >= DELETE:
+        more += b',"op":"delete"'
+    # Joining takes half the time of formatting.
+    return b"".join((
+        b'{"type":"Feature","id":', to_json(event.feature_id),
+        b',"geometry":', event.geometry,
+        b',"properties":', event.properties,
+        b',"observed_at":"', format_time(event.observed_ns),
+        b'","revision":', to_json(revision),
+        more, b"}",
+    ))  # fmt: skip
+
+
+def revision_line(key: bytes | None, value: bytes | None, headers: Headers | None) -> bytes:
+    """A record of `state` as one line of JSON: a tombstone becomes a Feature with `"op": "delete"`."""
+    if value is not None:
+        return value
+    found = {name: text.decode() for name, text in headers or () if text is not None}
+    line: dict[str, Any] = {"type": "Feature", "id": (key or b"").decode(), "geometry": None, "properties": None}
+    line["observed_at"] = found.get("observed_at")
+    line |= {name: int(found[name]) for name in ("revision", "version") if name in found}
+    return to_json(line | {"op": "delete"})
+
+
+def state_json(feature: Feature) -> bytes:
+    return NULL if feature.current is None else feature_json(feature.current, feature.revision)
+
+
+def event_json(event: Event, geometry: bytes | None = None, epsg: int | None = None) -> bytes:
+    """An event in the input format, with the geometry that it came with if that is given."""
+    extras = event.extras
+    members = {
+        "feature_id": event.feature_id,
+        "observed_at": format_time(event.observed_ns).decode(),
+        "op": OP_NAMES[event.op],
+        "geometry": Raw(geometry or event.geometry),
+        "properties": Raw(event.properties),
+        "version": event.version if extras.versioned else None,
+        "source": extras.source,
+        "idempotency_key": extras.idempotency_key,
+        "resolution_hint": None if extras.resolution == "lww" else extras.resolution,
+        "version_vector": extras.vector,
+        "crs_epsg": epsg,
+    }
+    return to_json({name: value for name, value in members.items() if value is not None})
+
+
+def audit_message(
+    kind: str, strategy: str, event: Event, partition: int, *, incoming: bytes, before: bytes, after: bytes
+) -> Message:
+    record = {
+        "kind": kind,
+        "feature_id": event.feature_id,
+        "partition": partition,
+        "offset": event.offset,
+        "strategy": strategy,
+        "event": Raw(incoming),
+        "before": Raw(before),
+        "after": Raw(after),
+    }
+    return event.feature_id.encode(), to_json(record), None
+
+
+def dead_letter(fault: InvalidEvent, record: Message, *, stage: str, place: dict[str, Any], size_max: int) -> Message:
+    """The refused record with its reason. `place` has its `topic`, `partition` and `offset`, or its `file` and `line`.
+
+    Bytes go in as text, or under `<name>_base64` where they are not UTF-8. Only what is past `size_max` is cut.
+    """
+    key, value, headers = record
+    letter: dict[str, Any] = {"reason": fault.reason, "message": fault.message[:2000], "stage": stage}
+    letter |= {"topic": None, "partition": None, "offset": None} | place
+    body: dict[str, Any] = _bytes_member("key", key, size_max) | _bytes_member("value", value, size_max)
+    kept, room = [], min(size_max, 1024 * 1024)
+    for name, text in headers or ():
+        room -= 6 * len(name) + len(text or b"") + 32
+        if room >= 0:
+            kept.append({"name": name} | _bytes_member("value", text, size_max))
+    if room < 0 or max(len(key or b""), len(value or b"")) > size_max:
+        body |= {"cut": True, "size": len(value or b"")}
+    return key and key[:_KEY_BYTES_MAX], to_json(letter | body | {"headers": kept}), None
+
+
+def _bytes_member(name: str, value: bytes | None, size_max: int) -> dict[str, Any]:
+    if value is None:
+        return {name: None}
+    value = value[:size_max]
+    try:
+        text = to_json(value.decode())
+        if len(text) <= len(value) * 4 // 3 + 64:  # Escapes could make text six times its size.
+            return {name: Raw(text)}
+    except UnicodeDecodeError:
+        pass
+    return {f"{name}_base64": b64encode(value).decode()}
+
+
+def reference_view(event: Event | None) -> bytes:
+    """What the features that refer to this one are published with."""
+    if event is None or event.op >= DELETE:
+        return NULL
+    return to_json(
+        {
+            "id": event.feature_id,
+            "observed_at": format_time(event.observed_ns).decode(),
+            "version": event.version if event.extras.versioned else None,
+            "properties": Raw(event.properties),
+        }
+    )
+
+
+def cut_view(view: bytes) -> bytes:
+    return view if view == NULL else to_json(from_json(view) | {"properties": None, "cut": True})
+
+
+def _optional_members(event: Event) -> bytes:
+    extras = event.extras
+    members = b',"version":%d' % event.version if extras.versioned else b""
+    if extras.source is not None:
+        members += b',"source":' + to_json(extras.source)
+    if extras.vector:
+        members += b',"version_vector":' + to_json(extras.vector)
+    return members

@@ -1,0 +1,60 @@
+"""Kafka's records, as the core reads and writes them."""
+
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import Protocol
+
+from msgspec import Struct
+
+Headers = Sequence[tuple[str, bytes | None]]
+
+# A Kafka record's key, value and headers.
+Message = tuple[bytes | None, bytes | None, Headers | None]
+
+
+class Record(Protocol):
+    """A record of the log, in the shape that aiokafka gives it."""
+
+    @property
+    def offset(self) -> int: ...
+    @property
+    def timestamp(self) -> int:
+        """The broker's append time, in milliseconds."""
+
+    @property
+    def key(self) -> bytes | None: ...
+    @property
+    def value(self) -> bytes | None: ...
+    @property
+    def headers(self) -> Headers: ...
+
+
+class LogRecord(Struct, gc=False):
+    """A `Record` from anywhere else."""
+
+    offset: int
+    timestamp: int
+    key: bytes | None
+    value: bytes | None
+    headers: Headers = ()
+
+
+class Unread:
+    """Draws them from their source only as they are needed, so that they are made, read and freed in the cache."""
+
+    def __init__(self, records: Iterable[Record]) -> None:
+        self._source = iter(records)
+        self._drawn: list[Record] = []
+        self.last: Record | None = None  # The last that was read.
+
+    def __bool__(self) -> bool:
+        return bool(self._drawn or self.peek(1))
+
+    def peek(self, count: int) -> Sequence[Record]:
+        self._drawn += islice(self._source, max(0, count - len(self._drawn)))
+        return self._drawn[:count]
+
+    def drop(self, count: int) -> None:
+        if count:
+            self.last = self._drawn[count - 1]
+            del self._drawn[:count]

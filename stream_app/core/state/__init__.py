@@ -1,0 +1,1 @@
+"""A partition's state: in memory, and as it is stored."""

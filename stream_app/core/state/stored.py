@@ -1,0 +1,156 @@
+"""The table: its keys and values, which are also the changelog's. This is stored format 1.
+
+    !setup                 Setup, as JSON
+    !checkpoint            Checkpoint, as JSON
+    f + id                 Feature, as MessagePack like the rest
+    h + arrival (8 bytes)  a run of held events, named by the first arrival that it had
+    g + arrival (8 bytes)  the arrivals that have left that run
+    l                      the arrivals of a release that one commit had no room for, in the order of leaving
+    w + id                 the partitions that watch this feature
+    t + id                 Target: what this partition knows of a feature that its own refer to
+    p + page (4 bytes) + id  a page of the features that refer to it
+
+Integers in keys are big-endian. Other keys that start with `!` belong to the runtime.
+A field may be added to the end of a value if it has a default; any other change needs a new format.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Protocol, TypeVar
+
+import msgspec
+from msgspec import Struct, field
+
+from ..event import Event
+from ..faults import CorruptState, IncompatibleState
+from ..rules import Rules
+
+FORMAT = 1
+
+SETUP_KEY = b"!setup"
+CHECKPOINT_KEY = b"!checkpoint"
+LEAVING_KEY = b"l"
+FEATURE, RUN, GONE, WATCHERS, TARGET, PAGE = b"f", b"h", b"g", b"w", b"t", b"p"
+
+OUTCOMES = ("applied", "duplicate", "stale", "rejected", "forwarded", "control")
+
+Change = tuple[bytes, bytes | None]  # None deletes the key.
+
+pack = msgspec.msgpack.Encoder().encode
+T = TypeVar("T")
+
+
+class Table(Protocol):
+    """What the core may ask of the stored state."""
+
+    def get_many(self, keys: list[bytes]) -> Sequence[bytes | None]: ...
+    def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """In byte order of the keys."""
+
+
+class MemoryTable:
+    """A `Table` in a dictionary."""
+
+    def __init__(self) -> None:
+        self.rows: dict[bytes, bytes] = {}
+
+    def get_many(self, keys: list[bytes]) -> list[bytes | None]:
+        return list(map(self.rows.get, keys))
+
+    def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+        return iter(sorted(row for row in self.rows.items() if row[0].startswith(prefix)))
+
+    def write(self, changes: Iterable[Change]) -> None:
+        for key, value in changes:
+            if value is None:
+                self.rows.pop(key, None)
+            else:
+                self.rows[key] = value
+
+
+class Feature(Struct, array_like=True, gc=False):
+    revision: int = 0
+    current: Event | None = None  # What was last published, as one event. None before the first and after a reset.
+    recent: bytes = b""  # A 4-byte checksum for each of the last revisions.
+    recent_keys: bytes = b""  # The same for their idempotency keys.
+    edits: list[Event] | None = None  # What `current` is folded from, in order. None when it is one whole event.
+    links: dict[str, int] | None = None  # Each feature that it refers to, and the page that lists it there.
+
+
+class Target(Struct, array_like=True):
+    view: bytes  # What its referrers are published with.
+    page_sizes: list[int]
+
+
+class Counts(Struct):
+    """`read` is the sum of the rest."""
+
+    read: int = 0
+    held: int = 0
+    applied: int = 0
+    duplicate: int = 0
+    stale: int = 0
+    rejected: int = 0
+    forwarded: int = 0
+    control: int = 0
+
+
+class FanOut(Struct, array_like=True):
+    """How far the referrers of a changed feature have been published again."""
+
+    target: str
+    page: int = 0
+    index: int = 0
+    skip: str | None = None
+
+
+class Checkpoint(Struct):
+    """The rest of a partition's state. Each commit ends with it."""
+
+    format: int = FORMAT
+    position: int | None = None  # The next offset to read. None is the start of the log.
+    last_offset: int = -1  # The last record that has moved the clock.
+    append_ms: int | None = None  # That record's append time.
+    clock_ms: int = 0  # The log clock.
+    counts: Counts = field(default_factory=Counts)
+    # "rejected.<reason>", "merge.<strategy>", "repair.<strategy>", "tie" and "overflow".
+    tallies: dict[str, int] = {}
+    # Each source's latest punctuation in nanoseconds, and the log clock when it came. The unnamed source is "".
+    punctuations: dict[str, tuple[int, int]] = {}
+    watermark_ns: int | None = None
+    held_bytes: int = 0
+    oldest_held_since_ms: int | None = None
+    # Work that one commit had no room for: how many released events, from the end of their list, and a fan-out.
+    leaving: int = 0
+    fan_out: FanOut | None = None
+    rules: Rules | None = None  # The newest, for readers of the checkpoint alone.
+
+
+class Setup(Struct):
+    format: int
+    partitions: int
+    history: list[tuple[int, Rules]]  # Each set of rules, with the offset from which it applies.
+
+
+class _Versioned(Struct):
+    format: int
+
+
+def read_json(value: bytes, kind: type[T]) -> T:
+    """A `Setup` or a `Checkpoint`, if this release knows its format."""
+    try:
+        found = msgspec.json.decode(value, type=_Versioned).format
+        if found != FORMAT:
+            raise IncompatibleState(
+                f"The stored state has format {found} and this release reads format {FORMAT}: "
+                "run the release that wrote it, or a later one."
+            )
+        return msgspec.json.decode(value, type=kind)
+    except ValueError as error:
+        raise CorruptState(f"unreadable {kind.__name__}: {error}") from None
+
+
+def unpack(decoder: "msgspec.msgpack.Decoder[T]", value: bytes) -> T:
+    try:
+        return decoder.decode(value)
+    except ValueError as error:
+        raise CorruptState(f"unreadable value: {error}") from None

@@ -1,0 +1,37 @@
+"""What each partition has committed, read from the changelog. It needs no running worker."""
+
+from confluent_kafka.admin import AdminClient
+
+from ..core.state.stored import CHECKPOINT_KEY, SETUP_KEY, Checkpoint, Setup, read_json
+from ..settings import Settings
+from .reading import end_offsets, read, start_offsets
+from .topics import Topic
+
+
+def read_checkpoints(settings: Settings, admin: AdminClient, changelog: Topic) -> dict[int, Checkpoint]:
+    """The last checkpoint of each partition that has one."""
+    found = last_values(settings, admin, changelog, CHECKPOINT_KEY)
+    return {partition: read_json(value, Checkpoint) for partition, value in found.items()}
+
+
+def read_setups(settings: Settings, admin: AdminClient, changelog: Topic) -> dict[int, Setup]:
+    """Each partition's history of rules. It is written only when it changes, so this may read the whole changelog."""
+    found = last_values(settings, admin, changelog, SETUP_KEY)
+    return {partition: read_json(value, Setup) for partition, value in found.items()}
+
+
+def last_values(settings: Settings, admin: AdminClient, changelog: Topic, key: bytes) -> dict[int, bytes]:
+    """A key's last committed value in each partition, searched backwards in growing steps."""
+    starts, ends = start_offsets(admin, changelog), end_offsets(admin, changelog, stable=True)
+    found: dict[int, bytes] = {}
+    step = 8
+    while ends := {
+        partition: end for partition, end in ends.items() if partition not in found and end > starts[partition]
+    }:
+        window = {partition: max(starts[partition], end - step) for partition, end in ends.items()}
+        for messages in read(settings, changelog.name, window, ends):
+            for message in messages:
+                if message.key() == key and (value := message.value()) is not None:
+                    found[message.partition() or 0] = value
+        ends, step = window, step * 64
+    return found

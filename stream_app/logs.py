@@ -1,0 +1,74 @@
+"""A long-running process's log: to standard error, as text or JSON, without libraries' chatter or floods."""
+
+import json
+import logging
+import sys
+from datetime import UTC, datetime
+
+from .settings import Settings
+from .text import printable
+
+# One message is written this many times in this many seconds. Its next line says how many were left out.
+_BURST, _PERIOD_S = 5, 60.0
+_REMEMBERED_MAX = 1000
+
+
+def configure(settings: Settings) -> None:
+    """Take over the root logger. Libraries speak from `warning` up, or from `info` when the level is `debug`."""
+    level = logging.getLevelNamesMapping()[settings.log_level.upper()]
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(JsonLines(settings.name) if settings.log_format == "json" else TextLines())
+    handler.addFilter(FewRepeats())
+    library_level = logging.INFO if level == logging.DEBUG else max(level, logging.WARNING)
+    logging.basicConfig(handlers=[handler], level=library_level, force=True)
+    logging.getLogger("stream_app").setLevel(level)
+    logging.captureWarnings(True)
+
+
+class FewRepeats(logging.Filter):
+    """Limits each message. A library's are alike by their template, since each retry has its own details."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: dict[tuple[str, str], tuple[float, int]] = {}  # When the period began, and the count in it.
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        key = record.name, (record.getMessage() if record.name.startswith("stream_app") else str(record.msg))[:500]
+        began, count = self._seen.pop(key, (record.created, 0))
+        if not 0 <= record.created - began < _PERIOD_S:
+            record.left_out = max(0, count - _BURST)
+            began, count = record.created, 0
+        self._seen[key] = began, count + 1
+        if len(self._seen) > _REMEMBERED_MAX:
+            del self._seen[next(iter(self._seen))]
+        return count < _BURST
+
+
+class TextLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        who = "" if record.name.startswith("stream_app") else f"{record.name}: "
+        line = f"{_time(record)} {record.levelname:<7} {who}{printable(record.getMessage())}"
+        if left_out := getattr(record, "left_out", 0):
+            line += f" ({left_out:,} more like this were left out)"
+        if record.exc_info:
+            line += "".join(f"\n  {printable(part)}" for part in self.formatException(record.exc_info).split("\n"))
+        return line
+
+
+class JsonLines(logging.Formatter):
+    def __init__(self, instance: str) -> None:
+        super().__init__()
+        self._instance = instance
+
+    def format(self, record: logging.LogRecord) -> str:
+        line: dict[str, object] = {"time": _time(record), "level": record.levelname.lower(), "name": self._instance}
+        line |= {"logger": record.name, "message": record.getMessage()}
+        if left_out := getattr(record, "left_out", 0):
+            line["left_out"] = left_out
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return json.dumps(line)
+
+
+def _time(record: logging.LogRecord) -> str:
+    return datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

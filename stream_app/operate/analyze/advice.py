@@ -1,0 +1,175 @@
+"""The report of `analyze`: lateness, the curve of `max_wait`, wrong clocks and a recommendation. No I/O."""
+
+import math
+from collections import defaultdict
+from itertools import chain
+from statistics import median_low
+from typing import Any
+
+import numpy as np
+
+from ...core.rules import MIB, Rules
+from ...text import counted, setting_text, size_text, span, table, wait_above
+from ..status.staleness import AHEAD_MS, FAR_OFF_MS
+from .simulate import LOST, ON_TIME, Numbers, Trial
+
+Report = dict[str, Any]
+
+# The recommendation keeps this share of the events that any wait could keep.
+_TARGET = 0.999
+_WAITS_MS = tuple(1000 * s for s in (0, 1, 2, 5, 10, 30, 60, 120, 300, 900, 3600, 6 * 3600, 86_400))
+# What a held event takes in a worker beyond its record's size, by tracemalloc on small points of distinct features.
+_EVENT_OVERHEAD = 600
+_CLOCKS_SHOWN = 10
+_BAR_WIDTH = 30
+
+
+def advise(trials: list[Trial], rules: Rules, refused: list[tuple[str, int]], *, estimated: bool) -> Report:
+    """`refused` has the feature and skew of each event that a door refused for its date.
+
+    `estimated` says that arrival times were made from event times, so an event that precedes its own proves nothing.
+    """
+    late_ms = np.concatenate([trial.late_ms for trial in trials])
+    features = [feature for trial in trials for feature in trial.features]
+    clocks = _wrong_clocks(trials, features, refused, estimated=estimated)
+    suspects = {clock["feature_id"] for clock in clocks}
+    keepable = late_ms != LOST
+    trusted = keepable & np.array([feature not in suspects for feature in features], dtype=bool)
+    best_ms = _wait_for(late_ms[trusted if trusted.any() else keepable])
+    lateness = late_ms[keepable & (late_ms != ON_TIME)]
+    enough_ms = max(best_ms, int(lateness.max(initial=0)) + 1)
+    waits = {wait for wait, before in zip(_WAITS_MS, (-1, *_WAITS_MS), strict=False) if before < enough_ms}
+    waits |= {best_ms} | ({rules.max_wait_ms} if rules.max_wait_ms is not None else set())
+    curve = {wait: _point(trials, wait, len(late_ms), rules) for wait in sorted(waits)}
+    return {
+        "records": sum(trial.counts.read for trial in trials),
+        "events": len(late_ms),
+        "features": len(set(features)),
+        "duplicate": sum(trial.counts.duplicate for trial in trials),
+        "rejected": sum(trial.counts.rejected for trial in trials),
+        "arrival_estimated": estimated,
+        "late": len(lateness),
+        "late_seconds": {
+            name: float(np.quantile(lateness, share, method="higher")) / 1000 if len(lateness) else None
+            for name, share in (("median", 0.5), ("p90", 0.9), ("p99", 0.99), ("max", 1.0))
+        },
+        "stale_at_any_wait": int((~keepable).sum()),
+        "patches_and_merges": sum(trial.partial for trial in trials),
+        "max_wait": setting_text(rules.max_wait_ms),
+        "recommended": curve[best_ms],
+        "curve": list(curve.values()),
+        "wrong_clocks": clocks,
+    }
+
+
+def advice_text(report: Report) -> str:
+    lines = [
+        f"{counted(report['events'], 'distinct event')} of {counted(report['features'], 'feature')}, "
+        f"beside {counted(report['duplicate'], 'duplicate')} and {report['rejected']:,} rejected."
+    ]
+    if report["limited"]:
+        lines.append("There are more records than --limit: raise it to take them all.")
+    if report["arrival_estimated"]:
+        lines += [
+            "Arrival times are estimated, as if the lines had come live in this order: see --arrival-field.",
+            "A file that is sent all at once needs a wait no longer than the sending takes.",
+        ]
+    if report["late"]:
+        spans = {name: span(seconds * 1000) for name, seconds in report["late_seconds"].items()}
+        lines.append(
+            f"{report['late']:,} came after a newer event of their feature: half of them within {spans['median']}, "
+            f"90% within {spans['p90']}, 99% within {spans['p99']}, all within {spans['max']}."
+        )
+    else:
+        lines.append("None that a wait could keep came after a newer event of its feature.")
+    if lost := report["stale_at_any_wait"]:
+        lines.append(f"{lost:,} came after the watermark or a version had released a newer one: no wait keeps those.")
+    if partial := report["patches_and_merges"]:
+        lines.append(
+            f"{partial:,} are patches or merges. A late one may still apply, so the shares are the least kept."
+        )
+    lines += ["", *_curve_lines(report), "", _recommendation(report["recommended"])]
+    if clocks := report["wrong_clocks"]:
+        rows = [
+            (clock["feature_id"], clock["events"], f"{span(abs(off := clock['off_seconds']) * 1000)} "
+             + ("ahead" if off > 0 else "behind, or a backlog"))
+            for clock in clocks[:_CLOCKS_SHOWN]
+        ]  # fmt: skip
+        lines += ["", f"Wrong clocks, left out of the recommendation: {counted(len(clocks), 'feature')}."]
+        lines += table(("feature", "events", "dated"), rows)
+        if len(clocks) > _CLOCKS_SHOWN:
+            lines.append(f"and {len(clocks) - _CLOCKS_SHOWN:,} more, which --json lists.")
+    return "\n".join(lines)
+
+
+def _wait_for(late_ms: Numbers) -> int:
+    needed = int(np.quantile(late_ms, _TARGET, method="inverted_cdf")) if len(late_ms) else ON_TIME
+    return 0 if needed == ON_TIME else wait_above(needed)
+
+
+def _point(trials: list[Trial], wait_ms: int, events: int, rules: Rules) -> Report:
+    peaks = [trial.peak(wait_ms) for trial in trials]
+    kept = sum(trial.kept(wait_ms) for trial in trials)
+    most, largest = max(peak.events for peak in peaks), max(peak.size for peak in peaks)
+    needs: dict[str, object] = {"max_held": most} if most > rules.max_held else {}
+    if largest > rules.max_held_bytes:
+        needs["max_held_size"] = f"{math.ceil(largest / MIB)}MiB"
+    return {
+        "max_wait": setting_text(wait_ms),
+        "kept": kept,
+        "kept_share": kept / events if events else 1.0,
+        "held": sum(peak.events for peak in peaks),
+        "memory_bytes": sum(peak.size + _EVENT_OVERHEAD * peak.events for peak in peaks),
+        "needs": needs,
+    }
+
+
+def _wrong_clocks(
+    trials: list[Trial], features: list[str], refused: list[tuple[str, int]], *, estimated: bool
+) -> list[Report]:
+    """Features with events dated after their own arrival, or far from what is usual in this stream. The worst first."""
+    offs: defaultdict[str, list[int]] = defaultdict(list)
+    for feature, skew in chain(refused, *(trial.from_the_future for trial in trials)):
+        offs[feature].append(skew)
+    if features:
+        skew_ms = np.concatenate([trial.skew_ms for trial in trials])
+        low, usual, high = np.quantile(skew_ms, (0.25, 0.5, 0.75))
+        usual = min(usual, 0)
+        wrong = np.abs(skew_ms - usual) > max(FAR_OFF_MS, 10 * (high - low))
+        for index in np.flatnonzero(wrong if estimated else wrong | (skew_ms > AHEAD_MS)):
+            offs[features[index]].append(int(skew_ms[index] - usual))
+    return [
+        {"feature_id": feature, "events": len(found), "off_seconds": median_low(found) / 1000}
+        for feature, found in sorted(offs.items(), key=lambda item: (-len(item[1]), item[0]))
+    ]
+
+
+def _curve_lines(report: Report) -> list[str]:
+    """The bars start at the share that no wait at all keeps, or the curve would be flat."""
+    floor = report["curve"][0]["kept_share"]
+    rows = []
+    for point in report["curve"]:
+        filled = math.floor(_BAR_WIDTH * ((point["kept_share"] - floor) / (1 - floor) if floor < 1 else 1))
+        notes = ["recommended"] * (point == report["recommended"]) + ["now"] * (point["max_wait"] == report["max_wait"])
+        notes += [f"needs a higher {name}" for name in point["needs"]]
+        bar = "█" * filled + "·" * (_BAR_WIDTH - filled)
+        memory = size_text(point["memory_bytes"]).rjust(9)
+        rows.append(
+            (point["max_wait"], _percent(point["kept_share"]).rjust(7), bar, point["held"], memory, ", ".join(notes))
+        )
+    scale = _percent(floor).ljust(_BAR_WIDTH - 4) + "100%"
+    return table(("max_wait", "   kept", scale, "held", "   memory", ""), rows)
+
+
+def _recommendation(point: Report) -> str:
+    settings = [f'max_wait = "{point["max_wait"]}"']
+    settings += [f"{name} = {value!r}".replace("'", '"') for name, value in point["needs"].items()]
+    return (
+        f"Recommended: {', '.join(settings)}. It keeps {_percent(point['kept_share'])} of the history, "
+        f"in about {size_text(point['memory_bytes'])} of memory."
+    )
+
+
+def _percent(share: float) -> str:
+    """Rounded down, so that 100% is all."""
+    return f"{math.floor(round(share * 10_000, 6)) / 100:.2f}%"

@@ -1,0 +1,129 @@
+"""`analyze`: the records that it looks at, from the log or from files."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from zoneinfo import ZoneInfo
+
+import numpy as np
+from msgspec.structs import replace
+
+from ...core.engine import Place
+from ...core.faults import InvalidEvent, Reason
+from ...core.formats.codecs import from_json
+from ...core.formats.times import NS_PER_MS, parse_time
+from ...core.records import LogRecord, Message
+from ...errors import StreamAppError, WrongCall
+from ...kafka.checkpoints import read_checkpoints
+from ...kafka.clients import connect, partition_of
+from ...kafka.reading import as_record, end_offsets, read, resolve_offsets, start_offsets
+from ...kafka.topics import existing_topic
+from ...settings import Settings
+from ...text import instant_ms
+from ...ways_in.ingester import Passage
+from ...ways_in.mapping.dates import Dates
+from ...ways_in.mapping.fields import Finder
+from ...ways_in.sending import Reading
+from ..dead_letters.listing import read_letters
+from ..dead_letters.record import Letter, future_skew
+from .advice import Report, advise
+from .simulate import run_trial
+
+_BATCH = 10_000
+
+
+def analyze_log(settings: Settings, start: str | None, limit: int) -> Report:
+    """At most `limit` offsets, each partition giving its share: the first from `start`, or else the newest."""
+    admin = connect(settings)
+    events = existing_topic(settings, "events", admin)
+    checkpoints = read_checkpoints(settings, admin, existing_topic(settings, "changelog", admin))
+    rules = next((checkpoint.rules for checkpoint in checkpoints.values() if checkpoint.rules), settings.rules)
+    firsts, ends = start_offsets(admin, events), end_offsets(admin, events, stable=True)
+    asked = resolve_offsets(admin, events, start or "start", others="start", zone=ZoneInfo(settings.timezone))
+    starts = {number: min(max(firsts[number], asked[number]), end) for number, end in ends.items()}
+    whole = sum(ends.values()) - sum(starts.values())
+    trials = []
+    arrivals: list[int] = []
+    for number, end in ends.items():
+        count = math.ceil((end - starts[number]) * min(1, limit / max(1, whole)))
+        first = starts[number] if start else end - count
+
+        def batches(number: int = number, first: int = first, count: int = count) -> Iterator[list[LogRecord]]:
+            for messages in read(settings, events.name, {number: first}, {number: first + count}):
+                arrivals.extend(message.timestamp()[1] for message in messages[:1])
+                yield list(map(as_record, messages))
+
+        trials.append(run_trial(batches(), rules, Place(events.name, number, events.partitions, partition_of)))
+    # A door refuses an event from the future before it reaches the log.
+    since = "start" if not arrivals or (whole <= limit and not start) else str(instant_ms(min(arrivals)))
+    letters = read_letters(settings, admin, since, [Reason.FUTURE_TIME]).letters
+    refused = [future_skew(letter, written_ms, rules) for written_ms, letter in letters if letter["stage"] != "core"]
+    if not (refused or any(trial.features or trial.from_the_future for trial in trials)):
+        raise StreamAppError(f"There are no valid events to analyze in {events.name}: send some, or name a file.")
+    return advise(trials, rules, refused, estimated=False) | {"limited": whole > limit}
+
+
+def analyze_files(settings: Settings, names: Sequence[str], arrival_field: str | None, limit: int) -> Report:
+    """The first `limit` records, laid out on the partitions as `send` would."""
+    reading, now_ms = Reading(names, settings, "analyze"), time.time_ns() // NS_PER_MS
+    rules, dates = settings.rules, Dates(settings.rules.zone, settings.time_format, settings.date_order)
+    future: list[Letter] = []
+
+    def on_letter(message: Message) -> None:
+        if (letter := from_json(message[1] or b""))["reason"] == Reason.FUTURE_TIME:
+            future.append(letter)
+
+    passages = chain.from_iterable(batch for _, batch in reading.batches(on_letter))
+    records = [
+        LogRecord(
+            0, _arrival_ms(one, arrival_field, dates) if arrival_field else _own_ms(one, settings), one.key, one.value
+        )
+        for one in islice(passages, limit)
+    ]
+    limited = next(passages, None) is not None
+    if not any(record.key for record in records):
+        raise StreamAppError("There are no valid events to analyze: `stream-app send --dry-run` shows the mapping.")
+    if arrival_field:
+        records.sort(key=lambda record: record.timestamp)
+    else:
+        _estimate_arrivals(records)
+        # The door has refused what is in the future now. An estimate is no ground to refuse more.
+        rules = replace(rules, max_future_ms=2**62)
+    logs: list[list[LogRecord]] = [[] for _ in range(settings.partitions)]
+    for offset, record in enumerate(records):
+        record.offset = offset
+        for log in logs if record.key is None else [logs[partition_of(record.key, len(logs))]]:
+            log.append(record)
+    trials = [run_trial((log[at : at + _BATCH] for at in range(0, len(log), _BATCH)), rules, Place()) for log in logs]
+    refused = [future_skew(letter, now_ms, settings.rules) for letter in future]
+    report = advise(trials, rules, refused, estimated=not arrival_field)
+    return report | {"rejected": report["rejected"] + reading.rejected, "limited": limited}
+
+
+def _own_ms(passage: Passage, settings: Settings) -> int:
+    members = from_json(passage.value or b"")
+    return parse_time(members.get("observed_at", members.get("punctuation")), ZoneInfo(settings.timezone)) // NS_PER_MS
+
+
+def _arrival_ms(passage: Passage, name: str, dates: Dates) -> int:
+    item = passage.item
+    record = passage.record or item.decoded or from_json((item.value or b"").lstrip(b"\xef\xbb\xbf\x1e"))
+    finder = Finder(record if isinstance(record, dict) else {})
+    if (found := finder.named(name)) is None:
+        raise WrongCall(
+            f"Record {item.offset} has no field `{name}`: set --arrival-field to one of {finder.listing()}."
+        )
+    try:
+        return parse_time(dates.read(found.value)) // NS_PER_MS
+    except InvalidEvent as fault:
+        raise WrongCall(f"The arrival of record {item.offset} is wrong: {fault.message}") from None
+
+
+def _estimate_arrivals(records: list[LogRecord]) -> None:
+    """The nth record arrives at the nth of the times, sorted. Times far outside the rest are wrong clocks, not gaps."""
+    times = np.sort([record.timestamp for record in records])
+    low, high = np.quantile(times, (0.05, 0.95), method="nearest")
+    plausible = times[(times >= 2 * low - high) & (times <= 2 * high - low)]
+    for record, arrival_ms in zip(records, np.clip(times, plausible[0], plausible[-1]).tolist(), strict=True):
+        record.timestamp = arrival_ms

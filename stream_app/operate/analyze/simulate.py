@@ -1,0 +1,125 @@
+"""What each `max_wait` would do to a partition's log, from one pass of the real core. No I/O.
+
+The core runs with no `max_wait` and no limit, which settles duplicates, rejections and all that the watermark does.
+An event that it keeps then keeps its place under a wait that is longer than its lateness, and under no other.
+"""
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from ...core.engine import Engine, Place
+from ...core.event import PATCH, RESET, Event
+from ...core.faults import Reason
+from ...core.formats.codecs import from_json
+from ...core.formats.times import NS_PER_MS
+from ...core.records import LogRecord
+from ...core.rules import Rules
+from ...core.state.stored import Counts, MemoryTable
+from ..dead_letters.record import future_skew
+from ..lateness import Leaders
+
+ON_TIME = -1  # The lateness of an event that no newer one came before. It is below every wait.
+LOST = sys.maxsize  # That of one which is stale however long the wait.
+
+Numbers = NDArray[np.int64]
+
+
+class Peak(NamedTuple):
+    events: int
+    size: int  # Of their records, in bytes.
+
+
+@dataclass
+class Trial:
+    """Each array has an item for each distinct, valid event, in arrival order."""
+
+    counts: Counts
+    features: list[str]
+    clock_ms: Numbers
+    late_ms: Numbers
+    skew_ms: Numbers  # Its own time less its arrival.
+    size: Numbers
+    left_before: Numbers  # The first item after whose arrival the watermark, or its version, had released it.
+    partial: int  # Patches and merges: a late one may still give a revision.
+    from_the_future: list[tuple[str, int]]  # The feature and skew of each event that was rejected for its date.
+
+    def kept(self, wait_ms: int) -> int:
+        return int((self.late_ms < wait_ms).sum())
+
+    def peak(self, wait_ms: int) -> Peak:
+        """The most that is held at once. An event leaves with the first newer one, if that is due earlier."""
+        count = len(self.clock_ms)
+        if not wait_ms or not count:
+            return Peak(0, 0)
+        held = self.late_ms < wait_ms
+        due_ms = self.clock_ms[held] - np.maximum(self.late_ms[held], 0) + wait_ms
+        gone = np.minimum(np.searchsorted(self.clock_ms, due_ms), self.left_before[held])
+        events = np.cumsum(held - np.bincount(gone, minlength=count + 1)[:count])
+        size = np.cumsum(held * self.size - np.bincount(gone, self.size[held], minlength=count + 1)[:count])
+        return Peak(int(events.max()), int(size.max()))
+
+
+def run_trial(batches: Iterable[Sequence[LogRecord]], rules: Rules, place: Place) -> Trial:
+    notes, table = _Notes(), MemoryTable()
+    patient = replace(rules, max_wait_ms=None, max_held=sys.maxsize, max_held_bytes=sys.maxsize, references={})
+    engine = notes.engine = Engine(table, patient, place, observer=notes.observe)
+    from_the_future = []
+    for records in batches:
+        while records or engine.busy:
+            result = engine.process(records)
+            table.write(result.changes)
+            arrivals = {record.offset: record.timestamp for record in records} if result.dead_letters else {}
+            for letter in (from_json(value or b"") for _, value, _ in result.dead_letters):
+                if letter["reason"] == Reason.FUTURE_TIME:
+                    from_the_future.append(future_skew(letter, arrivals[letter["offset"]], rules))
+            records = records[result.consumed :]
+    columns = np.array(notes.rows, dtype=np.int64).reshape(-1, 4).T
+    left_before = np.full(len(notes.rows), len(notes.rows))
+    left_before[list(notes.left_before)] = list(notes.left_before.values())
+    clock_ms, late_ms, skew_ms, size = columns
+    counts = engine.checkpoint.counts
+    return Trial(counts, notes.features, clock_ms, late_ms, skew_ms, size, left_before, notes.partial, from_the_future)
+
+
+class _Notes:
+    engine: Engine
+
+    def __init__(self) -> None:
+        self.features: list[str] = []
+        self.rows: list[tuple[int, int, int, int]] = []
+        self.left_before: dict[int, int] = {}
+        self.partial = 0
+        self._last_offset = -1  # Of the last row.
+        self._row_of: dict[int, int] = {}  # By arrival.
+        self._leaders: defaultdict[str, Leaders] = defaultdict(Leaders)
+        self._lost: set[tuple[str, int, int]] = set()
+
+    def observe(self, what: str, event: Event, detail: str) -> None:
+        if what == "held":
+            newer = self._leaders[event.feature_id].meet(event)
+            self._add(event, ON_TIME if newer is None else event.held_since_ms - newer.held_since_ms)
+            self.partial += event.op == PATCH or event.extras.resolution != "lww"
+        elif what == "released":
+            by_the_last_row = self._last_offset == self.engine.checkpoint.last_offset
+            self.left_before[self._row_of[event.arrival]] = len(self.rows) - by_the_last_row
+        elif what == "applied" and event.op == RESET:
+            self._leaders.pop(event.feature_id, None)
+        elif what == "stale" and event.arrival not in self._row_of:
+            # The core remembers no stale event, so it cannot tell that one comes twice.
+            mark = (event.feature_id, event.lead, event.checksum)
+            if mark not in self._lost:
+                self._lost.add(mark)
+                self._add(event, LOST)
+
+    def _add(self, event: Event, late_ms: int) -> None:
+        self._row_of[event.arrival], self._last_offset = len(self.rows), event.offset
+        skew_ms = event.observed_ns // NS_PER_MS - (self.engine.checkpoint.append_ms or 0)
+        self.features.append(event.feature_id)
+        self.rows.append((event.held_since_ms, late_ms, skew_ms, event.size))

@@ -1,0 +1,1 @@
+"""`dead-letters`: listing refused records, and sending them again."""

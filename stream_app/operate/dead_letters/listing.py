@@ -1,0 +1,69 @@
+"""`dead-letters`: reading refused records, and counting them by reason."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
+
+from confluent_kafka.admin import AdminClient
+
+from ...core.formats.codecs import from_json
+from ...kafka.reading import Offsets, end_offsets, read, resolve_offsets
+from ...kafka.topics import existing_topic
+from ...settings import Settings
+from ...text import counted, instant_ms, printable, table
+from .record import Letter
+
+Report = dict[str, Any]
+
+
+class Letters(NamedTuple):
+    letters: Iterator[tuple[int, Letter]]  # Each with the time at which it was written.
+    ends: Offsets
+
+
+def read_letters(settings: Settings, admin: AdminClient, start: str = "start", reasons: Iterable[str] = ()) -> Letters:
+    """Those that are there now, of these reasons or of all."""
+    topic, wanted = existing_topic(settings, "dead-letter", admin), set(reasons)
+    starts = resolve_offsets(admin, topic, start, others="start", zone=ZoneInfo(settings.timezone))
+    ends = end_offsets(admin, topic, stable=True)
+    every = (
+        (message.timestamp()[1], from_json(message.value() or b""))
+        for messages in read(settings, topic.name, starts, ends)
+        for message in messages
+    )
+    return Letters((pair for pair in every if not wanted or pair[1]["reason"] in wanted), ends)
+
+
+def count_letters(letters: Iterable[tuple[int, Letter]]) -> Report:
+    """The commonest reason first, each with its latest letter's sentence."""
+    stages: dict[str, Counter[str]] = {}
+    latest: dict[str, tuple[int, str]] = {}
+    for written_ms, letter in letters:
+        reason = letter["reason"]
+        stages.setdefault(reason, Counter())[letter["stage"]] += 1
+        if written_ms >= latest.get(reason, (0,))[0]:
+            latest[reason] = written_ms, letter["message"]
+    reasons = [
+        {"reason": reason, "count": found.total(), "stages": dict(found)}
+        | {"latest_at": instant_ms(latest[reason][0]), "message": latest[reason][1]}
+        for reason, found in sorted(stages.items(), key=lambda item: (-item[1].total(), item[0]))
+    ]
+    return {"total": sum(found.total() for found in stages.values()), "reasons": reasons}
+
+
+def counts_text(report: Report) -> str:
+    if not report["total"]:
+        return "No dead letters."
+    rows = [
+        (row["reason"], row["count"], ", ".join(sorted(row["stages"])), row["latest_at"]) for row in report["reasons"]
+    ]
+    return "\n".join(
+        [
+            f"{counted(report['total'], 'dead letter')}.",
+            "",
+            *table(("reason", "count", "refused by", "latest"), rows),
+            "",
+            *(printable(f"{row['reason']}: {row['message']}") for row in report["reasons"]),
+        ]
+    )

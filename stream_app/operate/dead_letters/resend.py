@@ -1,0 +1,85 @@
+"""Sending dead letters again. One that would still be refused is not sent, so no second letter is made of it."""
+
+import time
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import BinaryIO
+
+from confluent_kafka.admin import AdminClient
+
+from ...core.faults import InvalidEvent
+from ...core.formats.messages import revision_line
+from ...core.formats.parse import Parser
+from ...core.records import LogRecord
+from ...kafka.checkpoints import read_checkpoints
+from ...kafka.topics import existing_topic
+from ...settings import Settings
+from ...ways_in.event_producer import Outlet
+from ...ways_in.ingester import Door, Item
+from .record import Letter, record_of
+
+# A record, with the partition that it must go to, or None to go by its key.
+_Placed = tuple[LogRecord, int | None]
+
+
+class Resending:
+    def __init__(self, settings: Settings, admin: AdminClient, preview: BinaryIO | None) -> None:
+        """With a `preview`, the records are written there and not sent."""
+        self.sent = self.skipped = 0
+        checkpoints = read_checkpoints(settings, admin, existing_topic(settings, "changelog", admin))
+        # The workers will judge these records, so their rules count, and not this command's.
+        self._parser = Parser(next((one.rules for one in checkpoints.values() if one.rules), settings.rules))
+        self._settings, self._preview = settings, preview
+        self._door = cache(lambda mapping: Door(settings, mapping))
+
+    def send(self, letters: Iterable[tuple[int, Letter]]) -> Iterator[tuple[int, Letter]]:
+        """Yields the letters that are still refused, with the present reason."""
+        outlet = None if self._preview else Outlet(self._settings)
+        for written_ms, letter in letters:
+            try:
+                records = self._mended(letter)
+            except InvalidEvent as fault:
+                yield written_ms, letter | {"reason": fault.reason, "message": fault.message}
+                continue
+            self.sent += bool(records)
+            self.skipped += not records
+            for record, partition in records:
+                if self._preview is not None:
+                    self._preview.write(revision_line(record.key, record.value, record.headers) + b"\n")
+                elif outlet is not None:
+                    _write(outlet, record, partition)
+        if outlet is not None:
+            outlet.flush()
+
+    def _mended(self, letter: Letter) -> list[_Placed]:
+        if letter["topic"] == self._settings.topic("state"):
+            raise InvalidEvent(letter["reason"], f"It is a revision that `{letter['stage']}` gave up on, not an event.")
+        if letter.get("cut"):
+            raise InvalidEvent(letter["reason"], "Only the start of the record was kept: send it from its origin.")
+        record = record_of(letter, time.time_ns() // 1_000_000)
+        # A worker refuses a punctuation once on each partition, so each letter goes back to its own.
+        found = [(record, letter["partition"])] if letter["stage"] == "core" else self._mapped(letter, record)
+        for verdict in self._parser.parse([record for record, _ in found]):
+            if isinstance(verdict, InvalidEvent):
+                raise verdict
+        return found
+
+    def _mapped(self, letter: Letter, record: LogRecord) -> list[_Placed]:
+        door = self._door(letter.get("mapping") or letter["topic"])
+        passages = door.admit([Item(0, record.value, record.key, record.headers)])
+        for passage in passages:
+            if passage.fault is not None:
+                raise passage.fault
+        return [(LogRecord(0, record.timestamp, passage.key, passage.value), None) for passage in passages]
+
+
+def _write(outlet: Outlet, record: LogRecord, partition: int | None) -> None:
+    if partition is None:
+        outlet.write(record.key, record.value)
+        return
+    while True:
+        try:
+            outlet.producer.produce(outlet.events, record.value, record.key, partition, headers=list(record.headers))
+            return
+        except BufferError:
+            outlet.flush()

@@ -1,0 +1,1 @@
+"""`explain`: what became of each event of one feature, and why."""

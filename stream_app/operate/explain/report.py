@@ -1,0 +1,143 @@
+"""`explain`: one feature's story, from the log and the stored rules. It needs no running worker."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from confluent_kafka.admin import AdminClient
+
+from ...core.engine import Place
+from ...core.formats.codecs import from_json
+from ...core.formats.messages import revision_line
+from ...core.records import LogRecord
+from ...core.state.stored import Checkpoint
+from ...kafka.checkpoints import read_setups
+from ...kafka.clients import partition_of
+from ...kafka.reading import as_record, end_offsets, read
+from ...kafka.topics import existing_topic
+from ...settings import Settings
+from ...text import counted, instant, instant_ms, printable, table
+from ..dead_letters.listing import read_letters
+from ..dead_letters.record import Letter, feature_of
+from ..status.health import Finding, judge
+from ..status.snapshot import Partition, take_snapshot
+from .reasons import due_ms, late_ms, reason
+from .trace import Entry, Story, op_name
+
+Report = dict[str, Any]
+
+# The findings that say why an event is unread or still held.
+_DELAYS = ("no_worker", "stalled", "position_lost", "restoring", "rebalancing", "falling_behind", "silent_source")
+
+
+def explain(settings: Settings, admin: AdminClient, feature_id: str, *, last: int) -> Report:
+    """The story, with the `last` events in arrival order."""
+    snapshot = take_snapshot(settings, admin)
+    partition = snapshot.partitions[partition_of(feature_id.encode(), len(snapshot.partitions))]
+    story = _replay(settings, admin, feature_id, partition, len(snapshot.partitions))
+    letters = [pair for pair in read_letters(settings, admin).letters if feature_of(pair[1]) == feature_id]
+    undelivered = [letter for _, letter in letters if letter["topic"] == settings.topic("state")]
+    entries = [
+        *(story.entries[offset] for offset in sorted(story.entries)),
+        *_refused_elsewhere(story, [pair for pair in letters if pair[1]["topic"] != settings.topic("state")]),
+    ]
+    entries.sort(key=lambda entry: entry.arrived_ms)
+    counts = Counter(entry.outcome for entry in entries)
+    findings = [
+        finding._asdict()
+        for finding in judge(snapshot, settings.stall_after)
+        if finding.level != "ok" and (not entries or (finding.code in _DELAYS and (counts["held"] or counts["unread"])))
+    ]
+    if undelivered:
+        message = f"Undelivered: {counted(len(undelivered), 'revision')}, the last by `{undelivered[-1]['stage']}`. "
+        findings.append(Finding("undelivered", "warning", message + undelivered[-1]["message"])._asdict())
+    return {
+        "feature_id": feature_id,
+        "partition": partition.number,
+        # False if the state has events that the log no longer has.
+        "complete": story.records_read >= partition.checkpoint.counts.read,
+        "counts": dict(counts.most_common()),
+        "findings": findings,
+        "events": [_row(entry, partition.checkpoint) for entry in entries[-last:]],
+        "trail": [from_json(revision_line(*message)) for message in story.trail][-last:],
+    }
+
+
+def explain_text(report: Report) -> str:
+    name, events, total = printable(report["feature_id"]), report["events"], sum(report["counts"].values())
+    outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in report["counts"].items())
+    lines = [f"{name}, on partition {report['partition']}: {counted(total, 'event')} ({outcomes})."]
+    if not total:
+        lines = [f"The log has no event of {name} on its partition, {report['partition']}: check the id and `name`."]
+    if not report["complete"]:
+        lines.append(
+            "The log no longer has its earliest records, so the first outcomes and revision numbers may differ."
+        )
+    lines += [printable(finding["message"]) for finding in report["findings"]]
+    if len(events) < total:
+        lines.append(f"These are the last {len(events):,}: raise --last for more.")
+    if events:
+        rows = [
+            (_offset_text(row, report), row["arrived_at"], row["observed_at"], f"{row['outcome']}: {row['reason']}")
+            for row in events
+        ]
+        lines += ["", *table(("offset", "arrived", "observed", "outcome"), rows)]
+    return "\n".join(lines)
+
+
+def _offset_text(row: Report, report: Report) -> str | None:
+    """As --from takes it, with its partition where that is not the feature's own."""
+    if row["offset"] is None:
+        return None
+    return str(row["offset"]) if row["partition"] == report["partition"] else f"{row['partition']}:{row['offset']}"
+
+
+def _replay(settings: Settings, admin: AdminClient, feature_id: str, partition: Partition, partitions: int) -> Story:
+    events, number = existing_topic(settings, "events", admin), partition.number
+    setup = read_setups(settings, admin, existing_topic(settings, "changelog", admin)).get(number)
+    history = setup.history if setup else [(0, settings.rules)]
+    # One feature can touch another only through a full buffer, a watermark made of events, or a reference.
+    alone = not partition.checkpoint.tallies.get("overflow") and not any(
+        rules.delay_ms is not None or rules.references for _, rules in history
+    )
+    story = Story(feature_id, Place(events.name, number, partitions, partition_of), history, alone=alone)
+
+    def records(start: int, end: int) -> Iterator[list[LogRecord]]:
+        for messages in read(settings, events.name, {number: start}, {number: end}):
+            yield list(map(as_record, messages))
+
+    position = min(max(partition.start, partition.position), partition.end)
+    for batch in records(partition.start, position):
+        story.read(batch)
+    for batch in records(position, min(partition.end, end_offsets(admin, events, stable=True)[number])):
+        story.note_unread(batch)
+    return story
+
+
+def _refused_elsewhere(story: Story, letters: list[tuple[int, Letter]]) -> Iterator[Entry]:
+    """Its records that never reached its partition: those refused at a door, or on another partition."""
+    for written_ms, letter in letters:
+        in_log = letter["stage"] == "core"
+        if not (in_log and letter["offset"] in story.entries and letter["partition"] == story.engine.place.partition):
+            partition, offset = (letter["partition"], letter["offset"]) if in_log else (None, None)
+            yield Entry(
+                "rejected", partition, offset, written_ms, detail=letter["message"], reason_code=letter["reason"]
+            )
+
+
+def _row(entry: Entry, checkpoint: Checkpoint) -> Report:
+    late = late_ms(entry)
+    return {
+        "partition": entry.partition,
+        "offset": entry.offset,
+        "arrived_at": instant_ms(entry.arrived_ms),
+        "observed_at": instant(entry.event.observed_ns) if entry.event else None,
+        "op": op_name(entry),
+        "outcome": entry.outcome,
+        "reason": reason(entry, checkpoint),
+        "rejected_as": entry.reason_code,
+        "revision": entry.revision,
+        "late_seconds": None if late is None else late / 1000,
+        "released_by": entry.released_by,
+        "held_until": instant_ms(due_ms(entry, checkpoint)),
+    }

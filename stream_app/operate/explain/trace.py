@@ -1,0 +1,160 @@
+"""What happened to each event of one feature, as the real core tells it while it reads the log again. No I/O."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...core.engine import Engine, Place
+from ...core.event import OP_NAMES, RESET, TICK, Event, Repaired
+from ...core.formats.codecs import from_json
+from ...core.formats.parse import Parser
+from ...core.records import LogRecord
+from ...core.rules import Rules
+from ...core.state.stored import MemoryTable
+from ..dead_letters.record import feature_of
+from ..lateness import Leaders
+from ..status.health import slowest_sources
+
+TRAIL_MAX = 500
+
+
+@dataclass
+class Entry:
+    """One record of the feature. Times that end in `_ms` are the broker's, but for those of the log clock."""
+
+    outcome: str  # One of the core's, or "held" or "unread".
+    partition: int | None
+    offset: int | None
+    arrived_ms: int
+    event: Event | None = None
+    rules: Rules | None = None  # Those in force when it arrived.
+    detail: str = ""  # The strategy, what it duplicates, or why it was refused.
+    reason_code: str | None = None
+    revision: int | None = None
+    newer: "Entry | None" = None  # The first newer event, if one had arrived.
+    left_newer: "Entry | None" = None  # For a stale event: the first newer one that had left.
+    released_by: str | None = None
+    released_with: "Entry | None" = None  # The newer event that it left ahead of.
+    watermark_ns: int | None = None  # When it was released.
+    last_sources: list[str] = field(default_factory=list)
+    left_clock_ms: int | None = None
+    tie: str | None = None
+    repairs: str | None = None
+
+
+class Story:
+    """Give it a partition's records in order, from the first."""
+
+    def __init__(self, feature_id: str, place: Place, history: list[tuple[int, Rules]], *, alone: bool) -> None:
+        """`alone` promises that no other feature has touched this one, so theirs are read only for the clock."""
+        self.feature_id = feature_id
+        self.entries: dict[int, Entry] = {}  # By offset.
+        self.trail: deque[tuple[bytes | None, bytes | None, Any]] = deque(maxlen=TRAIL_MAX)  # The last revisions.
+        self.records_read = 0
+        self._key, self._alone = feature_id.encode(), alone
+        self._table = MemoryTable()
+        self._leaders = Leaders()
+        self._left = Leaders()
+        self._releasing: list[Entry] = []
+        self.engine = Engine(self._table, history[-1][1], place, history=history, observer=self._observe)
+
+    def read(self, records: Sequence[LogRecord]) -> None:
+        self.records_read += len(records)
+        records = list(self._thinned(records)) if self._alone else records
+        arrivals = {record.offset: record.timestamp for record in records}
+        while records or self.engine.busy:
+            result = self.engine.process(records)
+            self._table.write(result.changes)
+            self.trail.extend(message for message in result.revisions if message[0] == self._key)
+            for _, value, _ in result.dead_letters:
+                letter = from_json(value or b"")
+                if feature_of(letter) == self.feature_id:
+                    self._refused(letter, arrivals)
+            records = records[result.consumed :]
+
+    def note_unread(self, records: Sequence[LogRecord]) -> None:
+        """Records that no worker has reached."""
+        records = [record for record in records if self._may_matter(record)]
+        parser = Parser(self.engine.setup.history[-1][1])
+        for record, item in zip(records, parser.parse(records), strict=True):
+            item = item.event if isinstance(item, Repaired) else item
+            event = item if isinstance(item, Event) else None
+            if event.feature_id == self.feature_id if event else record.key == self._key:
+                partition = self.engine.place.partition
+                self.entries[record.offset] = Entry("unread", partition, record.offset, record.timestamp, event)
+
+    def _thinned(self, records: Sequence[LogRecord]) -> Iterator[LogRecord]:
+        """With a tick in place of other features' events, wherever they move the clock."""
+        append_ms = None
+        for record in records:
+            if self._may_matter(record):
+                yield record
+            elif record.timestamp != append_ms:
+                yield LogRecord(record.offset, record.timestamp, None, TICK)
+            append_ms = record.timestamp
+
+    def _may_matter(self, record: LogRecord) -> bool:
+        value = record.value or b""  # An escape could spell the id in another way.
+        return record.key == self._key or self._key in value or b"punctuation" in value or b"\\" in value
+
+    def _refused(self, letter: dict[str, Any], arrivals: dict[int, int]) -> None:
+        offset = letter["offset"]
+        if offset not in self.entries:
+            self.entries[offset] = Entry("rejected", letter["partition"], offset, arrivals[offset])
+        entry = self.entries[offset]
+        entry.outcome, entry.reason_code, entry.detail = "rejected", letter["reason"], letter["message"]
+
+    def _observe(self, what: str, event: Event, detail: str) -> None:
+        if event.feature_id != self.feature_id:
+            return
+        entry = self.entries.get(event.offset) or self._arrived(event)
+        if what == "repair":
+            entry.repairs = detail
+        elif what == "tie":
+            entry.tie = detail
+        elif what == "released":
+            self._released(entry, detail)
+        else:
+            entry.outcome, entry.detail = what, detail
+            self._releasing = []
+            if event.op == RESET and what == "applied":
+                self._leaders, self._left = Leaders(), Leaders()
+            elif what == "held":
+                entry.newer = self._entry_of(self._leaders.meet(event))
+            elif what == "applied":
+                self._left.meet(event)
+            elif what == "stale":
+                entry.newer = entry.newer or self._entry_of(self._leaders.meet(event))
+                entry.left_newer = self._entry_of(self._left.meet(event))
+            if what == "applied":
+                entry.revision = self.engine.feature(self.feature_id).revision
+
+    def _arrived(self, event: Event) -> Entry:
+        engine = self.engine
+        entry = Entry("held", engine.place.partition, event.offset, engine.checkpoint.append_ms or 0, event)
+        entry.rules = engine.rules
+        self.entries[event.offset] = entry
+        return entry
+
+    def _released(self, entry: Entry, cause: str) -> None:
+        checkpoint = self.engine.checkpoint
+        entry.released_by, entry.left_clock_ms = cause, checkpoint.clock_ms
+        if cause == "watermark":
+            entry.watermark_ns = checkpoint.watermark_ns
+            entry.last_sources = slowest_sources(self.engine.rules, checkpoint.punctuations)
+        # Events of one release come oldest first, so one that is not due leaves for the sake of a later one.
+        if cause == "max_wait" and entry.event is not None:
+            if checkpoint.clock_ms - entry.event.held_since_ms < (self.engine.rules.max_wait_ms or 0):
+                self._releasing.append(entry)
+                return
+            for earlier in self._releasing:
+                earlier.released_with = entry
+            self._releasing = []
+
+    def _entry_of(self, event: Event | None) -> Entry | None:
+        return None if event is None else self.entries[event.offset]
+
+
+def op_name(entry: Entry) -> str | None:
+    return None if entry.event is None else OP_NAMES[entry.event.op]

@@ -1,0 +1,1 @@
+"""`status`: an instance's numbers, and whether it is healthy."""

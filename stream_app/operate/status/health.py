@@ -1,0 +1,217 @@
+"""What a snapshot means, in plain words and with the cure. Pure: the snapshot carries the time."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from ...core.faults import Reason
+from ...core.rules import Rules
+from ...core.state.stored import Checkpoint
+from ...text import counted, partitions_text, setting_text, span
+from .snapshot import Partition, Snapshot
+
+# Stale or rejected events are many from this share of the recent ones.
+_MANY = 0.01
+
+
+class Finding(NamedTuple):
+    code: str
+    level: Literal["ok", "warning", "down"]  # "down" when events are not being processed.
+    message: str
+
+
+def judge(snapshot: Snapshot, stall_ms: int) -> list[Finding]:
+    """Everything that is wrong, a cause before its effects; or one finding that says that all is well."""
+    recent = recent_counts(snapshot)
+    findings = [*_progress(snapshot, stall_ms), *_silence(snapshot, stall_ms), *_causes(recent, snapshot.stale_causes)]
+    if undelivered := snapshot.undelivered:
+        message = (
+            f"Undelivered: a sink or a queue gave up on {counted(undelivered.total(), 'recent revision')} "
+            f"({', '.join(f'{reason} {count:,}' for reason, count in undelivered.most_common(3))}). "
+            "`stream-app dead-letters` says why."
+        )
+        findings.append(Finding("undelivered", "warning", message))
+    return findings or [_healthy(snapshot)]
+
+
+def recent_counts(snapshot: Snapshot) -> Counter[str]:
+    """Outcomes and tallies of the recent past, with what the doors refused."""
+    recent: Counter[str] = Counter()
+    for partition in snapshot.partitions:
+        recent += _numbers(partition.checkpoint) - _numbers(partition.earlier)
+    for reason, count in snapshot.refused_at_doors.items():
+        recent.update({"read": count, "rejected": count, f"rejected.{reason}": count})
+    return recent
+
+
+def expected_sources(checkpoint: Checkpoint) -> tuple[str, ...]:
+    """The sources that make the low watermark. The unnamed one is "", and counts once it is needed or has spoken."""
+    rules = checkpoint.rules
+    if rules is None:
+        return ()
+    return rules.sources or (("",) if rules.max_wait_ms is None or "" in checkpoint.punctuations else ())
+
+
+def slowest_sources(rules: Rules | None, latest: dict[str, tuple[int, int]]) -> list[str]:
+    """The sources that held events wait for. Empty where `max_wait` alone is meant to release them."""
+    if rules is None or not (rules.sources or rules.max_wait_ms is None):
+        return []
+    sources = rules.sources or ("",)
+    if never := [source for source in sources if source not in latest]:
+        return never
+    lowest = min(latest[source][0] for source in sources)
+    return [source for source in sources if latest[source][0] == lowest]
+
+
+def source_text(source: str) -> str:
+    return f"source `{source}`" if source else "the source"
+
+
+def _numbers(checkpoint: Checkpoint) -> Counter[str]:
+    counts = checkpoint.counts
+    return Counter({name: getattr(counts, name) for name in counts.__struct_fields__} | checkpoint.tallies)
+
+
+def _progress(snapshot: Snapshot, stall_ms: int) -> Iterator[Finding]:
+    partitions, now_ms = snapshot.partitions, snapshot.now_ms
+    if lost := [p.number for p in partitions if not p.start <= p.position <= p.end]:
+        yield Finding(
+            "position_lost",
+            "down",
+            f"Position lost: the log no longer has the next record of {partitions_text(lost)}, because retention "
+            "deleted it or the topic was made again. A worker's log says how to go on.",
+        )
+    if not snapshot.workers:
+        lag, held = sum(p.lag for p in partitions), sum(p.checkpoint.counts.held for p in partitions)
+        yield Finding(
+            "no_worker",
+            "down",
+            f"No worker is running, with {counted(lag, 'record')} unread and {held:,} held: "
+            "start one with `stream-app worker`.",
+        )
+        return
+    waiting = [p for p in partitions if not p.restoring and _overdue_ms(p, now_ms) > stall_ms]
+    if stalled := [p for p in waiting if now_ms - (p.committed_ms or 0) > stall_ms and not snapshot.rebalancing]:
+        yield Finding(
+            "stalled",
+            "down",
+            f"Stalled: work on {partitions_text(p.number for p in stalled)} has waited "
+            f"{span(max(_overdue_ms(p, now_ms) for p in stalled))} with no commit. "
+            "Read the worker's log, and restart it if it hangs.",
+        )
+    if restoring := [p for p in partitions if p.restoring]:
+        since_ms = min(p.committed_ms or now_ms for p in restoring)
+        yield Finding(
+            "restoring",
+            "warning",
+            f"Restoring the state of {partitions_text(p.number for p in restoring)} from the changelog, for "
+            f"{span(max(0, now_ms - since_ms))} so far. Events wait in the log until that is done.",
+        )
+    if snapshot.rebalancing:
+        yield Finding("rebalancing", "warning", "Rebalancing: the workers are sharing out the partitions again.")
+    elif behind := [p for p in waiting if p not in stalled]:
+        cure = "add workers" if snapshot.workers < len(partitions) else "give the workers faster cores"
+        yield Finding(
+            "falling_behind",
+            "warning",
+            f"Falling behind: {counted(sum(p.lag for p in behind), 'record')} unread, the oldest for "
+            f"{span(max(_overdue_ms(p, now_ms) for p in behind))}. If that does not shrink, {cure}.",
+        )
+
+
+def _overdue_ms(partition: Partition, now_ms: int) -> int:
+    """How long a record has been unread, or a held event due."""
+    if partition.unread_since_ms is not None:
+        return now_ms - partition.unread_since_ms
+    rules, since_ms = partition.checkpoint.rules, partition.checkpoint.oldest_held_since_ms
+    if rules is None or rules.max_wait_ms is None or since_ms is None:
+        return 0
+    return partition.clock_at(now_ms) - since_ms - rules.max_wait_ms
+
+
+def _silence(snapshot: Snapshot, stall_ms: int) -> Iterator[Finding]:
+    silent: dict[str, list[tuple[Partition, int | None]]] = {}
+    for partition in snapshot.partitions:
+        checkpoint = partition.checkpoint
+        for source in slowest_sources(checkpoint.rules, checkpoint.punctuations) if checkpoint.counts.held else ():
+            last = checkpoint.punctuations.get(source)
+            quiet_ms = None if last is None else partition.clock_at(snapshot.now_ms) - last[1]
+            if quiet_ms is None or quiet_ms > stall_ms:
+                silent.setdefault(source, []).append((partition, quiet_ms))
+    for source, places in sorted(silent.items()):
+        quiet = [quiet_ms for _, quiet_ms in places if quiet_ms is not None]
+        since = f"has been silent for {span(max(quiet))}" if len(quiet) == len(places) else "has sent no punctuation"
+        held = sum(partition.checkpoint.counts.held for partition, _ in places)
+        rules = places[0][0].checkpoint.rules
+        assert rules is not None
+        until = "it punctuates"
+        if rules.max_wait_ms is not None:
+            until += f" or `max_wait` ({setting_text(rules.max_wait_ms)}) passes"
+        cure = (
+            f"Restart it, run `stream-app punctuate TIME --source {source}`, or take it out of `sources`."
+            if source
+            else "Run `stream-app punctuate TIME`, or set `max_wait`."
+        )
+        yield Finding(
+            "silent_source",
+            "warning",
+            f"Held back: {source_text(source)} {since}, so {counted(held, 'event')} will wait until {until}. {cure}",
+        )
+
+
+def _causes(recent: Counter[str], stale_causes: Counter[str]) -> Iterator[Finding]:
+    events = max(1, sum(recent[name] for name in ("applied", "duplicate", "stale", "rejected")))
+    if recent["overflow"]:
+        yield Finding(
+            "buffer_full",
+            "warning",
+            f"Buffer full: {counted(recent['overflow'], 'recent event')} left early, which can make others stale. "
+            "Raise `max_held` or `max_held_size`, or lower `max_wait`.",
+        )
+    if recent["forwarded"]:
+        yield Finding(
+            "wrong_partitioner",
+            "warning",
+            f"Wrong partitioner: {counted(recent['forwarded'], 'recent event')} came on the wrong partition, and "
+            "forwarding delays them. Key each by its feature id, and set `partitioner=murmur2_random` in librdkafka "
+            "producers.",
+        )
+    if future := recent[f"rejected.{Reason.FUTURE_TIME}"]:
+        yield Finding(
+            "wrong_clock",
+            "warning",
+            f"Wrong clock: {counted(future, 'recent event')} dated more than `max_future` ahead, and so rejected. "
+            "`stream-app analyze` names the features: correct their clocks or `timezone`.",
+        )
+    if recent["rejected"] - future >= _MANY * events:
+        reasons = [(name.partition(".")[2], n) for name, n in recent.most_common() if name.startswith("rejected.")]
+        yield Finding(
+            "many_rejected",
+            "warning",
+            f"Many rejected: {recent['rejected']:,} of {counted(events, 'recent event')} "
+            f"({', '.join(f'{reason} {count:,}' for reason, count in reasons[:3])}). "
+            "`stream-app dead-letters` gives the cure for each reason.",
+        )
+    if recent["stale"] >= _MANY * events:
+        top = "; ".join(f"{count:,} {cause}" for cause, count in stale_causes.most_common(3))
+        latest = f"Of the latest {stale_causes.total():,}: {top}. " if top else ""
+        yield Finding(
+            "many_stale",
+            "warning",
+            f"Many stale: {recent['stale']:,} of {counted(events, 'recent event')} came after a newer one had left. "
+            f"{latest}`stream-app analyze` recommends a `max_wait`, and names wrong clocks.",
+        )
+
+
+def _healthy(snapshot: Snapshot) -> Finding:
+    holding = [partition.checkpoint for partition in snapshot.partitions if partition.checkpoint.counts.held]
+    lag = sum(partition.lag for partition in snapshot.partitions)
+    message = (
+        f"Healthy: {counted(snapshot.workers, 'worker')} keeping up, with {counted(lag, 'record')} unread "
+        f"and {sum(checkpoint.counts.held for checkpoint in holding):,} held."
+    )
+    if sources := sorted(
+        {source for checkpoint in holding for source in slowest_sources(checkpoint.rules, checkpoint.punctuations)}
+    ):
+        message += f" The watermark waits for {' and '.join(map(source_text, sources))}."
+    return Finding("healthy", "ok", message)

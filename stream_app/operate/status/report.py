@@ -1,0 +1,102 @@
+"""The report of `status`: a verdict, then each partition's numbers."""
+
+import time
+from collections import Counter
+from typing import Any
+
+from confluent_kafka.admin import AdminClient
+
+from ...core.state.stored import OUTCOMES
+from ...settings import Settings
+from ...text import instant, instant_ms, printable, span, table
+from .health import Finding, expected_sources, judge, recent_counts, slowest_sources
+from .snapshot import FAULTS, Partition, Snapshot, fault_text, take_snapshot
+
+Report = dict[str, Any]
+
+_SUMMED = ("lag", "read", "held", *OUTCOMES, "held_bytes")
+
+
+def status_report(snapshot: Snapshot, stall_ms: int) -> Report:
+    findings = [finding._asdict() for finding in judge(snapshot, stall_ms)]
+    rows = [_partition(partition, snapshot.now_ms) for partition in snapshot.partitions]
+    tallies: Counter[str] = Counter()
+    for partition in snapshot.partitions:
+        tallies.update(partition.checkpoint.tallies)
+    recent = recent_counts(snapshot)
+    return {
+        "name": snapshot.name,
+        "at": instant_ms(snapshot.now_ms),
+        "verdict": findings[0],
+        "findings": findings,
+        "workers": snapshot.workers,
+        "total": {name: sum(row[name] for row in rows) for name in _SUMMED},
+        "recent": {name: recent[name] for name in ("read", *OUTCOMES)},
+        "tallies": dict(sorted(tallies.items())),
+        "partitions": rows,
+    }
+
+
+def watched_report(settings: Settings, admin: AdminClient) -> Report:
+    """A watch outlasts a Kafka that is away: that is then the verdict, and there are no numbers."""
+    try:
+        return status_report(take_snapshot(settings, admin), settings.stall_after)
+    except FAULTS as error:
+        verdict, at = Finding("unreadable", "down", fault_text(error))._asdict(), instant_ms(time.time_ns() // 10**6)
+        return {"name": settings.name, "at": at, "verdict": verdict, "findings": [verdict]}
+
+
+def status_text(report: Report) -> str:
+    lines = [printable(finding["message"]) for finding in report["findings"]]
+    if "partitions" not in report:
+        return "\n".join(lines)
+    columns = ("lag", "read", "held", *OUTCOMES)
+    rows = [
+        [str(row["partition"]), *(row[name] for name in columns), row["watermark"], row["worker"]]
+        for row in report["partitions"]
+    ]
+    rows.append(["total", *(report["total"][name] for name in columns), "", ""])
+    lines += ["", *table(("partition", *columns, "watermark", "worker"), rows)]
+    if sources := _sources(report):
+        lines += ["", *table(("source", "punctuated up to", "silent for"), sources)]
+    if report["tallies"]:
+        lines += ["", "Also counted: " + ", ".join(f"{name} {count:,}" for name, count in report["tallies"].items())]
+    return "\n".join(lines)
+
+
+def _partition(partition: Partition, now_ms: int) -> Report:
+    checkpoint, clock_ms = partition.checkpoint, partition.clock_at(now_ms)
+    counts, held_since_ms = checkpoint.counts, checkpoint.oldest_held_since_ms
+    slowest = slowest_sources(checkpoint.rules, checkpoint.punctuations)
+    sources = []
+    for source in expected_sources(checkpoint):
+        time_ns, came_ms = checkpoint.punctuations.get(source, (None, None))
+        silent_s = None if came_ms is None else (clock_ms - came_ms) / 1000
+        sources.append({"source": source or None, "punctuation": instant(time_ns), "silent_seconds": silent_s})
+    return {
+        "partition": partition.number,
+        "worker": partition.worker,
+        "restoring": partition.restoring,
+        "position": partition.position,
+        "end": partition.end,
+        "lag": partition.lag,
+        "lag_seconds": max(0, now_ms - (partition.unread_since_ms or now_ms)) / 1000,
+        **{name: getattr(counts, name) for name in ("read", "held", *OUTCOMES)},
+        "held_bytes": checkpoint.held_bytes,
+        "oldest_held_seconds": None if held_since_ms is None else (clock_ms - held_since_ms) / 1000,
+        "watermark": instant(checkpoint.watermark_ns),
+        "waits_for": [source or None for source in slowest] if counts.held else [],
+        "sources": sources,
+    }
+
+
+def _sources(report: Report) -> list[list[object]]:
+    """Each source on the partition where it has been silent longest."""
+    worst: dict[str | None, Report] = {}
+    every = [source for row in report["partitions"] for source in row["sources"]]
+    for source in sorted(every, key=lambda source: (source["silent_seconds"] is None, source["silent_seconds"])):
+        worst[source["source"]] = source
+    return [
+        [name or "(unnamed)", source["punctuation"], source["punctuation"] and span(source["silent_seconds"] * 1000)]
+        for name, source in sorted(worst.items(), key=lambda item: item[0] or "")
+    ]

@@ -1,0 +1,195 @@
+"""How an instance stands now, read from Kafka alone, so that it needs no running worker."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain
+
+import msgspec
+from confluent_kafka import ConsumerGroupState, KafkaError, KafkaException, Message
+from confluent_kafka.admin import AdminClient
+
+from ...core.faults import CorruptState, IncompatibleState
+from ...core.state.stored import CHECKPOINT_KEY, Checkpoint, read_json
+from ...errors import StreamAppError
+from ...kafka.checkpoints import read_checkpoints
+from ...kafka.clients import code_of, describe_group, explain
+from ...kafka.reading import Offsets, end_offsets, read, resolve_offsets, start_offsets
+from ...kafka.topics import Topic, existing_topic
+from ...settings import Settings
+from ...text import instant_ms
+from .staleness import stale_cause
+
+# What a look at Kafka can end with.
+FAULTS = (StreamAppError, KafkaException, CorruptState, IncompatibleState)
+# Faults are judged on this much of the past, so that a verdict clears once its cause is mended.
+RECENT_MS = 15 * 60_000
+# On a busy partition the recent past is shorter: older checkpoints are soon compacted away.
+_RECENT_RECORDS_MAX = 200_000
+_RECENT_LETTERS_MAX = 5000  # Of each partition.
+_RECENT_AUDITS_MAX = 100  # Of each partition. Each has three geometries, so a sample must do.
+_BARRIER_KEY = b"!barrier"
+# Enough offsets to step over transaction markers to a record.
+_NEAR = 8
+_SETTLING = (ConsumerGroupState.PREPARING_REBALANCING, ConsumerGroupState.COMPLETING_REBALANCING)
+
+
+@dataclass
+class Partition:
+    number: int
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    earlier: Checkpoint = field(default_factory=Checkpoint)  # At the start of the recent past.
+    start: int = 0
+    end: int = 0
+    unread_since_ms: int | None = None  # The append time of the first record that is not read yet.
+    committed_ms: int | None = None  # When its changelog was last written.
+    restoring: bool = False
+    worker: str | None = None
+
+    @property
+    def position(self) -> int:
+        return self.start if self.checkpoint.position is None else self.checkpoint.position
+
+    @property
+    def lag(self) -> int:
+        return max(0, self.end - max(self.start, self.position))
+
+    def clock_at(self, now_ms: int) -> int:
+        """What the log clock would read if its next record were read now."""
+        next_ms = now_ms if self.unread_since_ms is None else self.unread_since_ms
+        last_ms = self.checkpoint.append_ms
+        return self.checkpoint.clock_ms + (0 if last_ms is None else max(0, next_ms - last_ms))
+
+
+@dataclass
+class Snapshot:
+    name: str
+    now_ms: int
+    partitions: list[Partition]
+    workers: int = 0
+    rebalancing: bool = False
+    # Recent dead letters of records that never reached the log, and so are in no checkpoint. By reason.
+    refused_at_doors: Counter[str] = field(default_factory=Counter)
+    undelivered: Counter[str] = field(default_factory=Counter)  # Those of revisions that a way out gave up on.
+    stale_causes: Counter[str] = field(default_factory=Counter)  # Of the latest stale events.
+
+
+class _Refusal(msgspec.Struct):
+    reason: str
+    stage: str
+    topic: str | None
+
+
+def take_snapshot(settings: Settings, admin: AdminClient) -> Snapshot:
+    events, changelog = existing_topic(settings, "events", admin), existing_topic(settings, "changelog", admin)
+    # In this order, so that no count is ahead of the one that it is taken from.
+    earlier = _earlier_checkpoints(settings, admin, changelog, time.time_ns() // 10**6 - RECENT_MS)
+    checkpoints = read_checkpoints(settings, admin, changelog)
+    starts, ends = start_offsets(admin, events), end_offsets(admin, events)
+    partitions = [
+        Partition(n, checkpoints.get(n, Checkpoint()), earlier.get(n, Checkpoint()), starts[n], ends[n])
+        for n in range(events.partitions)
+    ]
+    _note_last_commits(settings, admin, changelog, partitions)
+    _note_unread(settings, admin, events, partitions)
+    snapshot = Snapshot(settings.name, time.time_ns() // 10**6, partitions)
+    _note_workers(settings, snapshot)
+    _note_letters(settings, admin, snapshot)
+    _note_stale(settings, admin, snapshot)
+    return snapshot
+
+
+def fault_text(error: Exception) -> str:
+    return explain(error) if isinstance(error, KafkaException) else str(error)
+
+
+def _note_last_commits(settings: Settings, admin: AdminClient, changelog: Topic, partitions: list[Partition]) -> None:
+    starts, ends = start_offsets(admin, changelog), end_offsets(admin, changelog, stable=True)
+    window = {number: max(starts[number], end - _NEAR) for number, end in ends.items()}
+    for number, messages in _by_partition(settings, changelog, window, ends).items():
+        partitions[number].committed_ms = messages[-1].timestamp()[1]
+        partitions[number].restoring = messages[-1].key() == _BARRIER_KEY
+
+
+def _note_unread(settings: Settings, admin: AdminClient, events: Topic, partitions: list[Partition]) -> None:
+    starts = {partition.number: max(partition.start, partition.position) for partition in partitions if partition.lag}
+    ends = end_offsets(admin, events, stable=True) if starts else {}
+    step = _NEAR
+    while starts := {number: start for number, start in starts.items() if start < ends[number]}:
+        window = {number: min(ends[number], start + step) for number, start in starts.items()}
+        for number, messages in _by_partition(settings, events, starts, window).items():
+            partitions[number].unread_since_ms = messages[0].timestamp()[1]
+            del window[number]
+        starts, step = window, step * 16
+
+
+def _earlier_checkpoints(
+    settings: Settings, admin: AdminClient, changelog: Topic, since_ms: int
+) -> dict[int, Checkpoint]:
+    """The checkpoint just before this time, or else the first after it. None where the changelog is younger."""
+    firsts, ends = start_offsets(admin, changelog), end_offsets(admin, changelog, stable=True)
+    since = resolve_offsets(admin, changelog, str(instant_ms(since_ms)), others="end")
+    cuts = {n: max(min(since[n], end), end - _RECENT_RECORDS_MAX) for n, end in ends.items()}
+    starts = {number: max(firsts[number], cut - _NEAR) for number, cut in cuts.items() if cut > 0}
+    found, step = {}, 2 * _NEAR
+    while starts := {number: start for number, start in starts.items() if start < ends[number]}:
+        window = {number: min(ends[number], start + step) for number, start in starts.items()}
+        for number, messages in _by_partition(settings, changelog, starts, window, CHECKPOINT_KEY).items():
+            before = [message for message in messages if (message.offset() or 0) < cuts[number]]
+            found[number] = read_json((before[-1] if before else messages[0]).value() or b"", Checkpoint)
+            del window[number]
+        starts, step = window, min(step * 16, 16_384)
+    return found
+
+
+def _by_partition(
+    settings: Settings, topic: Topic, starts: Offsets, ends: Offsets, key: bytes | None = None
+) -> dict[int, list[Message]]:
+    found: dict[int, list[Message]] = {}
+    for messages in read(settings, topic.name, starts, ends):
+        for message in messages:
+            if key is None or message.key() == key:
+                found.setdefault(message.partition() or 0, []).append(message)
+    return found
+
+
+def _latest(settings: Settings, admin: AdminClient, role: str, now_ms: int, most: int) -> Iterator[Message]:
+    """The records of the recent past, and at most so many of each partition."""
+    topic = existing_topic(settings, role, admin)
+    ends = end_offsets(admin, topic, stable=True)
+    since = resolve_offsets(admin, topic, str(instant_ms(now_ms - RECENT_MS)), others="end")
+    starts = {number: max(since[number], end - most) for number, end in ends.items()}
+    return chain.from_iterable(read(settings, topic.name, starts, ends))
+
+
+def _note_letters(settings: Settings, admin: AdminClient, snapshot: Snapshot) -> None:
+    letters = _latest(settings, admin, "dead-letter", snapshot.now_ms, _RECENT_LETTERS_MAX)
+    for refusal in (msgspec.json.decode(letter.value() or b"", type=_Refusal) for letter in letters):
+        if refusal.topic == settings.topic("state"):
+            snapshot.undelivered[refusal.reason] += 1
+        elif refusal.stage != "core":
+            snapshot.refused_at_doors[refusal.reason] += 1
+
+
+def _note_stale(settings: Settings, admin: AdminClient, snapshot: Snapshot) -> None:
+    if any(one.checkpoint.counts.stale > one.earlier.counts.stale for one in snapshot.partitions):
+        for audit in _latest(settings, admin, "audit", snapshot.now_ms, _RECENT_AUDITS_MAX):
+            checkpoint = snapshot.partitions[audit.partition() or 0].checkpoint
+            if cause := stale_cause(audit.value() or b"", audit.timestamp()[1], checkpoint):
+                snapshot.stale_causes[cause] += 1
+
+
+def _note_workers(settings: Settings, snapshot: Snapshot) -> None:
+    try:
+        group = describe_group(settings, "worker")
+    except KafkaException as error:
+        if code_of(error) != KafkaError.GROUP_ID_NOT_FOUND:
+            raise
+        return
+    snapshot.workers, snapshot.rebalancing = len(group.members), group.state in _SETTLING
+    for member in group.members:
+        for place in member.assignment.topic_partitions if member.assignment else ():
+            if place.topic == settings.topic("events"):
+                # Workers on one host differ only in the random end of their member id.
+                snapshot.partitions[place.partition].worker = f"{member.host.lstrip('/')}/{member.member_id[-6:]}"

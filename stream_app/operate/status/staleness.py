@@ -1,0 +1,42 @@
+"""Why a stale event was stale, as far as its audit record can tell. `explain` replays the log, and so can tell more."""
+
+import msgspec
+
+from ...core.formats.times import NS_PER_MS, parse_time
+from ...core.state.stored import Checkpoint
+from ...text import setting_text, span
+
+# No event is made after it arrives, so past this allowance for the broker's own clock the sender's is wrong.
+AHEAD_MS = 5_000
+# A gap in event time that disorder on the way hardly explains.
+FAR_OFF_MS = 30 * 60_000
+
+
+class _Dated(msgspec.Struct):
+    observed_at: str
+
+
+class _Audit(msgspec.Struct):
+    kind: str
+    event: _Dated
+    before: _Dated | None
+
+
+def stale_cause(audit_record: bytes, written_ms: int, checkpoint: Checkpoint) -> str | None:
+    """Words that follow a count of events. None for an audit record of another kind."""
+    audit, rules = msgspec.json.decode(audit_record, type=_Audit), checkpoint.rules
+    if audit.kind != "stale" or rules is None:
+        return None
+    if audit.before is not None and rules.order_by != "version":
+        state_ms, event_ms = (parse_time(one.observed_at) // NS_PER_MS for one in (audit.before, audit.event))
+        if state_ms - written_ms > AHEAD_MS:
+            return "behind an event from a clock that is ahead"
+        if state_ms - event_ms > FAR_OFF_MS:
+            return f"dated over {span(FAR_OFF_MS)} before their feature's state (a backlog, or a clock that is behind)"
+    promise = "`delay` is too short" if rules.delay_ms is not None else "a source punctuates too early"
+    if rules.max_wait_ms is None:
+        return "of a version that had been passed" if rules.order_by == "version" else f"late because {promise}"
+    wait = f"late because `max_wait` ({setting_text(rules.max_wait_ms)}) is too short"
+    watermark_ns = checkpoint.watermark_ns
+    is_covered = watermark_ns is not None and parse_time(audit.event.observed_at) <= watermark_ns
+    return f"{wait} or {promise}" if is_covered else wait

@@ -1,0 +1,78 @@
+"""The order in which a partition is taken over, and the order in which a batch is committed.
+
+After any exception, throw away the partition with its engine and its journal, and take it over again.
+"""
+
+import logging
+import time
+from collections.abc import Callable
+
+from ...core.engine import Engine
+from ...core.faults import CorruptState
+from ...core.result import Result
+from ...core.state.stored import CHECKPOINT_KEY
+from ...errors import StreamAppError
+from .origin import Origin
+from .restore import Progress, restore
+from .store import Store
+from .transactions import Journal
+
+log = logging.getLogger(__name__)
+
+
+def _machine_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class StoreDiscarded(Exception):
+    """The local store was damaged and is now empty. The next takeover rebuilds it."""
+
+
+class Partition:
+    engine: Engine
+
+    def __init__(self, name: str, journal: Journal, store: Store, now_ms: Callable[[], int] = _machine_ms) -> None:
+        self.name, self.journal, self.store = name, journal, store
+        self._now_ms = now_ms
+
+    def take_over(self, new_engine: Callable[[Store], Engine], progress: Progress) -> None:
+        """Fence, restore, load. A `CorruptState` from here is the changelog's fault, not the store's."""
+        changelog = self.journal.fence()
+        for last_try in False, True:
+            try:
+                self._mark = restore(self.journal, self.store, changelog, self.name, self._now_ms, progress)
+                self.engine = new_engine(self.store)
+                break
+            except CorruptState as error:
+                if last_try:
+                    raise
+                log.warning("The local store of %s is damaged (%s), so it is rebuilt.", self.name, error)
+                self.store.clear()
+                changelog = self.journal.fence()
+        if self.store.get_many([CHECKPOINT_KEY])[0] is None and self.journal.has_revisions():
+            raise StreamAppError(
+                f"The changelog of {self.name} is empty though revisions were published, and going on would repeat "
+                "them: build a new instance with `stream-app replay --into NAME`, or delete the `state` topic too."
+            )
+
+    def compute(self, step: Callable[[Engine], Result]) -> Result:
+        """Run the core. Commit its result before the next step."""
+        try:
+            return step(self.engine)
+        except CorruptState as error:
+            self.store.clear()
+            raise StoreDiscarded(f"its local store is damaged ({error}), so it is rebuilt") from None
+
+    def commit(self, result: Result, origin: Origin | None = None) -> None:
+        if origin is not None:
+            result.changes.insert(0, origin.change())
+        self._mark.synced_ms = self._now_ms()
+        # Kafka goes first: a store that is behind catches up from the changelog,
+        # but a store that is ahead would take unpublished events for duplicates.
+        self.journal.commit(result)
+        self._mark.position += len(result.changes) + 1  # Each transaction also leaves a marker.
+        try:
+            self.store.write([*result.changes, self._mark.change()])
+        except CorruptState as error:
+            self.store.clear()
+            raise StoreDiscarded(f"its local store is damaged ({error}), so it is rebuilt") from None

@@ -1,0 +1,41 @@
+"""Which log a partition's position is an offset of. It is kept in the table, and so in the changelog."""
+
+from msgspec import Struct
+
+from ...core.formats.codecs import to_json
+from ...core.state.stored import FORMAT, Change, Table, read_json
+from ...errors import StreamAppError
+
+ORIGIN_KEY = b"!origin"
+
+
+class Replay(Struct):
+    """The part of another instance's log from which a partition's state was built."""
+
+    topic: str
+    asked: str  # The range and the settings, which a resumed replay must repeat.
+    start: int
+    end: int
+
+
+class Origin(Struct):
+    topic: str
+    topic_id: str
+    replay: Replay | None = None
+    format: int = FORMAT
+
+    @property
+    def is_replaying(self) -> bool:
+        return self.replay is not None and self.replay.topic == self.topic
+
+    def change(self) -> Change:
+        return ORIGIN_KEY, to_json(self)
+
+
+def stored_origin(table: Table) -> Origin | None:
+    (value,) = table.get_many([ORIGIN_KEY])
+    return None if value is None else read_json(value, Origin)
+
+
+def unfinished_replay(name: str) -> StreamAppError:
+    return StreamAppError(f"The replay into {name} has not ended: let it end, or run it again to resume.")

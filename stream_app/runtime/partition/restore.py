@@ -1,0 +1,82 @@
+"""Brings a store up to the end of its changelog, or rebuilds it when it cannot be trusted."""
+
+import logging
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from ...core.formats.codecs import to_json
+from ...core.rules import MIB
+from ...core.state.stored import FORMAT, Change, read_json
+from .store import Store
+from .transactions import Changelog, Interrupted, Journal
+
+log = logging.getLogger(__name__)
+
+# In the store only, never in the changelog.
+MARK_KEY = b"!local"
+# Changes are gathered up to this size, so that a key that changed often is written once.
+_GATHERED_BYTES_MAX = 8 * MIB
+_GATHERED_KEYS_MAX = 100_000
+
+# Told how many changelog offsets are read, of how many. It may raise to end the restore.
+Progress = Callable[[int, int], None]
+
+
+class Mark(Struct):
+    """How far a store has followed its changelog. It is written in one batch with the changes."""
+
+    changelog_id: str
+    position: int  # At or before the first change that the store lacks. Applying a change twice is harmless.
+    synced_ms: int  # On the machine's clock. The store has every tombstone from before this.
+    format: int = FORMAT
+
+    def change(self) -> Change:
+        return MARK_KEY, to_json(self)
+
+
+def restore(
+    journal: Journal, store: Store, changelog: Changelog, name: str, now_ms: Callable[[], int], progress: Progress
+) -> Mark:
+    """Call it after `journal.fence()`. If it is cut short, the next call goes on from what it had written."""
+    began_ms = now_ms()
+    mark = _trusted_mark(store, changelog, name, began_ms) or Mark(changelog.id, changelog.start, began_ms)
+    first = mark.position
+    if first == changelog.end:
+        mark.synced_ms = began_ms
+    gathered: dict[bytes, bytes | None] = {}
+    size = 0
+    for changes, position in journal.read_to_barrier(first):
+        gathered.update(changes)
+        size += sum([len(value) for _, value in changes if value])
+        mark.position = position
+        if size > _GATHERED_BYTES_MAX or len(gathered) > _GATHERED_KEYS_MAX:
+            store.write([*gathered.items(), mark.change()])
+            gathered, size = {}, 0
+        progress(min(position, changelog.end) - first, changelog.end - first)
+    if first < changelog.end and now_ms() - mark.synced_ms >= changelog.tombstones_kept_ms:
+        raise Interrupted("the restore outlasted the changelog's tombstones; raise its delete.retention.ms")
+    mark.position, mark.synced_ms = mark.position + 1, began_ms  # Past the barrier's own marker.
+    store.write([*gathered.items(), mark.change()])
+    return mark
+
+
+def _trusted_mark(store: Store, changelog: Changelog, name: str, now_ms: int) -> Mark | None:
+    """The store's mark; or None, and the store is empty."""
+    (value,) = store.get_many([MARK_KEY])
+    if value is None:
+        if next(store.scan(b""), None) is None:
+            return None
+        fault = "does not say which changelog it follows"
+    elif (mark := read_json(value, Mark)).changelog_id != changelog.id:
+        fault = "belongs to a changelog that has been made again"
+    elif not changelog.start <= mark.position <= changelog.end:
+        fault = f"is at offset {mark.position} of a changelog that has {changelog.start} to {changelog.end}"
+    # Half, so that the other half is left for the restore and for clocks that disagree.
+    elif mark.position < changelog.end and not 0 <= now_ms - mark.synced_ms < changelog.tombstones_kept_ms // 2:
+        fault = "is older than the changelog's tombstones"
+    else:
+        return mark
+    log.warning("The local store of %s %s, so it is rebuilt.", name, fault)
+    store.clear()
+    return None

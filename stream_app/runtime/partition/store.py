@@ -1,0 +1,139 @@
+"""A partition's table in RocksDB. It is only a copy of the changelog, so it may be behind, lost or thrown away."""
+
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Protocol, cast
+
+from rocksdict import (
+    BlockBasedOptions,
+    Cache,
+    DBCompressionType,
+    Options,
+    Rdict,
+    WriteBatch,
+    WriteBufferManager,
+    WriteOptions,
+)
+
+from ...core.faults import CorruptState
+from ...core.rules import MIB
+from ...core.state.stored import Change, Table
+from ...errors import StreamAppError
+
+# For all of a process's partitions together.
+_CACHE_BYTES = 64 * MIB
+_WRITE_BUFFERS_BYTES = 64 * MIB
+_DISK_FULL = ("No space left", "Disk quota exceeded", "File too large")
+
+
+class Store(Table, Protocol):
+    def write(self, changes: Iterable[Change]) -> None:
+        """All or none, also across a crash. A crash may lose the latest writes."""
+
+    def clear(self) -> None: ...
+    def close(self) -> None: ...
+
+
+class StoreBusy(Exception):
+    """Another process has the folder open. It may let go."""
+
+
+class RocksStore:
+    def __init__(self, path: Path) -> None:
+        """Open it, or raise `CorruptState` after removing what could not be opened."""
+        self._path = path
+        try:
+            self._db = self._open()
+        except CorruptState:
+            shutil.rmtree(path)
+            raise
+
+    def get_many(self, keys: list[bytes]) -> list[bytes | None]:
+        with self._faults():
+            return cast(list[bytes | None], self._db.get(keys))  # type: ignore[arg-type]
+
+    def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+        with self._faults():
+            rows = self._db.iter()
+            rows.seek(prefix)
+            while rows.valid() and (key := rows.key()).startswith(prefix):
+                yield key, rows.value()
+                rows.next()
+            rows.status()  # Or a damaged block would look like the end.
+
+    def write(self, changes: Iterable[Change]) -> None:
+        batch = WriteBatch(raw_mode=True)
+        put, delete = batch.put, batch.delete
+        for key, value in changes:
+            if value is None:
+                delete(key)
+            else:
+                put(key, value)
+        with self._faults():
+            self._db.write(batch)
+
+    def clear(self) -> None:
+        self.close()
+        shutil.rmtree(self._path)
+        self._db = self._open()
+
+    def close(self) -> None:
+        # What a failed flush loses comes back from the changelog.
+        with suppress(Exception):
+            self._db.close()
+
+    def _open(self) -> Rdict:
+        self._path.mkdir(parents=True, exist_ok=True)
+        options = _options()
+        with self._faults():
+            # Without `column_families`, a reopened database loses its cache and its filter.
+            db = Rdict(str(self._path), options, column_families={"default": options})
+        # The changelog is the write-ahead log.
+        writing = WriteOptions()
+        writing.disable_wal = True  # type: ignore[assignment, method-assign]
+        db.set_write_options(writing)
+        return db
+
+    @contextmanager
+    def _faults(self) -> Iterator[None]:
+        """rocksdict raises a bare `Exception`, so its text is all that tells the causes apart."""
+        try:
+            yield
+        except Exception as error:
+            text = str(error)
+            if any(sign in text for sign in _DISK_FULL):
+                raise StreamAppError(
+                    f"The disk of {self._path} is full ({text}): free some space or move `data_dir`; nothing is lost."
+                ) from None
+            if "LOCK" in text and ("temporarily unavailable" in text or "lock hold" in text):
+                raise StoreBusy(
+                    f"another process has {self._path} open; give each worker a `data_dir` of its own"
+                ) from None
+            if "Permission denied" in text or "Read-only file system" in text or "Too many open files" in text:
+                raise StreamAppError(f"Cannot use {self._path} ({text}): check `data_dir` and its limits.") from None
+            raise CorruptState(text) from None
+
+
+@cache
+def _shared() -> tuple[Cache, WriteBufferManager]:
+    return Cache(_CACHE_BYTES), WriteBufferManager(_WRITE_BUFFERS_BYTES, False)
+
+
+def _options() -> Options:
+    block_cache, write_buffers = _shared()
+    blocks = BlockBasedOptions()
+    blocks.set_block_cache(block_cache)
+    blocks.set_bloom_filter(10, False)
+    options = Options(raw_mode=True)
+    options.create_if_missing(True)
+    options.set_block_based_table_factory(blocks)
+    options.set_compression_type(DBCompressionType.lz4())
+    options.set_write_buffer_manager(write_buffers)
+    options.set_write_buffer_size(32 * MIB)
+    options.set_max_open_files(256)
+    options.set_keep_log_file_num(2)
+    options.set_stats_dump_period_sec(0)
+    return options

@@ -1,0 +1,170 @@
+"""One partition's share of Kafka: the transaction that it writes, and the changelog that it reads back."""
+
+import logging
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from typing import NamedTuple, Protocol
+
+from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import AdminClient
+
+from ...core.event import TICK
+from ...core.formats.codecs import to_json
+from ...core.result import Result
+from ...core.state.stored import Change
+from ...errors import StreamAppError
+from ...kafka.clients import DEADLINE_S, code_of, new_producer
+from ...kafka.hanging_transactions import MANIFEST_HEADER, OUTPUTS, Manifest, Unended, digest, find_unended
+from ...kafka.reading import end_offsets, read, start_offsets
+from ...kafka.topics import ROLES, existing_topic, existing_topics
+from ...settings import Settings
+
+log = logging.getLogger(__name__)
+
+BARRIER_KEY = b"!barrier"
+# A restore that reads nothing for this long has failed.
+_SILENCE_S = 3 * DEADLINE_S
+
+
+class Changelog(NamedTuple):
+    """A changelog partition as it stands once the last owner is fenced."""
+
+    id: str  # Differs once the topic is made again.
+    start: int
+    end: int
+    tombstones_kept_ms: int
+
+
+class Interrupted(Exception):
+    """This owner cannot go on, though a new one could."""
+
+
+class Journal(Protocol):
+    """After any exception a journal is spent: close it, and make another."""
+
+    def fence(self) -> Changelog:
+        """End the last owner's open transaction, and refuse its commits from now on."""
+
+    def read_to_barrier(self, start: int) -> Iterator[tuple[list[Change], int]]:
+        """Commit a barrier. Then yield what was committed from `start` up to it, each time with the next offset."""
+
+    def commit(self, result: Result) -> None:
+        """All of it or none. After an exception it is not known which."""
+
+    def has_revisions(self) -> bool: ...
+    def close(self) -> None: ...
+
+
+class KafkaJournal:
+    def __init__(self, settings: Settings, admin: AdminClient, partition: int) -> None:
+        self._settings, self._admin, self._partition = settings, admin, partition
+        self._changelog = settings.topic("changelog")
+        self._end = 0
+        self._manifest: Manifest = {}
+
+    def fence(self) -> Changelog:
+        topics = existing_topics(self._settings, ("changelog", *OUTPUTS), self._admin)
+        topic = topics["changelog"]
+        self._producer = new_producer(
+            self._settings,
+            {
+                # It names the partition and not the worker, which is what lets a new owner fence the last.
+                "transactional.id": self._settings.topic(f"partition-{self._partition}"),
+                "linger.ms": 100,  # The commit flushes.
+                "queue.buffering.max.messages": 0,  # A result's size is bounded already.
+                "delivery.report.only.error": True,
+            },
+        )
+        # A topic that the producer has not asked for yet would cost it half a second.
+        for role in ROLES:
+            self._producer.list_topics(self._settings.topic(role), timeout=DEADLINE_S)
+        self._producer.init_transactions(DEADLINE_S)
+        if unended := find_unended(self._settings, self._admin, topics, self._partition):
+            self._end_again(unended, topic.partitions)
+        only = [self._partition]
+        start = start_offsets(self._admin, topic, only)[self._partition]
+        self._end = end_offsets(self._admin, topic, only)[self._partition]
+        return Changelog(topic.id, start, self._end, int(topic.config["delete.retention.ms"]))
+
+    def read_to_barrier(self, start: int) -> Iterator[tuple[list[Change], int]]:
+        # An end offset would not do: it may be stale, or follow a marker that no reader is ever given.
+        token = uuid.uuid4().hex.encode()
+        self.commit(Result(changes=[(BARRIER_KEY, token)]))
+        position, moved_at = start, time.monotonic()
+        with closing(read(self._settings, self._changelog, {self._partition: start})) as batches:
+            for messages in batches:
+                changes: list[Change] = []
+                for message in messages:
+                    key = message.key()
+                    if key != BARRIER_KEY:
+                        changes.append((key or b"", message.value()))
+                    elif message.value() == token:
+                        yield changes, (message.offset() or 0) + 1
+                        return
+                    elif (message.offset() or 0) >= self._end:
+                        raise Interrupted("another process has taken the partition")
+                if messages:
+                    position, moved_at = (messages[-1].offset() or 0) + 1, time.monotonic()
+                elif time.monotonic() - moved_at > _SILENCE_S:
+                    raise Interrupted(f"Kafka gave nothing of {self._changelog} for {_SILENCE_S:.0f} s")
+                yield changes, position
+
+    def commit(self, result: Result) -> None:
+        self._producer.begin_transaction()
+        try:
+            self._produce(result)
+        except KafkaException as error:
+            if code_of(error) != KafkaError.MSG_SIZE_TOO_LARGE:
+                raise
+            raise StreamAppError(
+                f"Partition {self._partition} has to write a record that is past the size limit: "
+                "raise `max_record_size`, and run `stream-app topics --update`."
+            ) from None
+        self._producer.commit_transaction(DEADLINE_S)
+
+    def has_revisions(self) -> bool:
+        topic, only = existing_topic(self._settings, "state", self._admin), [self._partition]
+        starts, ends = start_offsets(self._admin, topic, only), end_offsets(self._admin, topic, only)
+        return any(read(self._settings, topic.name, starts, ends))
+
+    def close(self) -> None:
+        # Never abort and go on: that could bring a fenced owner back. The next `fence` ends what is open.
+        with suppress(AttributeError):  # It never had one.
+            del self._producer
+
+    def _end_again(self, unended: Unended, partitions: int) -> None:
+        fate = "is whole, so the next commits end it" if unended.is_whole else "is not whole, so it is aborted"
+        log.warning("Kafka left the last transaction of partition %d open. It %s.", self._partition, fate)
+        if unended.is_whole:
+            self._manifest = unended.manifest
+            return
+        # A marker goes only where the transaction has a record. No reader is given these.
+        self._producer.begin_transaction()
+        for role in (*OUTPUTS, "changelog"):
+            self._producer.produce(self._settings.topic(role), b"", BARRIER_KEY, self._partition)
+        for target in range(partitions):
+            self._producer.produce(self._settings.topic("events"), TICK, None, target)
+        if self._producer.flush(DEADLINE_S):
+            raise Interrupted("Kafka did not answer in time")
+        self._producer.abort_transaction(DEADLINE_S)
+
+    def _produce(self, result: Result) -> None:
+        produce, partition = self._producer.produce, self._partition
+        for role, messages in zip(OUTPUTS, (result.revisions, result.audit, result.dead_letters), strict=True):
+            topic = self._settings.topic(role)
+            if messages:
+                self._manifest[role] = digest(*messages[-1][:2])
+            for key, value, headers in messages:
+                if headers is None:
+                    produce(topic, value, key, partition)
+                else:
+                    produce(topic, value, key, partition, headers=list(headers))
+        for target, (key, value, headers) in result.to_log:
+            produce(self._settings.topic("events"), value, key, target, headers=list(headers or ()))
+        changelog = self._changelog
+        for key, value in result.changes[:-1]:
+            produce(changelog, value, key, partition)
+        key, value = result.changes[-1]
+        produce(changelog, value, key, partition, headers=[(MANIFEST_HEADER, to_json(self._manifest))])

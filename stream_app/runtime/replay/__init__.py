@@ -1,0 +1,1 @@
+"""`replay` and `verify`, which read a log again."""

@@ -1,0 +1,74 @@
+"""Compares one partition of `state` with the revisions that a replay gives, allowing for compaction. No I/O."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from ...core.records import Message
+
+_SHOWN_MAX = 2000
+
+
+class Published(NamedTuple):
+    offset: int
+    message: Message
+    may_be_compacted: bool  # Whether it is old enough for the cleaner to have passed it.
+
+
+class Difference(Exception):
+    def __init__(self, where: str, published: Message | None, replayed: Message | None) -> None:
+        super().__init__(f"{where}\n  published: {_shown(published)}\n  replayed:  {_shown(replayed)}")
+
+
+class Comparison(NamedTuple):
+    equal: int
+    compacted: int
+    # The revisions that are missing with no later record of their feature so far, by key.
+    unexplained: dict[bytes | None, Message]
+
+
+def compare(published: Iterable[Published], replayed: Iterator[tuple[Message, bool]], first_offset: int) -> Comparison:
+    """`replayed` says of each revision whether it is known to be committed. Raises the first `Difference`.
+
+    A revision may be missing only where offsets are missing, and where compaction could have been.
+    """
+    equal = compacted = 0
+    unexplained: dict[bytes | None, Message] = {}
+    next_offset, may_skip = first_offset, True
+    for offset, message, may_be_compacted in published:
+        room = offset - next_offset if may_skip else 0
+        first, rival = None, None
+        for expected, _ in replayed:
+            if expected == message:
+                break
+            first = first or expected
+            rival = expected if rival is None and expected[0] == message[0] else rival
+            if room == 0:
+                raise Difference(f"offset {offset} differs", message, rival or first)
+            room, compacted = room - 1, compacted + 1
+            unexplained[expected[0]] = expected
+            if expected[1] is None:  # A tombstone goes too, in the end.
+                del unexplained[expected[0]]
+        else:
+            raise Difference(f"offset {offset} is not in the replay", message, rival)
+        unexplained.pop(message[0], None)
+        equal, next_offset, may_skip = equal + 1, offset + 1, may_be_compacted
+    for expected, is_committed in replayed:
+        if not is_committed:
+            break
+        compacted += 1
+        unexplained[expected[0]] = expected
+        if not may_skip:
+            raise Difference("a revision is missing at the end", None, expected)
+        if expected[1] is None:
+            del unexplained[expected[0]]
+    return Comparison(equal, compacted, unexplained)
+
+
+def _shown(message: Message | None) -> str:
+    if message is None:
+        return "nothing"
+    key, value, headers = message
+    text = f"key {key!r}, " + ("a tombstone" if value is None else value[: 4 * _SHOWN_MAX].decode(errors="replace"))
+    text += f", headers {list(headers)}" if headers else ""
+    text = "".join(letter if letter.isprintable() else "?" for letter in text[: _SHOWN_MAX + 1])
+    return text if len(text) <= _SHOWN_MAX else text[:_SHOWN_MAX] + "..."

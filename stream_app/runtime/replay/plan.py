@@ -1,0 +1,136 @@
+"""Decides what a replay reads and under which rules, and refuses what cannot work, before anything is written."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from confluent_kafka.admin import AdminClient
+from msgspec.structs import replace
+
+from ...core.formats.codecs import canonical_json
+from ...core.rules import FIXED_FOR_LIFE, Rules
+from ...core.state.stored import Setup, read_json
+from ...errors import StreamAppError, WrongCall
+from ...kafka.checkpoints import last_values, read_checkpoints, read_setups
+from ...kafka.reading import Offsets, end_offsets, format_offsets, is_offset_list, resolve_offsets, start_offsets
+from ...kafka.topics import Topic, describe_topics, ensure_topics, existing_topic
+from ...settings import RULE_OF, Settings
+from ..partition.origin import ORIGIN_KEY, Origin, Replay
+
+History = list[tuple[int, Rules]]
+
+
+@dataclass(frozen=True)
+class Request:
+    into: str
+    start: str | None  # None is offset 0.
+    until: str | None
+    flagged: Collection[str]  # The settings that were given as flags.
+
+
+@dataclass(frozen=True)
+class Share:
+    """One partition's part of a replay."""
+
+    settings: Settings  # Of the new instance.
+    log: Topic
+    new_log: Topic
+    number: int
+    range: Replay
+    history: History
+    release: bool
+    live_position: int  # The source's workers have forwarded and answered everything before this.
+    is_done: bool
+
+
+def plan_replay(source: Settings, admin: AdminClient, request: Request) -> list[Share]:
+    if request.into == source.name:
+        raise WrongCall(f"A replay cannot go into {source.name} itself: give --into a new name.")
+    log = existing_topic(source, "events", admin)
+    setups, positions = _source_state(source, admin)
+    latest = next(iter(setups.values())).history[-1][1] if setups else source.rules
+    changed = _changed_rules(source, latest, request.flagged)
+    target = source.model_copy(update={"name": request.into, "partitions": log.partitions})
+    asked = canonical_json([request.start, request.until, changed]).decode()
+    begun = _begun(target, admin, log, asked)
+    ranges = {number: origin.replay for number, origin in begun.items() if origin.replay is not None}
+    if len(ranges) < log.partitions:
+        starts, ends = _range(source, admin, log, request)
+        ranges = {number: Replay(log.name, asked, starts[number], ends[number]) for number in starts} | ranges
+    # The new topics must take whatever the old rules let through.
+    histories = {number: setups[number].history if number in setups else [(0, latest)] for number in ranges}
+    histories = {number: [(at, replace(rules, **changed)) for at, rules in old] for number, old in histories.items()}
+    size = max(rules.max_record_bytes for history in histories.values() for _, rules in history)
+    target = target.model_copy(update={"max_record_size": max(size, target.max_record_size)})
+    new_log = ensure_topics(target, admin)["events"]
+    return [
+        Share(
+            *(target, log, new_log, number, ranges[number], histories[number]),
+            release=request.until is not None,
+            live_position=positions.get(number, 0),
+            is_done=number in begun and not begun[number].is_replaying,
+        )
+        for number in sorted(ranges)
+    ]
+
+
+def _source_state(source: Settings, admin: AdminClient) -> tuple[dict[int, Setup], Offsets]:
+    """Nothing, if no worker has run or the changelog is lost."""
+    changelog = describe_topics(admin, [source.topic("changelog")]).get(source.topic("changelog"))
+    if changelog is None:
+        return {}, {}
+    positions = {number: found.position or 0 for number, found in read_checkpoints(source, admin, changelog).items()}
+    return read_setups(source, admin, changelog), positions
+
+
+def _changed_rules(source: Settings, latest: Rules, flagged: Collection[str]) -> dict[str, object]:
+    """A flag holds for the whole range; so does any other setting that is given and is not what the source now has."""
+    rules = source.rules
+    changed = {
+        rule: getattr(rules, rule)
+        for name, rule in RULE_OF.items()
+        if name in flagged or (name in source.model_fields_set and getattr(rules, rule) != getattr(latest, rule))
+    }
+    differing = [name for name in FIXED_FOR_LIFE if changed.get(name, getattr(latest, name)) != getattr(latest, name)]
+    if differing and latest.references:
+        raise WrongCall(
+            f"`{differing[0]}` cannot change in a replay of an instance with references, since its log holds answers "
+            f"given under the old setting: run `stream-app intake --name NEW {source.topic('events')}` instead."
+        )
+    return changed
+
+
+def _begun(target: Settings, admin: AdminClient, log: Topic, asked: str) -> dict[int, Origin]:
+    """Read without taking a partition over, which would disturb an instance that was named by mistake."""
+    changelog = describe_topics(admin, [target.topic("changelog")]).get(target.topic("changelog"))
+    found = {} if changelog is None else last_values(target, admin, changelog, ORIGIN_KEY)
+    origins = {number: read_json(value, Origin) for number, value in found.items()}
+    for origin in origins.values():
+        if (
+            origin.replay is None
+            or origin.replay.topic != log.name
+            or (origin.is_replaying and origin.topic_id != log.id)
+        ):
+            raise WrongCall(f"The instance {target.name} has a state of its own: give --into a new name.")
+        if origin.replay.asked != asked:
+            raise WrongCall(
+                f"The replay into {target.name} began with another range or other settings: "
+                "repeat those to resume it, or give --into a new name."
+            )
+    return origins
+
+
+def _range(source: Settings, admin: AdminClient, log: Topic, request: Request) -> tuple[Offsets, Offsets]:
+    zone, firsts, lasts = source.rules.zone, start_offsets(admin, log), end_offsets(admin, log)
+    starts = dict.fromkeys(firsts, 0)
+    if request.start is not None:
+        starts = resolve_offsets(admin, log, request.start, others="start", zone=zone)
+    ends = lasts if request.until is None else resolve_offsets(admin, log, request.until, others="end", zone=zone)
+    # Where a time leads to the earliest record left, those before it may have been in the range too.
+    by_time = request.start not in (None, "start", "end") and not is_offset_list(request.start or "")
+    if any(starts[number] < first or (by_time and 0 < first == starts[number]) for number, first in firsts.items()):
+        raise StreamAppError(
+            f"Retention has removed the start of this range from {log.name}: "
+            f"the earliest offsets left are {format_offsets(firsts)}, which is --from start."
+        )
+    starts = {number: min(start, lasts[number]) for number, start in starts.items()}
+    return starts, {number: max(starts[number], min(end, lasts[number])) for number, end in ends.items()}

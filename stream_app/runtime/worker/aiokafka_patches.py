@@ -1,0 +1,76 @@
+"""Every use of a private name of aiokafka, whose version is pinned. Each has a test."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer
+from aiokafka.consumer.fetcher import PartitionRecords
+
+from ...core.records import Record
+
+
+class _Packed:
+    """Stands in for a Kafka batch, and then for its last record, so that aiokafka filters it without opening it."""
+
+    def __init__(self, batch: Any) -> None:
+        self._batch = batch
+        self.offset = batch.next_offset - 1
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._batch, name)
+
+    def __iter__(self) -> Iterator["_Packed"]:
+        return iter((self,))
+
+    def records(self, start: int) -> Iterable[Record]:
+        batch: Iterable[Record] = self._batch
+        return batch if self._batch.base_offset >= start else (record for record in batch if record.offset >= start)
+
+
+class _PackedBatches:
+    def __init__(self, batches: Any) -> None:
+        self._batches, self.has_next = batches, batches.has_next
+
+    def next_batch(self) -> Any:
+        batch = self._batches.next_batch()
+        return batch if batch.is_control_batch else _Packed(batch)
+
+
+def hand_over_whole_batches() -> None:
+    """A fetch then gives Kafka's batches, still compressed, each of which iterates once over the parser's own records.
+
+    A backlog so takes little memory, and no record is wrapped.
+    """
+    unpack = PartitionRecords._unpack_records
+
+    def unpack_batches(self: Any) -> Any:
+        self._records = _PackedBatches(self._records)
+        return unpack(self)
+
+    PartitionRecords._unpack_records = unpack_batches
+    PartitionRecords._consumer_record = lambda self, place, packed: packed.records(self.next_fetch_offset)
+
+
+def silence_routine_notes() -> None:
+    """It logs an ordinary rebalance as a warning, and a new cluster's first moments as an error."""
+    routine = ("because it is rebalancing", "GroupCoordinatorNotAvailableError", "Marking the coordinator dead")
+    logger = logging.getLogger("aiokafka.consumer.group_coordinator")
+    logger.addFilter(lambda record: not any(note in record.getMessage() for note in routine))
+
+
+def set_wait(consumer: AIOKafkaConsumer, wait_ms: int, min_bytes: int) -> None:
+    """How long the broker may hold the next fetches, and for how many bytes."""
+    consumer._fetcher._fetch_max_wait_ms = wait_ms
+    consumer._fetcher._fetch_min_bytes = min_bytes
+
+
+def request_rejoin(consumer: AIOKafkaConsumer) -> None:
+    """The partitions are revoked and assigned again, as in a rebalance."""
+    consumer._coordinator.request_rejoin()
+
+
+def is_in_touch(consumer: AIOKafkaConsumer) -> bool:
+    """Whether the group's coordinator answers. Raises what it refused, which otherwise only a fetch would hear."""
+    consumer._coordinator.check_errors()
+    return consumer._coordinator.coordinator_id is not None

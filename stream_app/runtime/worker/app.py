@@ -1,0 +1,114 @@
+"""The worker as a Faust app: one agent, which hands each fetch to the owners of its partitions."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import AsyncIterable
+from functools import cache
+
+import uvloop
+
+from ... import logs
+from ...core.engine import check_compatible
+from ...core.state.stored import Setup, read_json
+from ...errors import StreamAppError
+from ...exits import exit_with
+from ...kafka.checkpoints import last_values, read_checkpoints
+from ...kafka.clients import connect
+from ...kafka.topics import ensure_topics
+from ...settings import Settings
+from ..partition.origin import ORIGIN_KEY, Origin, unfinished_replay
+from . import aiokafka_patches, memory, monitoring
+from .faust_adapter import SCHEME, App, BatchSchema, Process, register_transport, serve_only
+from .task import Batch
+from .worker import Worker
+
+log = logging.getLogger(__name__)
+
+DEFAULT_PORT = 6066
+
+
+def run_worker(settings: Settings) -> None:
+    """Until a signal or a failure ends the process."""
+    asyncio.set_event_loop(loop := uvloop.new_event_loop())
+    app = build_app(settings)
+    app.finalize()
+    Process(app, loop=loop, quiet=True).execute_from_commandline()
+
+
+@cache
+def app_for_faust_command() -> App:
+    """For `faust -A stream_app worker`, with the settings of the file and the environment."""
+    try:
+        return build_app(Settings.load())
+    except Exception as error:
+        exit_with(error)
+
+
+def build_app(settings: Settings) -> App:
+    register_transport()
+    app = App(
+        settings.topic("worker"),
+        broker=[f"{SCHEME}://{broker}" for broker in settings.brokers],
+        Worker=Process,
+        datadir=settings.data_dir / settings.name,
+        tabledir=".",
+        topic_allow_declare=False,
+        topic_disable_leader=True,
+        table_standby_replicas=0,
+        stream_recovery_delay=0,
+        stream_wait_empty=False,
+        # Only for Faust's warning about a slow rebalance. The consumer has its own.
+        broker_session_timeout=60,
+        web_bind=settings.host,
+        web_port=settings.port or DEFAULT_PORT,
+        worker_redirect_stdouts=False,
+    )
+    app.worker = Worker(settings)
+    app.prepare = lambda: _prepare(app)
+
+    @app.agent(app.topic(settings.topic("events"), schema=BatchSchema(), acks=False))  # type: ignore[untyped-decorator]
+    async def order(fetches: AsyncIterable[list[Batch]]) -> None:
+        async for batches in fetches:
+            for batch in batches:
+                batch.owner.give(batch)
+
+    serve_only(app, monitoring.routes(app.worker.vitals))
+    app.sealed = True
+    return app
+
+
+def _prepare(app: App) -> None:
+    """What can be refused is refused here, before the worker joins its group and disturbs the others."""
+    worker, settings = app.worker, app.worker.settings
+    logs.configure(settings)
+    worker.admin = connect(settings)
+    changelog = ensure_topics(settings, worker.admin)["changelog"]
+    checkpoints = read_checkpoints(settings, worker.admin, changelog)
+    # A partition that a replay has not reached yet would look new, and an owner would claim it.
+    if 0 < len(checkpoints) < changelog.partitions:
+        origins = last_values(settings, worker.admin, changelog, ORIGIN_KEY).values()
+        if any(read_json(origin, Origin).replay for origin in origins):
+            raise unfinished_replay(settings.name)
+    for checkpoint in checkpoints.values():
+        if checkpoint.rules is not None:
+            stored = Setup(checkpoint.format, changelog.partitions, [(0, checkpoint.rules)])
+            check_compatible(stored, settings.rules, changelog.partitions)
+    (settings.data_dir / settings.name).mkdir(parents=True, exist_ok=True)
+    if app.conf.web_enabled:
+        wanted = 0 if settings.port == 0 else app.conf.web_port
+        app.conf.web_port = _free_port(app.conf.web_bind, wanted, or_any=settings.port is None)
+        log.info("Metrics and health are at http://%s:%d/metrics.", app.conf.web_bind, app.conf.web_port)
+    aiokafka_patches.silence_routine_notes()
+    aiokafka_patches.hand_over_whole_batches()
+    memory.tune_for_batches()
+
+
+def _free_port(host: str, port: int, *, or_any: bool) -> int:
+    try:
+        with socket.create_server((host, port), family=socket.getaddrinfo(host, port)[0][0]) as probe:
+            return int(probe.getsockname()[1])
+    except OSError as error:
+        if or_any:  # A second worker on one machine should need no setting.
+            return _free_port(host, 0, or_any=False)
+        raise StreamAppError(f"Cannot listen on {host}:{port} ({error.strerror}): change `host` or `port`.") from None

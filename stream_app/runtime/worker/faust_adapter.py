@@ -1,0 +1,184 @@
+"""Where the worker attaches to Faust, whose version is pinned. Each private name has a test.
+
+Faust runs the process, the group and the agent. It is kept from committing, seeking and restoring, since it loses
+data in both of its modes. It sees one message for each fetch, since it spends 100 µs on each.
+"""
+
+import asyncio
+import logging
+import os
+import signal
+import threading
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import Any, NoReturn, cast
+
+import faust
+from aiohttp.typedefs import Handler
+from aiokafka import AIOKafkaConsumer
+from faust.app.base import BootStrategy as StockBootStrategy
+from faust.transport import drivers
+from faust.transport.drivers import aiokafka as stock
+from faust.types import TP, Message
+
+from ...errors import WrongCall
+from ...exits import exit_with
+from ...kafka.clients import DEADLINE_S
+from .fetching import Fetching, new_consumer
+from .worker import Worker
+
+log = logging.getLogger(__name__)
+_faust_log = logging.getLogger("faust")
+
+SCHEME = "stream-app"
+_STOP_S = 2.5 * DEADLINE_S
+
+
+class App(faust.App):
+    logger = _faust_log
+    worker: Worker
+    prepare: Callable[[], None]  # Called before anything starts.
+    sealed = False
+
+    class BootStrategy(StockBootStrategy):
+        enable_kafka_producer = False
+
+    def agent(self, *arguments: Any, **options: Any) -> Any:
+        self._refuse_if_sealed("An agent")
+        return super().agent(*arguments, **options)
+
+    def _refuse_table(self, *arguments: Any, **options: Any) -> Any:
+        self._refuse_if_sealed("A table")
+
+    Table = GlobalTable = SetTable = SetGlobalTable = _refuse_table
+
+    async def on_stop(self) -> None:
+        # Faust sends no revocation when it stops, and would leave the group with commits in flight.
+        await asyncio.to_thread(self.worker.give_up)
+        await super().on_stop()
+
+    def _refuse_if_sealed(self, what: str) -> None:
+        if self.sealed:
+            raise WrongCall(
+                f"{what} cannot be added to the worker's app, which commits nothing for it: "
+                f"read {self.worker.settings.topic('state')} from a Faust app of your own, as docs/reader.md shows."
+            )
+
+
+class Process(faust.Worker):
+    """Leaves logging to us, and ends with the worker's failure, if it had one."""
+
+    logger = _faust_log
+    app: App
+
+    def _setup_logging(self) -> None:
+        self.spinner = None
+
+    def _on_sigint(self) -> None:
+        self._on_sigterm()
+
+    def _on_sigterm(self) -> None:
+        # Leaving the group has no deadline of its own. Nothing is lost by not waiting.
+        timer = threading.Timer(_STOP_S, self._exit_now)
+        timer.daemon = True
+        timer.start()
+        super()._on_sigterm()
+
+    def _on_shutdown_immediately(self) -> None:
+        pass
+
+    def execute_from_commandline(self) -> NoReturn:
+        try:
+            self.app.prepare()
+        except Exception as error:
+            exit_with(error)
+        self.app.worker.shut_down = lambda: os.kill(os.getpid(), signal.SIGTERM)
+        try:
+            super().execute_from_commandline()
+        finally:
+            if self.app.worker.failure is not None:
+                exit_with(self.app.worker.failure)
+
+    def _exit_now(self) -> None:
+        log.warning("Kafka does not answer, so the worker stops without leaving its group.")
+        if self.app.worker.failure is not None:
+            log.error("%s", self.app.worker.failure)
+        os._exit(self.app.worker.failure is not None)
+
+
+class BatchSchema(faust.Schema[None, Any]):
+    """Hands the agent a fetch as it is."""
+
+    def loads_key(self, app: Any, message: Message, **options: Any) -> None:
+        return None
+
+    def loads_value(self, app: Any, message: Message, **options: Any) -> Any:
+        return message.value
+
+
+class _Thread(stock.AIOKafkaConsumerThread):
+    logger = _faust_log
+    app: App
+    fetching: Fetching
+
+    def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
+        consumer = new_consumer(self.app.worker.settings)
+        self.fetching = Fetching(self.app.worker, consumer)
+        return consumer
+
+    async def on_start(self) -> None:
+        await super().on_start()
+        self.add_future(self.fetching.watch())
+
+    async def on_partitions_revoked(self, revoked: set[TP]) -> None:
+        await self.fetching.on_revoked()
+        if not self.app.should_stop:
+            await super().on_partitions_revoked(revoked)
+
+    async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
+        if not self.app.should_stop:
+            self.fetching.on_assigned([place.partition for place in assigned])
+            await super().on_partitions_assigned(assigned, generation_id)
+
+
+class _Consumer(stock.Consumer):
+    logger = _faust_log
+    _thread: _Thread
+
+    def _new_consumer_thread(self) -> _Thread:
+        return _Thread(self, loop=self.loop, beacon=self.beacon)
+
+    async def getmany(self, timeout: float) -> AsyncIterator[tuple[TP, Message]]:
+        # Until its rebalance ends, Faust may empty its queues.
+        if self.app.rebalancing or not self.flow_active:
+            await asyncio.sleep(0.02)
+            return
+        generation = self.app.consumer_generation_id
+        fetch = asyncio.run_coroutine_threadsafe(self._thread.fetching.fetch(), self._thread.thread_loop)
+        if batches := await asyncio.wrap_future(fetch):
+            place = TP(self._thread.app.worker.settings.topic("events"), batches[0].owner.number)
+            # Always offset 0: Faust drops a message whose offset is below one that it has seen.
+            message = Message(*place, 0, 0, 0, None, None, None, None, tp=place, generation_id=generation)
+            message.value = cast(Any, batches)
+            yield place, message
+
+    async def perform_seek(self) -> None:
+        pass
+
+    def verify_event_path(self, now: float, tp: TP) -> None:
+        pass
+
+
+class _Transport(stock.Transport):
+    Consumer = _Consumer
+
+
+def serve_only(app: App, routes: Mapping[str, Handler]) -> None:
+    """None of Faust's own pages, some of which show state to anyone."""
+    web: Any = app.web
+    web.blueprints._enabled.clear()
+    for path, handler in routes.items():
+        web.web_app.router.add_get(path, handler)
+
+
+def register_transport() -> None:
+    drivers.TRANSPORTS.aliases[SCHEME] = f"{__name__}:_Transport"

@@ -1,0 +1,120 @@
+"""A worker's Prometheus metrics. Counts come from the committed checkpoint, so they outlive a restart."""
+
+import math
+import time
+from collections.abc import Iterator
+from itertools import accumulate
+
+from prometheus_client import Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from ...core.faults import Reason
+from ...core.formats.times import NS_PER_SECOND
+from ...core.state.stored import OUTCOMES, Checkpoint
+from ...operate.status.health import expected_sources
+from .probes import why_not_ready, why_unhealthy
+from .stats import Histogram, PartitionVitals, Vitals
+
+PREFIX = "stream_app_"
+METRICS = {
+    "healthy": ("gauge", "1 while /healthz passes."),
+    "ready": ("gauge", "1 while /readyz passes."),
+    "recoveries": ("counter", "Faults after which the worker asked for its partitions again."),
+    "records": ("counter", "Records by outcome."),
+    "rejected": ("counter", "Dead letters by reason."),
+    "conflicts": ("counter", "Stale events, ties and merges, by kind."),
+    "resolutions": ("counter", "Merges by strategy."),
+    "geometry_repairs": ("counter", "Mended geometries by repair."),
+    "overflow_events": ("counter", "Events that left early because the buffer was full."),
+    "lag_records": ("gauge", "Offsets of the log that are not read yet."),
+    "held_events": ("gauge", "Events that are held."),
+    "held_bytes": ("gauge", "The size of their records."),
+    "oldest_held_seconds": ("gauge", "How long the earliest of them has waited."),
+    "watermark_age_seconds": ("gauge", "The present less the time that a source last punctuated. +Inf before any."),
+    "source_silent_seconds": ("gauge", "Time since a source's last punctuation came. +Inf before any."),
+    "restore_ratio": ("gauge", "How much of the changelog is restored, from 0 to 1."),
+    "held_seconds": ("histogram", "How long events were held."),
+    "commit_seconds": ("histogram", "How long commits took."),
+}
+# A tally's family, and the metric and label that show it.
+_TALLIES = {"merge": ("resolutions", "strategy"), "repair": ("geometry_repairs", "repair")}
+
+Sample = tuple[str, dict[str, str], float]
+
+
+class WorkerMetrics(Collector):
+    def __init__(self, vitals: Vitals) -> None:
+        self._vitals = vitals
+
+    def collect(self) -> Iterator[Metric]:
+        vitals, now = self._vitals, time.monotonic()
+        families = {name: Metric(PREFIX + name, text, kind) for name, (kind, text) in METRICS.items()}
+        instance = {"name": vitals.settings.name}
+
+        def add(name: str, labels: dict[str, str], value: float, suffix: str = "") -> None:
+            suffix = "_total" if families[name].type == "counter" else suffix
+            families[name].add_sample(PREFIX + name + suffix, instance | labels, value)
+
+        add("healthy", {}, why_unhealthy(vitals, now) is None)
+        add("ready", {}, why_not_ready(vitals, now) is None)
+        add("recoveries", {}, vitals.recoveries)
+        for number, partition in vitals.partitions.items():
+            place = {"partition": str(number)}
+            for name, labels, value in _samples(partition):
+                add(name, place | labels, value)
+            for name in ("held_seconds", "commit_seconds"):
+                for suffix, labels, value in _histogram(getattr(partition, name)):
+                    add(name, place | labels, value, suffix)
+        return iter(families.values())
+
+
+def _samples(partition: PartitionVitals) -> Iterator[Sample]:
+    checkpoint = partition.checkpoint
+    if checkpoint is None:
+        yield "restore_ratio", {}, min(1, partition.restored / max(1, partition.to_restore))
+        return
+    yield "restore_ratio", {}, 1
+    lag = max(0, (partition.end_offset or 0) - (checkpoint.position or 0))
+    yield "lag_records", {}, lag
+    yield from _counts(checkpoint)
+    yield from _waits(checkpoint, caught_up=not lag)
+
+
+def _counts(checkpoint: Checkpoint) -> Iterator[Sample]:
+    counts, tallies = checkpoint.counts, checkpoint.tallies
+    for outcome in OUTCOMES:
+        yield "records", {"outcome": outcome}, getattr(counts, outcome)
+    # Each reason from zero, or Prometheus would miss its first increase.
+    for reason in Reason:
+        yield "rejected", {"reason": str(reason)}, tallies.get(f"rejected.{reason}", 0)
+    merges = sum(count for name, count in tallies.items() if name.startswith("merge."))
+    for kind, count in (("stale", counts.stale), ("tie", tallies.get("tie", 0)), ("merge", merges)):
+        yield "conflicts", {"kind": kind}, count
+    yield "overflow_events", {}, tallies.get("overflow", 0)
+    for tally, count in tallies.items():
+        family, _, detail = tally.partition(".")
+        if family in _TALLIES:
+            name, label = _TALLIES[family]
+            yield name, {label: detail}, count
+
+
+def _waits(checkpoint: Checkpoint, *, caught_up: bool) -> Iterator[Sample]:
+    now_s, clock_ms, since_ms = time.time(), float(checkpoint.clock_ms), checkpoint.oldest_held_since_ms
+    if caught_up and checkpoint.append_ms is not None:
+        clock_ms += max(0, now_s * 1000 - checkpoint.append_ms)  # On a quiet log the clock stands, but time passes.
+    yield "held_events", {}, checkpoint.counts.held
+    yield "held_bytes", {}, checkpoint.held_bytes
+    yield "oldest_held_seconds", {}, 0 if since_ms is None else (clock_ms - since_ms) / 1000
+    for source in expected_sources(checkpoint):
+        time_ns, came_ms = checkpoint.punctuations.get(source, (-math.inf, -math.inf))
+        yield "watermark_age_seconds", {"source": source}, now_s - time_ns / NS_PER_SECOND
+        yield "source_silent_seconds", {"source": source}, (clock_ms - came_ms) / 1000
+
+
+def _histogram(histogram: Histogram) -> Iterator[Sample]:
+    totals = list(accumulate(histogram.counts))
+    for bound, total in zip([*histogram.bounds, math.inf], totals, strict=True):
+        yield "_bucket", {"le": floatToGoString(bound)}, total  # type: ignore[no-untyped-call]
+    yield "_count", {}, totals[-1]
+    yield "_sum", {}, histogram.sum

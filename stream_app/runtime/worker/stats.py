@@ -1,0 +1,52 @@
+"""What a worker knows of itself. Its threads write here, and metrics and health checks read.
+
+Times that end in `_at` are readings of `time.monotonic()`.
+"""
+
+import time
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ...core.state.stored import Checkpoint
+from ...settings import Settings
+
+
+class Histogram:
+    """Takes many equal values in one call, which Prometheus's own cannot."""
+
+    def __init__(self, bounds: Sequence[float]) -> None:
+        self.bounds = bounds
+        self.counts = [0] * (len(bounds) + 1)  # At or below each bound and above the one before; then the rest.
+        self.sum = 0.0
+
+    def observe(self, value: float, count: int = 1) -> None:
+        self.counts[bisect_left(self.bounds, value)] += count
+        self.sum += value * count
+
+
+@dataclass
+class PartitionVitals:
+    checkpoint: Checkpoint | None = None  # The last one committed, never changed in place. None while restoring.
+    end_offset: int | None = None  # Of the committed records in `events`, as of the last fetch.
+    restored: int = 0  # Changelog offsets read so far, of `to_restore`.
+    to_restore: int = 0
+    # When it last committed, restored something, or found that it had nothing to do.
+    progressed_at: float = field(default_factory=time.monotonic)
+    commit_seconds: Histogram = field(
+        default_factory=lambda: Histogram((0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10))
+    )
+    # On the log clock, from an event's arrival to the end of the batch in which it left.
+    held_seconds: Histogram = field(default_factory=lambda: Histogram((0, 0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 3600)))
+
+
+@dataclass
+class Vitals:
+    settings: Settings
+    # The partitions that it owns now. The dictionary is replaced whole, so it is safe to iterate.
+    partitions: dict[int, PartitionVitals] = field(default_factory=dict)
+    # False from a start, a fault or a rebalance until the group has given it its share, which may be nothing.
+    assigned: bool = False
+    # When the group's coordinator last answered a heartbeat, or when the worker started.
+    in_touch_at: float = field(default_factory=time.monotonic)
+    recoveries: int = 0  # Faults after which it gave up its partitions and asked for them again.

@@ -1,0 +1,86 @@
+"""Writing what a door has admitted: events by their key, punctuations everywhere, and dead letters."""
+
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException
+
+from ..core.records import Message
+from ..errors import StreamAppError
+from ..kafka.clients import DEADLINE_S, connect, describe, is_forbidden, new_producer, partition_of
+from ..kafka.topics import ensure_topics
+from ..settings import Settings
+
+# How long Kafka may take to acknowledge a record.
+_DELIVERY_MS = 30_000
+
+# A record's topic, key, value and partition, which is -1 for any.
+Outgoing = tuple[str, bytes | None, bytes | None, int]
+
+
+class Outlet:
+    """One producer, so each partition gets its records in the order in which they were given."""
+
+    def __init__(self, settings: Settings, config: dict[str, Any] | None = None) -> None:
+        topics = ensure_topics(settings, connect(settings))
+        self.events, self.dead_letters = topics["events"].name, topics["dead-letter"].name
+        self.partitions = topics["events"].partitions
+        self._failures: list[KafkaError] = []
+        failures = self._failures
+        own = {
+            "linger.ms": 20,
+            "queue.buffering.max.kbytes": max(65_536, 8 * int(settings.max_record_size) // 1024),
+            "message.timeout.ms": _DELIVERY_MS,
+            "delivery.report.only.error": True,
+            "on_delivery": lambda error, _: failures.append(error) if error else None,
+        }
+        self.producer = new_producer(settings, own if config is None else config)
+        for name in (self.events, self.dead_letters):
+            self.producer.list_topics(name, timeout=DEADLINE_S)
+
+    def partitions_of(self, key: bytes | None) -> Iterable[int]:
+        return range(self.partitions) if key is None else (partition_of(key, self.partitions),)
+
+    def write(self, key: bytes | None, value: bytes | None) -> None:
+        """An event, or with no key a punctuation."""
+        if key is None:
+            for partition in range(self.partitions):
+                self._produce(self.events, value, None, partition)
+            return
+        try:
+            self.producer.produce(self.events, value, key)
+        except BufferError:
+            self._produce(self.events, value, key, -1)
+
+    def write_letter(self, letter: Message) -> None:
+        self._produce(self.dead_letters, letter[1], letter[0], -1)
+
+    def check(self) -> None:
+        """Raise if Kafka has failed to take a record."""
+        self.producer.poll(0)
+        if not self._failures:
+            return
+        error, count = self._failures[0], len(self._failures)
+        self._failures.clear()
+        if is_forbidden(KafkaException(error)):
+            raise KafkaException(error)
+        raise StreamAppError(
+            f"Kafka did not acknowledge {count:,} or more records ({describe(error)}): "
+            "check the brokers and send everything again, which is safe."
+        )
+
+    def flush(self) -> None:
+        """Wait until Kafka has acknowledged everything."""
+        while self.producer.flush(0.2):  # In steps, so that Ctrl-C is heard.
+            self.check()
+        self.check()
+
+    def _produce(self, topic: str, value: bytes | None, key: bytes | None, partition: int) -> None:
+        while True:
+            try:
+                self.producer.produce(topic, value, key, partition)
+                return
+            except BufferError:
+                self.check()
+                time.sleep(0.005)

@@ -1,0 +1,325 @@
+"""What every way in does with a message: open it, map its records, and check each as a worker will."""
+
+import logging
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import msgspec
+from msgspec import Raw, Struct
+
+from ..core.event import Event, Repaired
+from ..core.faults import InvalidEvent, Reason, shown, too_large
+from ..core.formats.codecs import from_json, to_json
+from ..core.formats.messages import dead_letter
+from ..core.formats.parse import MAX_DEPTH, Parser, to_feature_id
+from ..core.records import Headers, LogRecord, Message
+from ..errors import WrongCall
+from ..settings import Settings
+from ..settings.mapping import Shape
+from .mapping.envelopes import Envelope, is_punctuation, key_fields, unwrap
+from .mapping.fields import Finder, follow
+from .mapping.geometries import named_epsg
+from .mapping.mapper import Mapper, Warn
+from .screen import sure_keys
+
+# A byte-order mark, left inside joined files too, and the separator of RFC 7464.
+_BEFORE_JSON = b"\xef\xbb\xbf\x1e"
+_NOT_A_NUMBER = re.compile(rb"[:,\[] *-?(NaN|Infinity) *[,\]}\r\n]")
+
+_log = logging.getLogger(__name__)
+
+
+class Item(Struct, gc=False):
+    """A message at the door. Its `offset` is its place there: a line, an index or a Kafka offset."""
+
+    offset: int
+    value: bytes | None
+    key: bytes | None = None
+    headers: Headers = ()
+    decoded: Any = None  # Its content, where that is not the JSON in `value`; or why it could not be read.
+    decoded_key: Any = None
+    crs_epsg: int | None = None  # What its file or collection says.
+
+
+class Passage(Struct, gc=False):
+    """What became of one record of a message. Exactly one of `value` and `fault` is set."""
+
+    item: Item
+    value: bytes | None = None  # The event or punctuation.
+    key: bytes | None = None  # None for a punctuation, which goes to every partition.
+    fault: InvalidEvent | None = None
+    index: int | None = None  # Its place in a message of several records, and that record.
+    record: Any = None
+    about: dict[str, Any] | None = None  # The id and time of a refused event, where the mapping found them.
+
+
+class TooMany(Exception):
+    """The messages hold more records than the caller allows."""
+
+
+class _Plain(Struct, forbid_unknown_fields=True, gc=False):
+    """An event that needs no mapping. Only its outline is looked at."""
+
+    feature_id: str | int
+    observed_at: Raw
+    geometry: Raw = Raw()
+    properties: Raw = Raw()
+    op: Raw = Raw()
+    version: Raw = Raw()
+    source: Raw = Raw()
+    idempotency_key: Raw = Raw()
+    resolution_hint: Raw = Raw()
+    version_vector: Raw = Raw()
+    crs_epsg: Raw = Raw()
+
+
+_decode_plain = msgspec.json.Decoder(_Plain).decode
+
+
+class Door:
+    def __init__(self, settings: Settings, mapping: str | None = None, warn: Warn = _log.warning) -> None:
+        """With the named mapping if there is one, and else with the settings' own."""
+        named = settings.mappings.get(mapping) if mapping else None
+        shape: Shape = named or settings
+        zone = (named and named.timezone) or settings.timezone
+        self.mapper = Mapper(shape, settings.rules, UTC if zone == "UTC" else ZoneInfo(zone), warn)
+        self.skipped = 0
+        self.size_max = int(settings.max_record_size)
+        self._shape = shape
+        self._named = {"mapping": mapping} if named else {}
+        self._parser = Parser(settings.rules)
+        self._transform = _load(shape.transform) if shape.transform else None
+        self._maps_nothing = zone == "UTC" and all(getattr(shape, name) == value for name, value in Shape())
+        self._has_seen_rows = shape.envelope == "debezium"
+
+    def admit(self, items: Sequence[Item], count_max: int = sys.maxsize) -> list[Passage]:
+        """A passage for each record, in order. Records that the mapping skips are only counted."""
+        now_ms = time.time_ns() // 1_000_000
+        # The cheap path: what a worker would take as it stands, and has no field to map, keeps its bytes.
+        keys = self._plain_keys(items, now_ms) if self._maps_nothing else [None] * len(items)
+        passages, mapped = [], []
+        for item, key in zip(items, keys, strict=True):
+            if key is not None:
+                passages.append(Passage(item, item.value, key))
+                continue
+            for passage in self._map(item):
+                passages.append(passage)
+                mapped.append(passage)
+                if len(passages) > count_max:
+                    raise TooMany
+        if mapped:
+            self._check(mapped, now_ms)
+        return passages
+
+    def letter(self, passage: Passage, stage: str, place: dict[str, Any]) -> Message:
+        """The dead letter of a refused record."""
+        assert passage.fault is not None
+        item, value, place = passage.item, passage.item.value, place | self._named | (passage.about or {})
+        if passage.index is not None:
+            value, place = _as_json(passage.record), place | {"index": passage.index}
+        elif value is None and isinstance(item.decoded, dict):
+            value = _as_json(item.decoded)
+        return dead_letter(
+            passage.fault, (item.key, value, item.headers), stage=stage, place=place, size_max=self.size_max
+        )
+
+    def _plain_keys(self, items: Sequence[Item], now_ms: int) -> list[bytes | None]:
+        values = [item.value if item.decoded is None and item.crs_epsg is None else None for item in items]
+        keys = sure_keys(values, self._parser.rules, now_ms)
+        if None in keys:
+            unsure = [at for at, key in enumerate(keys) if key is None and _is_plain(values[at])]
+            verdicts = self._parser.parse([LogRecord(0, now_ms, None, values[at]) for at in unsure])
+            for at, verdict in zip(unsure, verdicts, strict=True):
+                if type(verdict) is Event:
+                    keys[at] = verdict.feature_id.encode()
+        return keys
+
+    def _check(self, passages: list[Passage], now_ms: int) -> None:
+        events = [passage for passage in passages if passage.key is not None]
+        keys = sure_keys([passage.value for passage in events], self._parser.rules, now_ms)
+        for passage, key in zip(events, keys, strict=True):
+            passage.key = key
+        events = [passage for passage in events if passage.key is None]
+        verdicts = self._parser.parse([LogRecord(0, now_ms, None, passage.value) for passage in events])
+        for passage, verdict in zip(events, verdicts, strict=True):
+            if isinstance(verdict, InvalidEvent):
+                passage.about = _about(passage.value or b"")
+                passage.value, passage.key, passage.fault = None, None, verdict
+            else:
+                assert isinstance(verdict, Event | Repaired)
+                passage.key = (verdict.event if isinstance(verdict, Repaired) else verdict).feature_id.encode()
+
+    def _map(self, item: Item) -> Iterator[Passage]:
+        key = item.key if item.decoded_key is None else item.decoded_key
+        try:
+            if item.value is None and item.decoded is None:
+                yield from self._tombstone(item, key)
+                return
+            message = self._content(item)
+            # A batch of wrapped records is opened record by record.
+            parts = message if isinstance(message, list) else [message]
+        except InvalidEvent as fault:
+            yield Passage(item, fault=fault.with_traceback(None))
+            return
+        index = 0
+        for part in parts:
+            for record, outcome in self._outcomes(part, item, key):
+                passage = Passage(item) if record is message else Passage(item, index=index, record=record)
+                index += 1
+                if outcome is None:
+                    self.skipped += 1
+                    continue
+                if isinstance(outcome, InvalidEvent):
+                    passage.fault = outcome.with_traceback(None)
+                else:
+                    passage.value, passage.key = outcome
+                yield passage
+
+    def _outcomes(self, part: Any, item: Item, key: Any) -> Iterator[tuple[Any, Any]]:
+        """Each record as it would be sent again, with its event's value and key, its fault, or None to skip it."""
+        try:
+            found = [self._open(one, item, key) for one in self._transformed(part)]
+        except (InvalidEvent, RecursionError) as fault:
+            yield part, _as_fault(fault)
+            return
+        if not found:
+            yield part, None
+        for records, envelope, root, epsg in found:
+            for record in records:
+                alone = len(found) == 1 and len(records) == 1
+                yield part if alone else record, self._outcome(record, envelope, key, root, epsg)
+
+    def _outcome(self, record: Any, envelope: Envelope, key: Any, root: Any, epsg: int | None) -> Any:
+        if not isinstance(record, dict):
+            return InvalidEvent(Reason.BAD_JSON, f"The record is {shown(record)}: send a JSON object for each event.")
+        try:
+            event = self.mapper.event(record, envelope, key, root, epsg)
+            # Until the event is checked, an empty key tells it from a punctuation.
+            return event and (to_json(event), None if "punctuation" in event else b"")
+        except (InvalidEvent, RecursionError) as fault:
+            return _as_fault(fault)
+        except (TypeError, ValueError) as error:
+            return InvalidEvent(Reason.BAD_FIELD, f"The record cannot be written as JSON ({error}): correct it.")
+
+    def _content(self, item: Item) -> Any:
+        if isinstance(item.decoded, InvalidEvent):
+            raise item.decoded
+        if item.decoded is not None:
+            return item.decoded
+        value = (item.value or b"").lstrip(_BEFORE_JSON)
+        try:
+            return from_json(value)
+        except RecursionError as error:
+            raise _as_fault(error) from None
+        except UnicodeDecodeError:
+            raise InvalidEvent(Reason.BAD_JSON, "The record is not UTF-8: save it so, or set --encoding.") from None
+        except ValueError as error:
+            if len(value) > self.size_max:
+                raise too_large("The record", len(value), self.size_max) from None
+            raise _not_json(value, error) from None
+
+    def _transformed(self, message: Any) -> list[Any]:
+        if self._transform is None or is_punctuation(message):
+            return [message]
+        try:
+            # It gets a copy, so that a dead letter shows what arrived.
+            result = self._transform(msgspec.to_builtins(message, builtin_types=(bytes,)))
+            result = list(result) if isinstance(result, Iterator) else result
+            result = msgspec.to_builtins(result, builtin_types=(bytes,), str_keys=True)
+        except Exception as error:
+            raise InvalidEvent(
+                "transform_failed",
+                f"{self._shape.transform} raised {shown(error)}: correct the function or the record.",
+            ) from None
+        return [] if result is None else list(result) if isinstance(result, list | tuple) else [result]
+
+    def _open(self, message: Any, item: Item, key: Any) -> tuple[list[Any], Envelope, Any, int | None]:
+        """The records in a message, with its envelope, the root of `$.` paths, and the CRS that it names."""
+        content, envelope = unwrap(message, key, item.headers, self._shape.envelope)
+        self._has_seen_rows |= envelope.is_row
+        records, epsg, path = content, item.crs_epsg, self._shape.records_field
+        if isinstance(content, dict) and not is_punctuation(content):
+            if path:
+                if (found := follow(content, path)) is None:
+                    listing = Finder(content).listing()
+                    raise InvalidEvent(
+                        Reason.BAD_FIELD, f"The message has no field `{path}`: set --records-field to one of {listing}."
+                    )
+                records = found.value or []
+            elif content.get("type") == "FeatureCollection" and isinstance(content.get("features"), list):
+                records, epsg = content["features"], named_epsg(content.get("crs"))
+        return records if isinstance(records, list) else [records], envelope, content, epsg
+
+    def _tombstone(self, item: Item, key: Any) -> Iterator[Passage]:
+        """A null value: a delete if it has a time, as those of `state` do, or else Debezium's marker after one."""
+        headers = {name: value.decode(errors="replace") for name, value in item.headers if value is not None}
+        if "observed_at" not in headers:
+            if self._has_seen_rows or (self._shape.envelope == "auto" and key_fields(key)):
+                self.skipped += 1
+                return
+            raise InvalidEvent(
+                Reason.MISSING_TIME,
+                "A null value deletes its key, but needs an `observed_at` header: add one, or set --envelope debezium.",
+            )
+        yield Passage(item, to_json(self.mapper.tombstone(key, headers)), b"")
+
+
+def _not_json(value: bytes, error: ValueError) -> InvalidEvent:
+    why, cure = str(error).removeprefix("JSON is malformed: "), "send one UTF-8 JSON object"
+    if value[:1] == b"\0":
+        cure = "set --schema-registry if it is Avro"
+    elif value.lstrip()[:1] not in b"{[":
+        why = f"it starts with {shown(value[:20].decode(errors='replace'))}"
+    elif found := _NOT_A_NUMBER.search(value):
+        why, cure = f"it has {found[1].decode()}", "write null in its place"
+    return InvalidEvent(Reason.BAD_JSON, f"The record is not JSON ({why}): {cure}.")
+
+
+def _is_plain(value: bytes | None) -> bool:
+    if value is None or b'"crs"' in value:
+        return False
+    try:
+        _decode_plain(value)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _about(event: bytes) -> dict[str, Any] | None:
+    try:
+        outline = _decode_plain(event)
+        return {"feature_id": to_feature_id(outline.feature_id), "observed_at": outline.observed_at}
+    except (ValueError, RecursionError, InvalidEvent):
+        return None
+
+
+def _as_fault(error: InvalidEvent | RecursionError) -> InvalidEvent:
+    if isinstance(error, InvalidEvent):
+        return error
+    return InvalidEvent(Reason.TOO_DEEP, f"The record nests more than {MAX_DEPTH} levels deep: flatten it.")
+
+
+def _as_json(record: Any) -> bytes:
+    try:
+        return to_json(record)
+    except (TypeError, ValueError, RecursionError):
+        return shown(record).encode(errors="replace")
+
+
+def _load(name: str) -> Callable[[Any], Any]:
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
+    try:
+        function = resolve_name(name)
+    except Exception as error:
+        raise WrongCall(f"Cannot load the transform {name} ({error}): install it, or put it in this folder.") from None
+    if not callable(function):
+        raise WrongCall(f"The transform {name} is not a function: name one that takes a record.")
+    return function  # type: ignore[no-any-return]
