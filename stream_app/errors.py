@@ -5,5 +5,5 @@ class StreamAppError(Exception):
     """The work cannot go on, and trying again will not help. Exit status 1."""
 
 
-class WrongCall(StreamAppError):
+class UsageError(StreamAppError):
     """A setting, an argument or a file name is wrong. Exit status 2."""

@@ -6,7 +6,7 @@ from typing import NoReturn
 from confluent_kafka import KafkaException
 
 from .core.faults import CorruptState, IncompatibleState
-from .errors import StreamAppError, WrongCall
+from .errors import StreamAppError, UsageError
 
 
 def exit_with(error: Exception) -> NoReturn:
@@ -24,4 +24,4 @@ def exit_with(error: Exception) -> NoReturn:
     else:
         raise error
     print(f"Error: {message}", file=sys.stderr)
-    sys.exit(2 if isinstance(error, WrongCall) else 1)
+    sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import click
 
-from ..errors import WrongCall
+from ..errors import UsageError
 from ..settings import Settings
 from ..settings.cluster import Connection, Limits
-from ..settings.http import Door, Listening
+from ..settings.http import HttpAccess, Listening
 from ..settings.mapping import Files, Named, Registry, Shape
 from ..settings.operating import Map
 from ..settings.outputs import Outputs
@@ -61,7 +61,7 @@ def run(
     reading = sending.Reading(files, settings, "run")
     paths = [path.resolve() for path in (report, audit, dead_letter) if path and (path.is_file() or not path.exists())]
     if len(set(paths)) < len(paths) or set(paths) & {Path(name).resolve() for name in files}:
-        raise WrongCall("--report, --audit and --dead-letter would overwrite an input or each other: name new files.")
+        raise UsageError("--report, --audit and --dead-letter would overwrite an input or each other: name new files.")
     with ExitStack() as stack:
         reports, audits, letters = (
             stack.enter_context(path.open("wb")) if path else None for path in (report, audit, dead_letter)
@@ -87,14 +87,12 @@ def punctuate(settings: Settings, time: str, source: str | None) -> None:
     """
     from datetime import UTC, datetime
 
-    from ..ways_in import ingester
-    from ..ways_in.event_producer import Outlet
+    from ..ways_in.event_producer import EventProducer
+    from ..ways_in.ingester import Ingester
     from ..ways_in.sending import punctuation
 
-    value = punctuation(
-        ingester.Door(settings), settings, datetime.now(UTC).isoformat() if time == "now" else time, source
-    )
-    outlet = Outlet(settings)
+    value = punctuation(Ingester(settings), settings, datetime.now(UTC).isoformat() if time == "now" else time, source)
+    outlet = EventProducer(settings)
     outlet.write(None, value)
     outlet.flush()
     click.echo(f"Sent {value.decode()} to every partition of {outlet.events}.", err=True)
@@ -128,7 +126,7 @@ def intake(settings: Settings, topics: tuple[str, ...], start: str | None, follo
 
 
 @click.command()
-@with_settings(Listening, Door, Outputs, Map, Shape, Named, Clock, Limits, Connection)
+@with_settings(Listening, HttpAccess, Outputs, Map, Shape, Named, Clock, Limits, Connection)
 def serve(settings: Settings) -> None:
     """Serve the webhook, the feed and the map.
 

@@ -4,7 +4,7 @@ import time
 
 import click
 
-from ..errors import StreamAppError, WrongCall
+from ..errors import StreamAppError, UsageError
 from ..settings import Settings
 from ..settings.cluster import Connection, Layout, Limits, LocalBroker
 from ..settings.http import Listening
@@ -37,7 +37,7 @@ def kafka(settings: Settings) -> None:
 
     addresses = [broker.rpartition(":") for broker in settings.brokers]
     if any(host not in ("127.0.0.1", "localhost") for host, _, _ in addresses):
-        raise WrongCall("A local Kafka has no login, so it listens on this machine only: set `brokers` to 127.0.0.1.")
+        raise UsageError("A local Kafka has no login, so it listens on this machine only: set `brokers` to 127.0.0.1.")
     ports = [int(port) for _, _, port in addresses]
     cluster = LocalKafka(settings.data_dir / ".kafka", ports=ports, maven_repository=settings.maven_repository)
     try:

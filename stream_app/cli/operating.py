@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from ..errors import WrongCall
+from ..errors import UsageError
 from ..settings import Settings
 from ..settings.cluster import Connection
 from ..settings.mapping import Files, Shape
@@ -38,7 +38,7 @@ def status(settings: Settings, as_json: bool, watch: bool, check: bool) -> int:
     from ..operate.status.snapshot import take_snapshot
 
     if watch and check:
-        raise WrongCall("--watch never ends, so it has no exit status for --check: give one of them.")
+        raise UsageError("--watch never ends, so it has no exit status for --check: give one of them.")
     admin = connect(settings)
     report = status_report(take_snapshot(settings, admin), settings.stall_after)
     if not watch:
@@ -66,14 +66,14 @@ def explain(settings: Settings, feature_id: str, last: int, as_json: bool) -> in
     from ..core.faults import InvalidEvent
     from ..core.formats.parse import to_feature_id
     from ..kafka.clients import connect
-    from ..operate.explain import report
+    from ..operate.explain.report import explain, explain_text
 
     try:
         to_feature_id(feature_id).encode()
     except (InvalidEvent, UnicodeError):
-        raise WrongCall("ID is no feature id: give UTF-8 text of 1 to 1,024 characters.") from None
-    report = report.explain(settings, connect(settings), feature_id, last=last)
-    _print(report, as_json, report.explain_text)
+        raise UsageError("ID is no feature id: give UTF-8 text of 1 to 1,024 characters.") from None
+    report = explain(settings, connect(settings), feature_id, last=last)
+    _print(report, as_json, explain_text)
     return 0 if report["events"] else 1
 
 
@@ -98,7 +98,7 @@ def analyze(
     from ..operate.analyze.records import analyze_files, analyze_log
 
     if start if files else arrival_field:
-        raise WrongCall("--from is for the log and --arrival-field for files: leave out the one that does not apply.")
+        raise UsageError("--from is for the log and --arrival-field for files: leave out the one that does not apply.")
     report = analyze_files(settings, files, arrival_field, limit) if files else analyze_log(settings, start, limit)
     _print(report, as_json, advice_text)
 
@@ -122,7 +122,7 @@ def dead_letters(
     from ..operate.dead_letters.listing import count_letters, counts_text, read_letters
 
     if dry_run and (as_json or not resend):
-        raise WrongCall("--dry-run prints the events that --resend would send: give it with --resend, without --json.")
+        raise UsageError("--dry-run prints the events that --resend would send: give it with --resend, without --json.")
     admin = connect(settings)
     letters, ends = read_letters(settings, admin, start, reasons)
     if not resend:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from ..errors import WrongCall
+from ..errors import UsageError
 from ..settings import Settings
 from ..settings.cluster import Connection, Layout, Limits, instance_name
 from ..settings.processing import Clock, Conflicts, Folder, Holding
@@ -40,7 +40,7 @@ def replay(settings: Settings, into: str, start: str | None, until: str | None, 
     try:
         instance_name(into)
     except ValueError as error:
-        raise WrongCall(f"--into is wrong: {error}.") from None
+        raise UsageError(f"--into is wrong: {error}.") from None
     shares = plan_replay(settings, connect(settings), Request(into, start, until, flagged_settings()))
     if any(share.range.start for share in shares):
         starts = format_offsets({share.number: share.range.start for share in shares})

@@ -14,15 +14,15 @@ from .formats.codecs import to_json
 from .formats.parse import Parsed, Parser, bad_control
 from .formats.times import NS_PER_MS
 from .lane import Lane, suits
-from .outcomes import Ledger, Observer
-from .records import Record, Unread
+from .outcomes import Observer, OutcomeWriter
+from .records import Record, RecordCursor
 from .references import References
 from .result import RECORD_OVERHEAD, Result
 from .rules import FIXED_FOR_LIFE, MIB, Rules
 from .state.features import Features
 from .state.held import Held
 from .state.lingering import Lingering
-from .state.segments import Runs
+from .state.segments import HeldSegments
 from .state.stored import CHECKPOINT_KEY, FORMAT, SETUP_KEY, Checkpoint, Feature, Setup, Table, read_json
 
 # A batch ends once its output passes this, even in the middle of a release, so that a transaction stays short.
@@ -31,7 +31,7 @@ RESULT_BYTES_MAX = 32 * MIB
 _SLICE_MAX = 512
 
 
-class Place(NamedTuple):
+class LogPartition(NamedTuple):
     """Which partition of which log an engine reads."""
 
     topic: str | None = None
@@ -45,7 +45,7 @@ class Engine:
         self,
         table: Table,
         rules: Rules,
-        place: Place = Place(),  # noqa: B008
+        place: LogPartition = LogPartition(),  # noqa: B008
         *,
         history: list[tuple[int, Rules]] | None = None,
         observer: Observer | None = None,
@@ -67,10 +67,10 @@ class Engine:
         if rules.references:
             self._references = References(rules.references, table, self._features, place.partition, self._partition_of)
             self._references.fan_out = self.checkpoint.fan_out
-        self._ledger = Ledger(rules, self.checkpoint, self._features, self._references, place[:2], observer)
+        self._ledger = OutcomeWriter(rules, self.checkpoint, self._features, self._references, place[:2], observer)
         self.held = Held(by_version=rules.order_by == "version")
         self._follow_history(self.checkpoint.last_offset)
-        self._runs = Runs(self.held, self.checkpoint, table)
+        self._runs = HeldSegments(self.held, self.checkpoint, table)
 
     @property
     def busy(self) -> bool:
@@ -88,10 +88,10 @@ class Engine:
         """A feature as it stands, to look at."""
         return self._features.get(feature_id)
 
-    def process(self, records: Sequence[Record] | Unread, *, position: int | None = None) -> Result:
+    def process(self, records: Sequence[Record] | RecordCursor, *, position: int | None = None) -> Result:
         """Read records until the result is full. `position` is the offset after them, if markers make that further."""
         result = self._ledger.result = Result()
-        unread = records if isinstance(records, Unread) else Unread(records)
+        unread = records if isinstance(records, RecordCursor) else RecordCursor(records)
         has_room = self._drain()
         while has_room and unread:
             chosen = self._next_slice(unread)
@@ -130,7 +130,7 @@ class Engine:
         written = result.size * changed // max(1, changed, len(result.revisions))
         return result.size + written + self._features.loaded_bytes
 
-    def _next_slice(self, unread: Unread) -> Sequence[Record]:
+    def _next_slice(self, unread: RecordCursor) -> Sequence[Record]:
         """The next few records, all under one set of rules."""
         chosen = unread.peek(self._slice)
         if self._next_rules_offset is not None and chosen[0].offset >= self._next_rules_offset:

@@ -21,7 +21,7 @@ from .state.stored import Checkpoint, Feature
 Observer = Callable[[str, Event, str], None]
 
 
-class Ledger:
+class OutcomeWriter:
     def __init__(
         self,
         rules: Rules,

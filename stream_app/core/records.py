@@ -39,7 +39,7 @@ class LogRecord(Struct, gc=False):
     headers: Headers = ()
 
 
-class Unread:
+class RecordCursor:
     """Draws them from their source only as they are needed, so that they are made, read and freed in the cache."""
 
     def __init__(self, records: Iterable[Record]) -> None:

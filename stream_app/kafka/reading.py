@@ -12,7 +12,7 @@ from confluent_kafka.admin import AdminClient, OffsetSpec
 from ..core.faults import InvalidEvent
 from ..core.formats.times import NS_PER_MS, parse_time
 from ..core.records import LogRecord
-from ..errors import StreamAppError, WrongCall
+from ..errors import StreamAppError, UsageError
 from ..settings import Settings
 from .clients import DEADLINE_S, answer, code_of, new_consumer
 from .topics import Topic
@@ -34,11 +34,11 @@ _LEADER_MOVING = (
 )
 
 
-class Passing(StreamAppError):
+class TransientError(StreamAppError):
     """A failure that may be over at the next try."""
 
 
-class PositionLost(Passing):
+class PositionLost(TransientError):
     """The offset that a reader wants is no longer, or not yet, in the topic."""
 
 
@@ -64,12 +64,12 @@ def resolve_offsets(admin: AdminClient, topic: Topic, place: str, *, others: str
     if is_offset_list(place):
         listed = {int(partition): int(offset) for partition, offset in (item.split(":") for item in place.split(","))}
         if max(listed) >= topic.partitions:
-            raise WrongCall(f"{topic.name} has no partition {max(listed)}: use 0 to {topic.partitions - 1}.")
+            raise UsageError(f"{topic.name} has no partition {max(listed)}: use 0 to {topic.partitions - 1}.")
         return resolve_offsets(admin, topic, others, others=others) | listed
     try:
         time_ms = min(max(0, -(-parse_time(place, zone) // NS_PER_MS)), 2**62)
     except InvalidEvent:
-        raise WrongCall(
+        raise UsageError(
             f"{place!r} is no place in a topic: write start, end, a time, or partition:offset,..."
         ) from None
     ends = end_offsets(admin, topic)
@@ -124,7 +124,7 @@ def read(
                         continue
                 records.append(message)
             if ends is not None and not records and time.monotonic() - moved_at > _STALL_S:
-                raise Passing(f"Kafka gave nothing more of {topic} for {_STALL_S:.0f} s: check the brokers.")
+                raise TransientError(f"Kafka gave nothing more of {topic} for {_STALL_S:.0f} s: check the brokers.")
             yield records
             if records:
                 moved_at = time.monotonic()

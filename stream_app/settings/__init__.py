@@ -9,9 +9,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from ..core.rules import Rules
-from ..errors import WrongCall
+from ..errors import UsageError
 from .cluster import Connection, Layout, Limits, LocalBroker, Security, flat_security
-from .http import Door, Listening
+from .http import HttpAccess, Listening
 from .mapping import Mapping
 from .operating import Operating
 from .outputs import Outputs
@@ -30,8 +30,8 @@ RULE_OF = {
 
 
 class Settings(
-    Operating, Outputs, Door, Listening, Mapping, LocalBroker, Membership, Folder, Conflicts, Holding, Clock, Limits,
-    Layout, Connection,
+    Operating, Outputs, HttpAccess, Listening, Mapping, LocalBroker, Membership, Folder, Conflicts, Holding, Clock,
+    Limits, Layout, Connection,
 ):  # fmt: skip
     """The checked settings. Make them with `Settings.load`."""
 
@@ -46,11 +46,13 @@ class Settings(
                 values |= layer
                 security |= flat_security(layer.get("kafka", {}))
         except (ValueError, AttributeError):
-            raise WrongCall("The setting `kafka` is wrong: write a table, or name=value with commas between.") from None
+            raise UsageError(
+                "The setting `kafka` is wrong: write a table, or name=value with commas between."
+            ) from None
         try:
             return cls.model_validate(values | {"kafka": security})
         except ValidationError as error:
-            raise WrongCall(_explain(error)) from None
+            raise UsageError(_explain(error)) from None
 
     def topic(self, role: str) -> str:
         """The name of one of the instance's topics, groups or transactional ids."""
@@ -71,9 +73,9 @@ def _from_file(path: str | os.PathLike[str] | None) -> dict[str, Any]:
     try:
         return tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except OSError as error:
-        raise WrongCall(f"Cannot read the settings file {file} ({error.strerror}): check its path.") from None
+        raise UsageError(f"Cannot read the settings file {file} ({error.strerror}): check its path.") from None
     except ValueError as error:
-        raise WrongCall(f"The settings file {file} is not UTF-8 TOML ({error}): correct it.") from None
+        raise UsageError(f"The settings file {file} is not UTF-8 TOML ({error}): correct it.") from None
 
 
 def _from_environment() -> list[dict[str, Any]]:

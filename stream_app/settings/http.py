@@ -22,7 +22,7 @@ class Listening(Group):
     port: int | None = setting(None, "The HTTP port: 8080 for `serve`, 6066 for a worker.", ge=0, le=65535)
 
 
-class Door(Group):
+class HttpAccess(Group):
     token: Secret | None = setting(None, "The bearer token that `serve` asks of every caller.")
     hmac_secret: Secret | None = setting(None, "Lets in a post that is signed with it in X-Hub-Signature-256.")
     max_pending_size: ByteSize = setting("64MiB", "Posts that may wait for Kafka; past it the answer is 429.", ge=1024)

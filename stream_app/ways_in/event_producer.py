@@ -19,7 +19,7 @@ _DELIVERY_MS = 30_000
 Outgoing = tuple[str, bytes | None, bytes | None, int]
 
 
-class Outlet:
+class EventProducer:
     """One producer, so each partition gets its records in the order in which they were given."""
 
     def __init__(self, settings: Settings, config: dict[str, Any] | None = None) -> None:

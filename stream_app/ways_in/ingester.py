@@ -20,7 +20,7 @@ from ..core.formats.codecs import from_json, to_json
 from ..core.formats.messages import dead_letter
 from ..core.formats.parse import MAX_DEPTH, Parser, to_feature_id
 from ..core.records import Headers, LogRecord, Message
-from ..errors import WrongCall
+from ..errors import UsageError
 from ..settings import Settings
 from ..settings.mapping import Shape
 from .mapping.envelopes import Envelope, is_punctuation, key_fields, unwrap
@@ -36,7 +36,7 @@ _NOT_A_NUMBER = re.compile(rb"[:,\[] *-?(NaN|Infinity) *[,\]}\r\n]")
 _log = logging.getLogger(__name__)
 
 
-class Item(Struct, gc=False):
+class InputRecord(Struct, gc=False):
     """A message at the door. Its `offset` is its place there: a line, an index or a Kafka offset."""
 
     offset: int
@@ -48,10 +48,10 @@ class Item(Struct, gc=False):
     crs_epsg: int | None = None  # What its file or collection says.
 
 
-class Passage(Struct, gc=False):
+class MappedRecord(Struct, gc=False):
     """What became of one record of a message. Exactly one of `value` and `fault` is set."""
 
-    item: Item
+    item: InputRecord
     value: bytes | None = None  # The event or punctuation.
     key: bytes | None = None  # None for a punctuation, which goes to every partition.
     fault: InvalidEvent | None = None
@@ -83,7 +83,7 @@ class _Plain(Struct, forbid_unknown_fields=True, gc=False):
 _decode_plain = msgspec.json.Decoder(_Plain).decode
 
 
-class Door:
+class Ingester:
     def __init__(self, settings: Settings, mapping: str | None = None, warn: Warn = _log.warning) -> None:
         """With the named mapping if there is one, and else with the settings' own."""
         named = settings.mappings.get(mapping) if mapping else None
@@ -99,7 +99,7 @@ class Door:
         self._maps_nothing = zone == "UTC" and all(getattr(shape, name) == value for name, value in Shape())
         self._has_seen_rows = shape.envelope == "debezium"
 
-    def admit(self, items: Sequence[Item], count_max: int = sys.maxsize) -> list[Passage]:
+    def admit(self, items: Sequence[InputRecord], count_max: int = sys.maxsize) -> list[MappedRecord]:
         """A passage for each record, in order. Records that the mapping skips are only counted."""
         now_ms = time.time_ns() // 1_000_000
         # The cheap path: what a worker would take as it stands, and has no field to map, keeps its bytes.
@@ -107,7 +107,7 @@ class Door:
         passages, mapped = [], []
         for item, key in zip(items, keys, strict=True):
             if key is not None:
-                passages.append(Passage(item, item.value, key))
+                passages.append(MappedRecord(item, item.value, key))
                 continue
             for passage in self._map(item):
                 passages.append(passage)
@@ -118,7 +118,7 @@ class Door:
             self._check(mapped, now_ms)
         return passages
 
-    def letter(self, passage: Passage, stage: str, place: dict[str, Any]) -> Message:
+    def letter(self, passage: MappedRecord, stage: str, place: dict[str, Any]) -> Message:
         """The dead letter of a refused record."""
         assert passage.fault is not None
         item, value, place = passage.item, passage.item.value, place | self._named | (passage.about or {})
@@ -130,7 +130,7 @@ class Door:
             passage.fault, (item.key, value, item.headers), stage=stage, place=place, size_max=self.size_max
         )
 
-    def _plain_keys(self, items: Sequence[Item], now_ms: int) -> list[bytes | None]:
+    def _plain_keys(self, items: Sequence[InputRecord], now_ms: int) -> list[bytes | None]:
         values = [item.value if item.decoded is None and item.crs_epsg is None else None for item in items]
         keys = sure_keys(values, self._parser.rules, now_ms)
         if None in keys:
@@ -141,7 +141,7 @@ class Door:
                     keys[at] = verdict.feature_id.encode()
         return keys
 
-    def _check(self, passages: list[Passage], now_ms: int) -> None:
+    def _check(self, passages: list[MappedRecord], now_ms: int) -> None:
         events = [passage for passage in passages if passage.key is not None]
         keys = sure_keys([passage.value for passage in events], self._parser.rules, now_ms)
         for passage, key in zip(events, keys, strict=True):
@@ -156,7 +156,7 @@ class Door:
                 assert isinstance(verdict, Event | Repaired)
                 passage.key = (verdict.event if isinstance(verdict, Repaired) else verdict).feature_id.encode()
 
-    def _map(self, item: Item) -> Iterator[Passage]:
+    def _map(self, item: InputRecord) -> Iterator[MappedRecord]:
         key = item.key if item.decoded_key is None else item.decoded_key
         try:
             if item.value is None and item.decoded is None:
@@ -166,12 +166,12 @@ class Door:
             # A batch of wrapped records is opened record by record.
             parts = message if isinstance(message, list) else [message]
         except InvalidEvent as fault:
-            yield Passage(item, fault=fault.with_traceback(None))
+            yield MappedRecord(item, fault=fault.with_traceback(None))
             return
         index = 0
         for part in parts:
             for record, outcome in self._outcomes(part, item, key):
-                passage = Passage(item) if record is message else Passage(item, index=index, record=record)
+                passage = MappedRecord(item) if record is message else MappedRecord(item, index=index, record=record)
                 index += 1
                 if outcome is None:
                     self.skipped += 1
@@ -182,7 +182,7 @@ class Door:
                     passage.value, passage.key = outcome
                 yield passage
 
-    def _outcomes(self, part: Any, item: Item, key: Any) -> Iterator[tuple[Any, Any]]:
+    def _outcomes(self, part: Any, item: InputRecord, key: Any) -> Iterator[tuple[Any, Any]]:
         """Each record as it would be sent again, with its event's value and key, its fault, or None to skip it."""
         try:
             found = [self._open(one, item, key) for one in self._transformed(part)]
@@ -208,7 +208,7 @@ class Door:
         except (TypeError, ValueError) as error:
             return InvalidEvent(Reason.BAD_FIELD, f"The record cannot be written as JSON ({error}): correct it.")
 
-    def _content(self, item: Item) -> Any:
+    def _content(self, item: InputRecord) -> Any:
         if isinstance(item.decoded, InvalidEvent):
             raise item.decoded
         if item.decoded is not None:
@@ -240,7 +240,7 @@ class Door:
             ) from None
         return [] if result is None else list(result) if isinstance(result, list | tuple) else [result]
 
-    def _open(self, message: Any, item: Item, key: Any) -> tuple[list[Any], Envelope, Any, int | None]:
+    def _open(self, message: Any, item: InputRecord, key: Any) -> tuple[list[Any], Envelope, Any, int | None]:
         """The records in a message, with its envelope, the root of `$.` paths, and the CRS that it names."""
         content, envelope = unwrap(message, key, item.headers, self._shape.envelope)
         self._has_seen_rows |= envelope.is_row
@@ -257,7 +257,7 @@ class Door:
                 records, epsg = content["features"], named_epsg(content.get("crs"))
         return records if isinstance(records, list) else [records], envelope, content, epsg
 
-    def _tombstone(self, item: Item, key: Any) -> Iterator[Passage]:
+    def _tombstone(self, item: InputRecord, key: Any) -> Iterator[MappedRecord]:
         """A null value: a delete if it has a time, as those of `state` do, or else Debezium's marker after one."""
         headers = {name: value.decode(errors="replace") for name, value in item.headers if value is not None}
         if "observed_at" not in headers:
@@ -268,7 +268,7 @@ class Door:
                 Reason.MISSING_TIME,
                 "A null value deletes its key, but needs an `observed_at` header: add one, or set --envelope debezium.",
             )
-        yield Passage(item, to_json(self.mapper.tombstone(key, headers)), b"")
+        yield MappedRecord(item, to_json(self.mapper.tombstone(key, headers)), b"")
 
 
 def _not_json(value: bytes, error: ValueError) -> InvalidEvent:
@@ -319,7 +319,7 @@ def _load(name: str) -> Callable[[Any], Any]:
     try:
         function = resolve_name(name)
     except Exception as error:
-        raise WrongCall(f"Cannot load the transform {name} ({error}): install it, or put it in this folder.") from None
+        raise UsageError(f"Cannot load the transform {name} ({error}): install it, or put it in this folder.") from None
     if not callable(function):
-        raise WrongCall(f"The transform {name} is not a function: name one that takes a record.")
+        raise UsageError(f"The transform {name} is not a function: name one that takes a record.")
     return function  # type: ignore[no-any-return]

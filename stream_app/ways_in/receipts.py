@@ -9,7 +9,7 @@ from confluent_kafka import KafkaError, KafkaException, Message
 
 from ..kafka.clients import new_producer
 from ..settings import Settings
-from .event_producer import Outgoing, Outlet
+from .event_producer import EventProducer, Outgoing
 
 ACKNOWLEDGE_S = 5
 _POLL_S = 0.001
@@ -54,7 +54,7 @@ class Receipts:
                 2**31 - 1, 4 * (settings.max_pending_size + 8 * settings.max_record_size) // 1024
             ),
         }
-        self.outlet = Outlet(settings, self._config)
+        self.outlet = EventProducer(settings, self._config)
         self._loop = asyncio.get_running_loop()
         self._polling = False
 

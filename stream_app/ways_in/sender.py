@@ -6,11 +6,11 @@ from typing import Any, Literal, Protocol, Self
 
 import msgspec
 
-from ..errors import WrongCall
+from ..errors import UsageError
 from ..settings import Settings
 from ..settings.mapping import Shape
-from .event_producer import Outlet
-from .ingester import Door, Item
+from .event_producer import EventProducer
+from .ingester import Ingester, InputRecord
 from .sending import punctuation
 
 Time = datetime | str | int | float
@@ -32,8 +32,8 @@ class Sender:
         self._settings = settings or Settings.load()
         self._source = source
         # Its events are in the product's format, whatever mapping the files of the same instance need.
-        self._door = Door(self._settings.model_copy(update=dict(Shape())))
-        self._outlet = Outlet(self._settings)
+        self._door = Ingester(self._settings.model_copy(update=dict(Shape())))
+        self._outlet = EventProducer(self._settings)
 
     def send(
         self,
@@ -67,7 +67,7 @@ class Sender:
             value = _encode({name: member for name, member in event.items() if member is not None})
         except (TypeError, RecursionError) as error:
             raise ValueError(f"The event cannot be written as JSON ({error}): use plain values.") from None
-        (passage,) = self._door.admit([Item(0, value)])
+        (passage,) = self._door.admit([InputRecord(0, value)])
         if passage.fault is not None:
             raise ValueError(passage.fault.message)
         self._outlet.check()
@@ -80,7 +80,7 @@ class Sender:
         """Say that this source has nothing more at or before a time."""
         try:
             value = punctuation(self._door, self._settings, _spelt(time), self._source)
-        except WrongCall as error:
+        except UsageError as error:
             raise ValueError(str(error)) from None
         self._outlet.write(None, value)
 

@@ -10,11 +10,11 @@ from tqdm import tqdm
 from ..core.faults import InvalidEvent
 from ..core.formats.codecs import to_json
 from ..core.records import Message
-from ..errors import WrongCall
+from ..errors import UsageError
 from ..settings import Settings
 from ..text import counted, printable
 from .files import InputFile, total_size
-from .ingester import Door, Passage
+from .ingester import Ingester, MappedRecord
 
 # Of each reason, so many are printed. The dead letters have them all.
 _SHOWN_MAX = 20
@@ -24,7 +24,7 @@ class Reading:
     """Files through the door, with a progress bar and a line on standard error for each bad record."""
 
     def __init__(self, names: Sequence[str], settings: Settings, stage: str) -> None:
-        self.door = Door(settings, warn=lambda text: tqdm.write(printable(f"Warning: {text}"), sys.stderr))
+        self.door = Ingester(settings, warn=lambda text: tqdm.write(printable(f"Warning: {text}"), sys.stderr))
         self.events = self.punctuations = 0
         self.reasons: Counter[str] = Counter()
         self._names, self._settings, self._stage = names, settings, stage
@@ -34,7 +34,7 @@ class Reading:
     def rejected(self) -> int:
         return self.reasons.total()
 
-    def batches(self, on_letter: Callable[[Message], object]) -> Iterator[tuple[InputFile, list[Passage]]]:
+    def batches(self, on_letter: Callable[[Message], object]) -> Iterator[tuple[InputFile, list[MappedRecord]]]:
         """The good records, with their file."""
         with tqdm(total=self._size, unit="B", unit_scale=True, disable=None, leave=False) as bar:
             for name in self._names:
@@ -71,10 +71,10 @@ class Reading:
 
 def send(names: Sequence[str], settings: Settings) -> int:
     """Returns how many records were rejected."""
-    from .event_producer import Outlet
+    from .event_producer import EventProducer
 
     reading = Reading(names, settings, "send")
-    outlet = Outlet(settings)
+    outlet = EventProducer(settings)
     try:
         for _, passages in reading.batches(outlet.write_letter):
             for passage in passages:
@@ -96,10 +96,10 @@ def dry_run(names: Sequence[str], settings: Settings, output: BinaryIO) -> int:
     return reading.rejected
 
 
-def punctuation(door: Door, settings: Settings, time: object, source: str | None) -> bytes:
+def punctuation(door: Ingester, settings: Settings, time: object, source: str | None) -> bytes:
     if settings.sources and source not in settings.sources:
-        raise WrongCall(f"A punctuation needs one of `sources` as its source: name {' or '.join(settings.sources)}.")
+        raise UsageError(f"A punctuation needs one of `sources` as its source: name {' or '.join(settings.sources)}.")
     try:
         return to_json(door.mapper.punctuation(time, source))
     except InvalidEvent as fault:
-        raise WrongCall(fault.message) from None
+        raise UsageError(fault.message) from None

@@ -158,7 +158,7 @@ def refresh_ms(*kept_ms: str) -> int:
     return min(_HOUR_MS, *(int(kept) // 4 if int(kept) > 0 else _HOUR_MS for kept in kept_ms))
 
 
-class Relay:
+class ElectedWriter:
     """A thread that stands for the writer of a topic, and tries again after any failure."""
 
     def __init__(

@@ -14,7 +14,7 @@ from confluent_kafka.admin import AdminClient
 from msgspec import Struct
 
 from ..kafka.clients import DEADLINE_S, is_forbidden, new_consumer
-from ..kafka.reading import Offsets, Passing, PositionLost, end_offsets, start_offsets
+from ..kafka.reading import Offsets, PositionLost, TransientError, end_offsets, start_offsets
 from ..kafka.topics import Topic, describe_topics, existing_topic
 from ..settings import Settings
 
@@ -94,7 +94,9 @@ def _follow(
             if goal is not None and all(offsets[partition] >= end for partition, end in goal.items()):
                 as_of_ms, caught_up, goal = looked_ms, True, None
             if until_caught_up and first is None and not caught_up and time.monotonic() - moved_at > _STALL_S:
-                raise Passing(f"Kafka gave nothing more of {topic.name} for {_STALL_S:.0f} s: check the brokers.")
+                raise TransientError(
+                    f"Kafka gave nothing more of {topic.name} for {_STALL_S:.0f} s: check the brokers."
+                )
             yield Step(records, Position(topic.id, dict(offsets), as_of_ms), caught_up)
             if until_caught_up and caught_up:
                 return

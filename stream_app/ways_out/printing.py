@@ -10,7 +10,7 @@ import msgspec
 from confluent_kafka import Message
 
 from ..core.formats.codecs import from_json, to_json
-from ..errors import StreamAppError, WrongCall
+from ..errors import StreamAppError, UsageError
 from ..kafka.clients import connect
 from ..kafka.reading import end_offsets, read, resolve_offsets
 from ..kafka.topics import existing_topic
@@ -77,7 +77,7 @@ def parse_box(text: str) -> Box:
             return west, south, east, north
     except ValueError:
         pass
-    raise WrongCall(f"{text!r} is no box: write WEST,SOUTH,EAST,NORTH in degrees, such as -74.1,40.6,-73.8,40.9.")
+    raise UsageError(f"{text!r} is no box: write WEST,SOUTH,EAST,NORTH in degrees, such as -74.1,40.6,-73.8,40.9.")
 
 
 class _Shaped(msgspec.Struct):

@@ -17,14 +17,14 @@ from typing import Literal, Self
 from confluent_kafka import AcknowledgeType, KafkaError, KafkaException, Message, ShareConsumer
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 
-from ..errors import StreamAppError, WrongCall
+from ..errors import StreamAppError, UsageError
 from ..kafka.clients import DEADLINE_S, answer, base_config, connect, describe, explain, is_forbidden
 from ..kafka.reading import end_offsets
 from ..kafka.topics import existing_topic
 from ..settings import Settings
 from .confirmed import ConfirmedWriter
 from .dead_letters import DeadLetters
-from .elected_writer import CHECKPOINT_KEY, Relay, Transaction, Unfenced, ensure_relay_topic
+from .elected_writer import CHECKPOINT_KEY, ElectedWriter, Transaction, Unfenced, ensure_relay_topic
 from .following import Position, Step, log, now_ms
 from .revision import Revision, line_of
 
@@ -91,9 +91,9 @@ class WorkQueue:
         start: Literal["start", "end"] = "start",
     ) -> None:
         if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,100}", name):
-            raise WrongCall("A queue's name is wrong: use up to 100 letters, digits, hyphens and underscores.")
+            raise UsageError("A queue's name is wrong: use up to 100 letters, digits, hyphens and underscores.")
         if not (0 < visibility_timeout < 86_400 and max_attempts >= 1 and start in ("start", "end")):
-            raise WrongCall(
+            raise UsageError(
                 'Give `visibility_timeout` in seconds, `max_attempts` from 1, and `start` as "start" or "end".'
             )
         settings = settings or Settings.load()
@@ -118,7 +118,7 @@ class WorkQueue:
         self._retries = ConfirmedWriter(settings, topic)
         # No transactions: librdkafka never acknowledges a marker that is fetched alone, and the share group's window
         # of 2,000 records would stand still until the marker had timed out five times.
-        self._relay = Relay(
+        self._relay = ElectedWriter(
             settings,
             topic,
             lambda *_: _Copier(),
@@ -132,7 +132,7 @@ class WorkQueue:
     def receive(self, timeout: float | None = None) -> Job | None:
         """The next job, or None after `timeout` seconds. The job before it is released, unless it was answered."""
         if self._closed:
-            raise WrongCall("The queue is closed: make a new one.")
+            raise UsageError("The queue is closed: make a new one.")
         self._release_job("it was not acknowledged")
         deadline = None if timeout is None else time.monotonic() + timeout
         while True:
@@ -267,7 +267,7 @@ def _configure_group(admin: AdminClient, group: str, lock_ms: int) -> None:
         except KafkaException as error:
             if error.args[0].code() != KafkaError.INVALID_CONFIG:
                 raise
-            raise WrongCall(
+            raise UsageError(
                 f"Kafka refused the queue's settings ({describe(error)}): "
                 "change `visibility_timeout`, or the brokers' limits for share groups."
             ) from None

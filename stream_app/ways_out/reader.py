@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from ..core.formats.messages import revision_line
-from ..errors import StreamAppError, WrongCall
+from ..errors import StreamAppError, UsageError
 from ..kafka.clients import connect
 from ..kafka.reading import end_offsets, format_offsets, resolve_offsets
 from ..kafka.topics import existing_topic
@@ -86,7 +86,7 @@ def read_revisions(
         try:
             position = msgspec.json.decode(start.removeprefix(_BOOKMARK), type=Position)
         except msgspec.DecodeError:
-            raise WrongCall("The bookmark is damaged: give the whole text of `bookmark`.") from None
+            raise UsageError("The bookmark is damaged: give the whole text of `bookmark`.") from None
     else:
         if isinstance(start, Mapping):
             start = format_offsets(dict(start)) or "start"
@@ -144,7 +144,7 @@ class LiveView(Mapping[str, Revision]):
     def wait_until_caught_up(self, timeout: float | None = None) -> bool:
         """Wait until the view has every revision committed before this call. False if `timeout` seconds pass first."""
         if self._thread.ident is None or self._closing.is_set():
-            raise WrongCall("The view is not running: use `with LiveView() as view`, or call `start()`.")
+            raise UsageError("The view is not running: use `with LiveView() as view`, or call `start()`.")
         topic = existing_topic(self._settings, "state", self._admin)
         ends = end_offsets(self._admin, topic)
 

@@ -26,7 +26,7 @@ class _Shaped(msgspec.Struct):
 _shaped = msgspec.json.Decoder(_Shaped).decode
 
 
-class Atlas:
+class FeatureIndex:
     """One thread calls `apply`, and any may read."""
 
     def __init__(self) -> None:

@@ -14,7 +14,7 @@ from confluent_kafka import KafkaException
 from ..errors import StreamAppError
 from ..kafka.clients import explain
 from ..settings import Settings
-from ..ways_out.elected_writer import Relay
+from ..ways_out.elected_writer import ElectedWriter
 from ..ways_out.feed.pages import Gone, Page, Pages, Unknown, http_date
 from ..ways_out.feed.snapshots import KEPT_MS, Snapshots
 from ..ways_out.feed.writer import PageWriter
@@ -69,7 +69,7 @@ class _Routes:
         self._feed_lane, self._snapshot_lane = _Lane(4), _Lane(1)
 
     async def running(self, app: web.Application) -> AsyncIterator[None]:
-        relay = Relay(self._settings, self._pages.topic, partial(PageWriter, self._settings.feed_page_size))
+        relay = ElectedWriter(self._settings, self._pages.topic, partial(PageWriter, self._settings.feed_page_size))
         relay.start()
         yield
         for lane in (self._feed_lane, self._snapshot_lane):

@@ -8,12 +8,12 @@ from aiohttp import web
 from xstatic.pkg import leaflet
 
 from ..core.formats.codecs import to_json
-from ..errors import WrongCall
+from ..errors import UsageError
 from ..operate.explain.report import explain
 from ..operate.status.snapshot import FAULTS, fault_text
 from ..settings import Settings
 from ..ways_out.printing import parse_box
-from .map_poller import Lookout
+from .map_poller import MapPoller
 
 _STATIC = Path(__file__).parent / "static"
 _GEOJSON = "application/geo+json"
@@ -41,7 +41,7 @@ def setup(app: web.Application, settings: Settings) -> None:
 class _Routes:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._lookout = Lookout(settings)
+        self._lookout = MapPoller(settings)
         self._telling = asyncio.Semaphore(2)  # Each story reads a partition's whole log.
 
     async def close(self, app: web.Application) -> None:
@@ -68,7 +68,7 @@ class _Routes:
             raise _refusal(web.HTTPBadRequest, f"`limit` is wrong: give a whole number from 1 to {_LIMIT_MAX}.")
         try:
             box = parse_box(query["bbox"]) if "bbox" in query else None
-        except WrongCall as error:
+        except UsageError as error:
             raise _refusal(web.HTTPBadRequest, str(error)) from None
         await self._caught_up()
         page, last = await asyncio.to_thread(self._lookout.atlas.page, box, query.get("after", ""), int(limit))

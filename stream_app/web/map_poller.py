@@ -12,7 +12,7 @@ from ..operate.status.report import Report, status_report
 from ..operate.status.snapshot import FAULTS, fault_text, take_snapshot
 from ..settings import Settings
 from ..ways_out.reader import LiveView
-from .feature_index import Atlas
+from .feature_index import FeatureIndex
 
 log = logging.getLogger("stream_app.map")
 
@@ -21,11 +21,11 @@ _EVERY_S = 2.0
 _INTEREST_S = 30.0
 
 
-class Lookout:
+class MapPoller:
     """It starts with the first request, so a server whose map nobody opens keeps no copy of the features."""
 
     def __init__(self, settings: Settings) -> None:
-        self.atlas = Atlas()
+        self.atlas = FeatureIndex()
         self.admin: AdminClient | None = None
         self.fault: str | None = None  # Why the last look failed.
         self._settings = settings
@@ -71,7 +71,7 @@ class Lookout:
         settings = self._settings
         self.admin = self.admin or clients.connect(settings)
         if self._view is None:
-            self.atlas = Atlas()
+            self.atlas = FeatureIndex()
             self._view = LiveView(settings, on_change=self.atlas.apply).start()
         try:
             len(self._view)

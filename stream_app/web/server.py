@@ -7,7 +7,7 @@ import sys
 import uvloop
 from aiohttp import web
 
-from ..errors import StreamAppError, WrongCall
+from ..errors import StreamAppError, UsageError
 from ..kafka.topics import ensure_topics
 from ..settings import Settings
 from ..ways_in.receipts import ACKNOWLEDGE_S
@@ -23,7 +23,7 @@ _SHUTDOWN_S = ACKNOWLEDGE_S + 2
 def build(settings: Settings) -> web.Application:
     access = Access(settings)
     if access.is_open and not is_loopback(settings.host):
-        raise WrongCall(f"On {settings.host} anyone could write and read: set `token` or `hmac_secret`.")
+        raise UsageError(f"On {settings.host} anyone could write and read: set `token` or `hmac_secret`.")
     app = web.Application(middlewares=[access.middleware()], client_max_size=int(settings.max_record_size))
     for part in (webhook, feed, live_map):
         part.setup(app, settings)

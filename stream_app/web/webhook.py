@@ -18,7 +18,7 @@ from ..core.formats.codecs import to_json
 from ..settings import Settings
 from ..ways_in.event_producer import Outgoing
 from ..ways_in.files.json_lines import opens_document
-from ..ways_in.ingester import Door, Item, Passage, TooMany
+from ..ways_in.ingester import Ingester, InputRecord, MappedRecord, TooMany
 from ..ways_in.receipts import ACKNOWLEDGE_S, NotWritten, Receipt, Receipts
 from .access import SIGNATURE, WEBHOOK, Access, refusal, unauthorised
 
@@ -48,7 +48,7 @@ class Webhook:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._access = Access(settings)
-        self._doors = {name: Door(settings, name) for name in (None, *settings.mappings)}
+        self._doors = {name: Ingester(settings, name) for name in (None, *settings.mappings)}
         self._size_max, self._pending_max = int(settings.max_record_size), int(settings.max_pending_size)
         self._pending = 0  # Bytes of the posts that have no answer yet.
         self._writing = 0
@@ -110,7 +110,7 @@ class Webhook:
         self._away = False
         return self._answer(passages, receipts)
 
-    def _admit(self, door: Door, request: web.Request, body: bytes) -> tuple[list[Passage], list[Outgoing]]:
+    def _admit(self, door: Ingester, request: web.Request, body: bytes) -> tuple[list[MappedRecord], list[Outgoing]]:
         items = _split(body)
         if "ce-specversion" in request.headers:  # A CloudEvent in binary mode.
             names = [name for name in ("specversion", "subject", "time") if f"ce-{name}" in request.headers]
@@ -129,7 +129,7 @@ class Webhook:
                 records += [(outlet.events, passage.key, passage.value, at) for at in outlet.partitions_of(passage.key)]
         return passages, records
 
-    def _answer(self, passages: list[Passage], receipts: list[Receipt]) -> web.Response:
+    def _answer(self, passages: list[MappedRecord], receipts: list[Receipt]) -> web.Response:
         accepted, rejected, remaining = [], [], iter(receipts)
         for passage in passages:
             entry = _place(passage)
@@ -150,7 +150,7 @@ class Webhook:
         return refusal(413, f"The post is past {self._size_max:,} bytes: split it, or raise `max_record_size`.")
 
 
-def _split(body: bytes) -> list[Item]:
+def _split(body: bytes) -> list[InputRecord]:
     """The members of an array, the lines of JSON Lines, or else the whole body. Offsets count them from 0."""
     text = body.removeprefix(b"\xef\xbb\xbf").strip()
     values = [text]
@@ -161,7 +161,7 @@ def _split(body: bytes) -> list[Item]:
         values = [line for line in text.split(b"\n") if line.strip()]
     if len(values) > RECORDS_MAX:
         raise TooMany
-    return [Item(index, bytes(value)) for index, value in enumerate(values)]
+    return [InputRecord(index, bytes(value)) for index, value in enumerate(values)]
 
 
 def _is_one_value(text: bytes) -> bool:
@@ -172,7 +172,7 @@ def _is_one_value(text: bytes) -> bool:
     return True
 
 
-def _place(passage: Passage) -> dict[str, Any]:
+def _place(passage: MappedRecord) -> dict[str, Any]:
     """A record's place in its post; or, for one of a collection, its place there and the collection's as `part`."""
     if passage.index is None:
         return {"index": passage.item.offset}

@@ -2,10 +2,10 @@
 
 from stream_app.cli import main
 from stream_app.runtime.partition import opening
-from stream_app.runtime.partition.committer import Partition
+from stream_app.runtime.partition.committer import PartitionCommitter
 
 
-class StoreFirst(Partition):
+class StoreFirst(PartitionCommitter):
     def commit(self, result, origin=None):
         if origin is not None:
             result.changes.insert(0, origin.change())
@@ -16,5 +16,5 @@ class StoreFirst(Partition):
 
 
 if __name__ == "__main__":
-    opening.Partition = StoreFirst
+    opening.PartitionCommitter = StoreFirst
     main()

@@ -7,7 +7,7 @@ import pytest
 
 from stream_app import Settings
 from stream_app.cli import cli
-from stream_app.errors import WrongCall
+from stream_app.errors import UsageError
 
 EXAMPLE = Path(__file__).parents[2] / "config" / "stream-app.toml"
 EXAMPLE_LINES = re.findall(r"^# (\S+ = .*)", EXAMPLE.read_text(), re.MULTILINE)
@@ -76,7 +76,7 @@ def test_sources_make_the_default_wait_a_minute():
 )
 def test_a_wrong_setting_is_named_in_one_sentence_without_its_secret(text, cure):
     Path("stream-app.toml").write_text(text)
-    with pytest.raises(WrongCall, match=re.escape(cure)) as refusal:
+    with pytest.raises(UsageError, match=re.escape(cure)) as refusal:
         Settings.load()
     assert "\n" not in str(refusal.value)
     assert "hunter2" not in str(refusal.value)

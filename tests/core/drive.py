@@ -7,7 +7,7 @@ from zlib import crc32
 import shapely
 from msgspec.structs import asdict, replace
 
-from stream_app.core.engine import RESULT_BYTES_MAX, Engine, Place
+from stream_app.core.engine import RESULT_BYTES_MAX, Engine, LogPartition
 from stream_app.core.event import TICK
 from stream_app.core.formats.messages import revision_line
 from stream_app.core.records import LogRecord
@@ -44,7 +44,7 @@ def without_revision(features):
 class Driver:
     """One partition. Keywords are its `Rules`."""
 
-    def __init__(self, *, place=Place(), result_bytes_max=RESULT_BYTES_MAX, history=None, table=None, **rules):  # noqa: B008
+    def __init__(self, *, place=LogPartition(), result_bytes_max=RESULT_BYTES_MAX, history=None, table=None, **rules):  # noqa: B008
         self.table, self.rules, self.place = table or MemoryTable(), Rules(**rules), place
         self._options = {"result_bytes_max": result_bytes_max, "history": history}
         self.log, self.results = [], []
@@ -134,7 +134,7 @@ class Cluster:
     def __init__(self, partitions, partitioner=by_checksum, **options):
         self.partitioner = partitioner
         self.drivers = [
-            Driver(place=Place("events", index, partitions, partitioner), **{"max_wait_ms": 0} | options)
+            Driver(place=LogPartition("events", index, partitions, partitioner), **{"max_wait_ms": 0} | options)
             for index in range(partitions)
         ]
 

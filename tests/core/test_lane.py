@@ -3,7 +3,7 @@
 from random import Random
 
 from stream_app.core import engine
-from stream_app.core.engine import Place
+from stream_app.core.engine import LogPartition
 from stream_app.core.lane import Lane
 from tests.core.drive import NOW, NOW_MS, Driver
 from tests.support.events import event, point
@@ -38,7 +38,7 @@ def test_it_changes_no_byte_of_the_output_or_the_table(monkeypatch):
             "max_wait_ms": random.choice([50, 1000, None]),
             "max_held": random.choice([160, 1000]),
             "result_bytes_max": random.choice([1, 3000, 10**6]),
-            "place": Place("events", 0, 2, lambda key, partitions: key == b"f0"),
+            "place": LogPartition("events", 0, 2, lambda key, partitions: key == b"f0"),
         }
         drivers = []
         for suits in engine.suits, lambda rules: False:

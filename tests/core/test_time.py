@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from stream_app.core.engine import Place
+from stream_app.core.engine import LogPartition
 from stream_app.core.event import TICK
 from stream_app.core.faults import IncompatibleState
 from tests.core.drive import NOW, Cluster, Driver, run
@@ -163,7 +163,7 @@ def test_a_setting_that_decides_order_cannot_change(change):
 
 def test_the_partition_count_cannot_change():
     with pytest.raises(IncompatibleState, match="`partitions` is 2"):
-        Driver(table=run(at("a", 1)).table, place=Place(partitions=2))
+        Driver(table=run(at("a", 1)).table, place=LogPartition(partitions=2))
 
 
 def test_held_events_survive_a_move_to_a_new_log():

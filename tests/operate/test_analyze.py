@@ -4,11 +4,11 @@ from random import Random
 
 import pytest
 
-from stream_app.core.engine import Place
+from stream_app.core.engine import LogPartition
 from stream_app.core.rules import Rules
 from stream_app.kafka.clients import new_producer
 from stream_app.operate.analyze.advice import advice_text, advise
-from stream_app.operate.analyze.simulate import run_trial
+from stream_app.operate.analyze.simulate import simulate_waits
 from tests.operate.support import START, at, disordered, drive, log_of, punctuation, status
 from tests.support.instance import cli
 
@@ -17,14 +17,14 @@ WAITS_MS = (0, 1000, 4000, 15_000)
 
 def advice(arrivals, **rules):
     log = log_of(*sorted(arrivals, key=lambda arrival: arrival[0]))
-    return advise([run_trial([log], Rules(**rules), Place())], Rules(**rules), [], estimated=False)
+    return advise([simulate_waits([log], Rules(**rules), LogPartition())], Rules(**rules), [], estimated=False)
 
 
 @pytest.mark.parametrize("rules", [{}, {"delay_ms": 3000}, {"sources": ("n",)}], ids=["plain", "delay", "punctuated"])
 def test_the_prediction_is_what_the_core_keeps_and_holds_under_each_wait(rules):
     arrivals = disordered(Random(1), 1000) + [(s, punctuation(s - 5, "n")) for s in range(50)]
     log = log_of(*sorted(arrivals, key=lambda arrival: arrival[0]))
-    trial = run_trial([log[:300], log[300:]], Rules(**rules), Place())
+    trial = simulate_waits([log[:300], log[300:]], Rules(**rules), LogPartition())
     assert len(trial.late_ms) == 1000
     for wait_ms in WAITS_MS:
         counts, most = drive(log, Rules(max_wait_ms=wait_ms, **rules))
@@ -59,7 +59,7 @@ def test_the_prediction_on_a_real_log_is_within_a_point_of_a_replay(instance):
 
 def test_by_version_the_share_is_exact_and_the_memory_an_upper_bound():
     log = log_of(*disordered(Random(2), 500, features=1, step=0.5))
-    trial = run_trial([log], Rules(order_by="version"), Place())
+    trial = simulate_waits([log], Rules(order_by="version"), LogPartition())
     for wait_ms in WAITS_MS:
         counts, most = drive(log, Rules(max_wait_ms=wait_ms, order_by="version"))
         assert trial.kept(wait_ms) == counts.applied

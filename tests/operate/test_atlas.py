@@ -6,8 +6,8 @@ from stream_app.web import feature_index
 
 
 def test_a_page_that_follows_the_changes_ends_with_the_features_although_deletes_are_forgotten(monkeypatch):
-    monkeypatch.setattr(atlas, "_DELETES_MAX", 5)
-    random, source, truth = Random(4), feature_index.Atlas(), {}
+    monkeypatch.setattr(feature_index, "_DELETES_MAX", 5)
+    random, source, truth = Random(4), feature_index.FeatureIndex(), {}
     copy, cursor, fresh_starts = {}, "", 0
     for _ in range(200):
         for _ in range(random.randrange(12)):

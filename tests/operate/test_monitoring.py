@@ -12,7 +12,7 @@ from stream_app.core.state.stored import Checkpoint
 from stream_app.logs import FewRepeats, TextLines
 from stream_app.runtime.worker.metrics import METRICS, PREFIX, WorkerMetrics
 from stream_app.runtime.worker.probes import why_not_ready, why_unhealthy
-from stream_app.runtime.worker.stats import PartitionVitals, Vitals
+from stream_app.runtime.worker.stats import PartitionStats, WorkerStats
 from stream_app.settings import Settings
 from tests.operate.support import START, address_of, at, fetch, punctuation
 from tests.support.events import box, event
@@ -62,14 +62,16 @@ def test_a_worker_serves_its_metrics_and_health_and_logs_json(instance):
     ],
 )
 def test_health_goes_by_progress(partition, worker, unhealthy, unready):
-    owned = {0: PartitionVitals(**{"checkpoint": Checkpoint(), "progressed_at": 99} | partition)}
-    vitals = Vitals(Settings.load(), owned, **{"assigned": True, "in_touch_at": 99} | worker)
-    assert (why_unhealthy(vitals, 100), why_not_ready(vitals, 100)) == (unhealthy, unready)
+    owned = {0: PartitionStats(**{"checkpoint": Checkpoint(), "progressed_at": 99} | partition)}
+    stats = WorkerStats(Settings.load(), owned, **{"assigned": True, "in_touch_at": 99} | worker)
+    assert (why_unhealthy(stats, 100), why_not_ready(stats, 100)) == (unhealthy, unready)
 
 
 def test_promtool_accepts_the_metrics_and_each_alert_fires_on_its_cause(promtool):
     settings = Settings.load(sources="north")
-    metrics = generate_latest(WorkerMetrics(Vitals(settings, {0: PartitionVitals(Checkpoint(rules=settings.rules))})))
+    metrics = generate_latest(
+        WorkerMetrics(WorkerStats(settings, {0: PartitionStats(Checkpoint(rules=settings.rules))}))
+    )
     subprocess.run([promtool, "check", "metrics"], input=metrics, check=True)
     subprocess.run([promtool, "check", "rules", ROOT / "config/alerts.yml"], check=True)
     subprocess.run([promtool, "test", "rules", Path(__file__).with_name("alerts_test.yml")], check=True)

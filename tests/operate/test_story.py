@@ -5,16 +5,16 @@ from random import Random
 
 import pytest
 
-from stream_app.core.engine import Place
+from stream_app.core.engine import LogPartition
 from stream_app.core.records import LogRecord
 from stream_app.core.rules import Rules
 from stream_app.operate.explain.reasons import reason
-from stream_app.operate.explain.trace import Story
+from stream_app.operate.explain.trace import Trace
 from tests.operate.support import START, at, disordered, log_of, punctuation
 
 
 def tell(records, *history, feature_id="a", alone=False, **rules):
-    story = Story(feature_id, Place(), list(history) or [(0, Rules(**rules))], alone=alone)
+    story = Trace(feature_id, LogPartition(), list(history) or [(0, Rules(**rules))], alone=alone)
     story.read(records)
     entries = [story.entries[offset] for offset in sorted(story.entries)]
     return [f"{entry.outcome}: {reason(entry, story.engine.checkpoint)}" for entry in entries]

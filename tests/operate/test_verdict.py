@@ -9,7 +9,7 @@ import pytest
 from stream_app.core.rules import Rules
 from stream_app.core.state.stored import Checkpoint, Counts
 from stream_app.operate.status.health import judge
-from stream_app.operate.status.snapshot import Partition, Snapshot
+from stream_app.operate.status.snapshot import PartitionStatus, Snapshot
 from stream_app.operate.status.staleness import stale_cause
 
 NOW = 1_000_000
@@ -32,7 +32,7 @@ FAULTY = Checkpoint(counts=Counts(read=100, applied=50, stale=50), tallies={"ove
     ],
 )
 def test_the_findings_of_a_partition(partition, expected):
-    snapshot = Snapshot("features", NOW, [Partition(0, **partition)], workers=1)
+    snapshot = Snapshot("features", NOW, [PartitionStatus(0, **partition)], workers=1)
     assert [finding.code for finding in judge(snapshot, 30_000)] == expected
 
 

@@ -4,12 +4,12 @@ import json
 import random
 from collections import Counter
 
-from stream_app.core.engine import Engine, Place
+from stream_app.core.engine import Engine, LogPartition
 from stream_app.core.event import TICK
 from stream_app.core.records import LogRecord
 from stream_app.core.rules import Rules
 from stream_app.kafka.clients import partition_of
-from stream_app.runtime.partition.committer import Partition, StoreDiscarded
+from stream_app.runtime.partition.committer import PartitionCommitter, StoreDiscarded
 from stream_app.runtime.partition.transactions import Interrupted
 from tests.runtime.fakes import FakeJournal, FakeKafka, FakeStore
 from tests.support.events import event, point
@@ -25,7 +25,7 @@ class Crash(Exception):
 
 
 def place(number):
-    return Place("events", number, PARTITIONS, partition_of)
+    return LogPartition("events", number, PARTITIONS, partition_of)
 
 
 def records_of(log, start=0):
@@ -33,7 +33,7 @@ def records_of(log, start=0):
 
 
 class Simulation:
-    def __init__(self, seed, partition_class=Partition):
+    def __init__(self, seed, partition_class=PartitionCommitter):
         self.random = chance = random.Random(seed)
         self.partition_class = partition_class
         self.rules = Rules(

@@ -7,7 +7,7 @@ from confluent_kafka import KafkaException
 
 from stream_app.core.result import Result
 from stream_app.runtime.partition.store import RocksStore
-from stream_app.runtime.partition.transactions import Interrupted, KafkaJournal
+from stream_app.runtime.partition.transactions import Interrupted, KafkaTransactions
 from tests.runtime.fakes import FakeJournal, FakeKafka, FakeStore
 
 
@@ -26,7 +26,7 @@ def new_journal(request):
     instance = request.getfixturevalue("instance")
     instance.create_topics()
     with ExitStack() as stack:
-        yield lambda: stack.enter_context(closing(KafkaJournal(instance.settings, instance.admin, 0)))
+        yield lambda: stack.enter_context(closing(KafkaTransactions(instance.settings, instance.admin, 0)))
 
 
 def read_back(journal, start=0):
@@ -36,7 +36,7 @@ def read_back(journal, start=0):
 
 def leave_open(journal, result):
     """Write it all, and die before the commit."""
-    if isinstance(journal, KafkaJournal):
+    if isinstance(journal, KafkaTransactions):
         journal._producer.begin_transaction()
         journal._produce(result)
         assert journal._producer.flush(10) == 0

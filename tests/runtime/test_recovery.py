@@ -11,7 +11,7 @@ from confluent_kafka import TopicPartition
 from stream_app.core.result import Result
 from stream_app.kafka.reading import end_offsets
 from stream_app.kafka.topics import describe_topics
-from stream_app.runtime.partition.transactions import KafkaJournal
+from stream_app.runtime.partition.transactions import KafkaTransactions
 from tests.support.events import event
 from tests.support.instance import wait_for
 
@@ -47,7 +47,7 @@ def compact(instance, tombstones_ms):
     """Wait until the cleaner has removed the changelog's old checkpoints. No worker may run."""
     config = {"segment.ms": 1, "min.cleanable.dirty.ratio": 0, "delete.retention.ms": tombstones_ms}
     instance.alter_topic("changelog", config)
-    journal = KafkaJournal(instance.settings, instance.admin, 0)
+    journal = KafkaTransactions(instance.settings, instance.admin, 0)
     journal.fence()
 
     def is_compacted():
@@ -118,7 +118,7 @@ def test_a_fenced_worker_takes_its_partition_back(instance):
     worker = instance.worker()
     instance.produce(event("a", T))
     instance.settle()
-    KafkaJournal(instance.settings, instance.admin, 0).fence()
+    KafkaTransactions(instance.settings, instance.admin, 0).fence()
     instance.produce(event("a", T + 1))
     instance.settle()
     assert [line["revision"] for line in instance.records()] == [1, 2]
@@ -186,7 +186,7 @@ def test_a_worker_stops_when_the_past_is_lost_or_is_not_its_own(instance):
     future.result()
     assert "Retention has removed offsets 1 to 3 of partition 0" in refusal(instance)
 
-    journal = KafkaJournal(instance.settings, instance.admin, 0)
+    journal = KafkaTransactions(instance.settings, instance.admin, 0)
     journal.fence()
     journal.commit(Result(changes=[(b"!checkpoint", b'{"format": 2}')]))
     journal.fence()  # Which waits until the commit can be read.

@@ -10,7 +10,7 @@ from stream_app.core.faults import CorruptState, IncompatibleState
 from stream_app.core.result import Result
 from stream_app.core.state.stored import read_json
 from stream_app.runtime.partition.origin import Origin, Replay
-from stream_app.runtime.partition.restore import MARK_KEY, Mark, restore
+from stream_app.runtime.partition.restore import MARK_KEY, StorePosition, restore
 from stream_app.runtime.partition.store import RocksStore, StoreBusy
 from stream_app.runtime.partition.transactions import Interrupted
 from tests.runtime.fakes import FakeJournal, FakeKafka, FakeStore
@@ -32,12 +32,14 @@ def restored(mark, clock=lambda: 10 * HOUR_MS):
 @pytest.mark.parametrize(
     ("mark", "keys"),
     [
-        pytest.param(Mark("the changelog", 2, 10 * HOUR_MS), [b"b", b"local"], id="behind: catches up"),
-        pytest.param(Mark("the changelog", 4, 0), [b"local"], id="old, but nothing has happened since"),
-        pytest.param(Mark("the changelog", 2, 9 * HOUR_MS), [b"a", b"b"], id="older than the tombstones"),
-        pytest.param(Mark("the changelog", 2, 11 * HOUR_MS), [b"a", b"b"], id="from the future: its age is unknown"),
-        pytest.param(Mark("the changelog", 5, 10 * HOUR_MS), [b"a", b"b"], id="ahead of the changelog"),
-        pytest.param(Mark("another", 2, 10 * HOUR_MS), [b"a", b"b"], id="of another changelog"),
+        pytest.param(StorePosition("the changelog", 2, 10 * HOUR_MS), [b"b", b"local"], id="behind: catches up"),
+        pytest.param(StorePosition("the changelog", 4, 0), [b"local"], id="old, but nothing has happened since"),
+        pytest.param(StorePosition("the changelog", 2, 9 * HOUR_MS), [b"a", b"b"], id="older than the tombstones"),
+        pytest.param(
+            StorePosition("the changelog", 2, 11 * HOUR_MS), [b"a", b"b"], id="from the future: its age is unknown"
+        ),
+        pytest.param(StorePosition("the changelog", 5, 10 * HOUR_MS), [b"a", b"b"], id="ahead of the changelog"),
+        pytest.param(StorePosition("another", 2, 10 * HOUR_MS), [b"a", b"b"], id="of another changelog"),
         pytest.param(None, [b"a", b"b"], id="of no changelog"),
     ],
 )
@@ -60,7 +62,7 @@ def test_the_runtime_values_of_format_1_open():
     origin = (
         b'{"topic":"b.events","topic_id":"y","replay":{"topic":"a.events","asked":"[]","start":1,"end":2},"format":1}'
     )
-    assert read_json(mark, Mark) == Mark("x", 7, 9)
+    assert read_json(mark, StorePosition) == StorePosition("x", 7, 9)
     assert read_json(origin, Origin) == Origin("b.events", "y", Replay("a.events", "[]", 1, 2))
 
 

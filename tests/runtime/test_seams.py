@@ -8,7 +8,7 @@ import pytest
 from aiokafka.consumer.fetcher import PartitionRecords
 from faust.transport.drivers import aiokafka as stock
 
-from stream_app.errors import WrongCall
+from stream_app.errors import UsageError
 from stream_app.runtime.worker import aiokafka_patches
 from stream_app.runtime.worker.app import build_app
 from stream_app.runtime.worker.fetching import new_consumer
@@ -56,7 +56,7 @@ def test_the_app_has_only_our_pages_and_takes_no_other_agent_or_table():
         assert {page.canonical for page in app.web.web_app.router.resources()} == {"/metrics", "/healthz", "/readyz"}
         assert app.consumer._thread.thread_loop is not app.loop
         for add in app.agent, app.Table, app.GlobalTable, app.SetTable:
-            with pytest.raises(WrongCall, match=r"docs/reader\.md"):
+            with pytest.raises(UsageError, match=r"docs/reader\.md"):
                 add("mine")
 
     asyncio.run(look())

@@ -6,7 +6,7 @@ import pytest
 from stream_app.core.result import Result
 from stream_app.kafka.hanging_transactions import judge
 from stream_app.kafka.local import LocalKafka
-from stream_app.runtime.partition.transactions import KafkaJournal
+from stream_app.runtime.partition.transactions import KafkaTransactions
 from tests.runtime.test_contracts import leave_open, read_back
 from tests.support.instance import Instance
 
@@ -39,7 +39,7 @@ def test_a_transaction_that_an_outage_cuts_is_never_published_in_part(tmp_path, 
     faulty = LocalKafka(tmp_path / "kafka", properties=eager, jar_list=Path(__file__).with_name("kafka-4.4-jars.txt"))
     with faulty as kafka, Instance(kafka.brokers, tmp_path) as instance:
         instance.create_topics()
-        cut, whole = (KafkaJournal(instance.settings, instance.admin, number) for number in (0, 1))
+        cut, whole = (KafkaTransactions(instance.settings, instance.admin, number) for number in (0, 1))
         cut.fence(), whole.fence()
         cut._producer.begin_transaction()
         cut._producer.produce(instance.settings.topic("state"), b"cut", b"a", 0)
@@ -49,7 +49,7 @@ def test_a_transaction_that_an_outage_cuts_is_never_published_in_part(tmp_path, 
         kafka.start()
         tables = []
         for number in 0, 1:
-            with closing(KafkaJournal(instance.settings, instance.admin, number)) as journal:
+            with closing(KafkaTransactions(instance.settings, instance.admin, number)) as journal:
                 journal.fence()
                 tables.append(read_back(journal)[0])
                 journal.commit(Result(changes=[(b"c", b"1")], revisions=[(b"c", b"next", None)]))

@@ -9,7 +9,7 @@ from base64 import b64encode
 from stream_app.kafka.clients import new_producer
 from stream_app.kafka.topics import create_topics
 from stream_app.settings import Settings
-from stream_app.ways_in.ingester import Door, Item
+from stream_app.ways_in.ingester import Ingester, InputRecord
 from stream_app.ways_in.sending import Reading
 from tests.support.instance import wait_for
 
@@ -28,7 +28,7 @@ def lines(*records):
 
 def admit(message, key=None, headers=(), **settings):
     """Each record's event, or its fault."""
-    passages = Door(Settings.load(**settings)).admit([Item(0, encoded(message), encoded(key), headers)])
+    passages = Ingester(Settings.load(**settings)).admit([InputRecord(0, encoded(message), encoded(key), headers)])
     return [passage.fault or json.loads(passage.value) for passage in passages]
 
 

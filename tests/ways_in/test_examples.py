@@ -6,7 +6,7 @@ import pytest
 
 from stream_app.errors import StreamAppError
 from stream_app.settings import Settings
-from stream_app.ways_in.ingester import Door, Item
+from stream_app.ways_in.ingester import Ingester, InputRecord
 from tests.support.events import event, point
 from tests.ways_in.support import read
 
@@ -64,8 +64,8 @@ def test_a_sample_gives_these_events(name):
 
 
 def test_a_topic_has_its_own_mapping():
-    door = Door(Settings.load(MAPPINGS / "debezium.toml"), "gis.public.parcels")
-    assert door.admit([Item(0, (MAPPINGS / "samples" / "debezium.jsonl").read_bytes())])[0].key == b"parcel:1"
+    door = Ingester(Settings.load(MAPPINGS / "debezium.toml"), "gis.public.parcels")
+    assert door.admit([InputRecord(0, (MAPPINGS / "samples" / "debezium.jsonl").read_bytes())])[0].key == b"parcel:1"
 
 
 @pytest.mark.long

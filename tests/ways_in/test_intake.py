@@ -13,7 +13,7 @@ import shapely
 from stream_app.core.event import TICK, Control
 from stream_app.core.formats.codecs import to_json
 from stream_app.kafka.local import LocalKafka
-from stream_app.kafka.reading import Passing, end_offsets
+from stream_app.kafka.reading import TransientError, end_offsets
 from stream_app.ways_in.intake.punctuations import Gate, Mark, Progress
 from stream_app.ways_in.intake.waiting import within
 from tests.support.events import event, point
@@ -141,7 +141,7 @@ def test_the_owner_of_the_slowest_partition_passes_a_punctuation_on():
 
 def test_a_call_that_hangs_is_given_up():
     released = threading.Event()
-    with pytest.raises(Passing):
+    with pytest.raises(TransientError):
         within(0.01, released.wait)
     released.set()
 

@@ -7,9 +7,9 @@ import shapely
 from stream_app.core.event import Event
 from stream_app.core.formats.parse import Parser
 from stream_app.core.records import LogRecord
-from stream_app.errors import WrongCall
+from stream_app.errors import UsageError
 from stream_app.settings import Settings
-from stream_app.ways_in.ingester import Door, Item
+from stream_app.ways_in.ingester import Ingester, InputRecord
 from stream_app.ways_in.screen import sure_keys
 from tests.support.events import event, point
 from tests.ways_in.support import admit, change, wkb_point
@@ -59,16 +59,18 @@ def test_a_message_of_many_records_and_one_with_no_time_name_their_settings():
 
 def test_a_fixed_time_dates_every_record():
     assert admit({"id": 1, "date": 1850}, fixed_time=NOON) == [event(1, NOON, {"date": 1850})]
-    with pytest.raises(WrongCall, match="fixed_time"):
+    with pytest.raises(UsageError, match="fixed_time"):
         admit({"id": 1}, fixed_time="soon")
 
 
 def test_records_with_no_obvious_geometry_get_one_warning_with_their_fields():
     warnings = []
-    door = Door(Settings.load(), warn=warnings.append)
-    door.admit([Item(0, json.dumps(one).encode()) for one in (event(1, 1, {"v": 1}), {"id": 1, "updated_at": 1})])
+    door = Ingester(Settings.load(), warn=warnings.append)
+    door.admit(
+        [InputRecord(0, json.dumps(one).encode()) for one in (event(1, 1, {"v": 1}), {"id": 1, "updated_at": 1})]
+    )
     assert warnings == []
-    door.admit([Item(0, b'{"id": 1, "time": 1, "E": 1, "N": 2}')] * 2)
+    door.admit([InputRecord(0, b'{"id": 1, "time": 1, "E": 1, "N": 2}')] * 2)
     (warning,) = warnings
     assert warning.endswith("--lon-field and --lat-field, to one of id, time, E, N.")
 
@@ -231,7 +233,7 @@ def test_a_transform_runs_first_and_may_split_skip_or_fail():
     assert admit({"punctuation": NOON}, **settings) == [{"punctuation": NOON}]
     (fault,) = admit({"time": NOON}, **settings)
     assert (fault.reason, "KeyError('name')" in fault.message) == ("transform_failed", True)
-    with pytest.raises(WrongCall, match="Cannot load the transform"):
+    with pytest.raises(UsageError, match="Cannot load the transform"):
         admit({}, transform="no_such_module:function")
 
 
@@ -348,7 +350,7 @@ def test_no_json_at_all_raises_in_place_of_a_fault():
 
     outcomes = set()
     for settings in ({}, {"id_field": "{id.0}|{id}", "delete_when": "op=d", "keep_properties": "data.id"}):
-        door = Door(Settings.load(**settings))
-        items = [Item(n, json.dumps({"id": 1, "time": NOON} | members(2)).encode()) for n in range(10_000)]
+        door = Ingester(Settings.load(**settings))
+        items = [InputRecord(n, json.dumps({"id": 1, "time": NOON} | members(2)).encode()) for n in range(10_000)]
         outcomes |= {passage.fault and passage.fault.reason for passage in door.admit(items)}
     assert outcomes >= {None, "bad_id", "bad_time", "bad_geometry", "bad_field"}

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from stream_app.errors import WrongCall
+from stream_app.errors import UsageError
 from stream_app.ways_out import printing
 from tests.support.events import box, point
 from tests.support.instance import wait_for
@@ -54,7 +54,7 @@ def test_a_box_keeps_the_shapes_that_meet_it(instance, state):
 
 @pytest.mark.parametrize("text", ["", "1,2,3", "a,b,c,d", "0,5,1,4", "0,0,181,1", "nan,0,1,1"])
 def test_a_wrong_box_is_explained(text):
-    with pytest.raises(WrongCall, match="WEST,SOUTH,EAST,NORTH"):
+    with pytest.raises(UsageError, match="WEST,SOUTH,EAST,NORTH"):
         printing.parse_box(text)
 
 

@@ -25,7 +25,7 @@ class _Run(Struct):
     gone: list[int]
 
 
-class Runs:
+class HeldSegments:
     def __init__(self, held: Held, checkpoint: Checkpoint, table: Table) -> None:
         """Fills the empty buffer from the table."""
         self._held, self._checkpoint = held, checkpoint

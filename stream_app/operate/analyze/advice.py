@@ -11,7 +11,7 @@ import numpy as np
 from ...core.rules import MIB, Rules
 from ...text import counted, setting_text, size_text, span, table, wait_above
 from ..status.staleness import AHEAD_MS, FAR_OFF_MS
-from .simulate import LOST, ON_TIME, Numbers, Trial
+from .simulate import LOST, ON_TIME, Numbers, Simulation
 
 Report = dict[str, Any]
 
@@ -24,7 +24,7 @@ _CLOCKS_SHOWN = 10
 _BAR_WIDTH = 30
 
 
-def advise(trials: list[Trial], rules: Rules, refused: list[tuple[str, int]], *, estimated: bool) -> Report:
+def advise(trials: list[Simulation], rules: Rules, refused: list[tuple[str, int]], *, estimated: bool) -> Report:
     """`refused` has the feature and skew of each event that a door refused for its date.
 
     `estimated` says that arrival times were made from event times, so an event that precedes its own proves nothing.
@@ -107,7 +107,7 @@ def _wait_for(late_ms: Numbers) -> int:
     return 0 if needed == ON_TIME else wait_above(needed)
 
 
-def _point(trials: list[Trial], wait_ms: int, events: int, rules: Rules) -> Report:
+def _point(trials: list[Simulation], wait_ms: int, events: int, rules: Rules) -> Report:
     peaks = [trial.peak(wait_ms) for trial in trials]
     kept = sum(trial.kept(wait_ms) for trial in trials)
     most, largest = max(peak.events for peak in peaks), max(peak.size for peak in peaks)
@@ -125,7 +125,7 @@ def _point(trials: list[Trial], wait_ms: int, events: int, rules: Rules) -> Repo
 
 
 def _wrong_clocks(
-    trials: list[Trial], features: list[str], refused: list[tuple[str, int]], *, estimated: bool
+    trials: list[Simulation], features: list[str], refused: list[tuple[str, int]], *, estimated: bool
 ) -> list[Report]:
     """Features with events dated after their own arrival, or far from what is usual in this stream. The worst first."""
     offs: defaultdict[str, list[int]] = defaultdict(list)

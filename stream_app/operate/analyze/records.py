@@ -9,26 +9,26 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from msgspec.structs import replace
 
-from ...core.engine import Place
+from ...core.engine import LogPartition
 from ...core.faults import InvalidEvent, Reason
 from ...core.formats.codecs import from_json
 from ...core.formats.times import NS_PER_MS, parse_time
 from ...core.records import LogRecord, Message
-from ...errors import StreamAppError, WrongCall
+from ...errors import StreamAppError, UsageError
 from ...kafka.checkpoints import read_checkpoints
 from ...kafka.clients import connect, partition_of
 from ...kafka.reading import as_record, end_offsets, read, resolve_offsets, start_offsets
 from ...kafka.topics import existing_topic
 from ...settings import Settings
 from ...text import instant_ms
-from ...ways_in.ingester import Passage
+from ...ways_in.ingester import MappedRecord
 from ...ways_in.mapping.dates import Dates
 from ...ways_in.mapping.fields import Finder
 from ...ways_in.sending import Reading
 from ..dead_letters.listing import read_letters
 from ..dead_letters.record import Letter, future_skew
 from .advice import Report, advise
-from .simulate import run_trial
+from .simulate import simulate_waits
 
 _BATCH = 10_000
 
@@ -54,7 +54,9 @@ def analyze_log(settings: Settings, start: str | None, limit: int) -> Report:
                 arrivals.extend(message.timestamp()[1] for message in messages[:1])
                 yield list(map(as_record, messages))
 
-        trials.append(run_trial(batches(), rules, Place(events.name, number, events.partitions, partition_of)))
+        trials.append(
+            simulate_waits(batches(), rules, LogPartition(events.name, number, events.partitions, partition_of))
+        )
     # A door refuses an event from the future before it reaches the log.
     since = "start" if not arrivals or (whole <= limit and not start) else str(instant_ms(min(arrivals)))
     letters = read_letters(settings, admin, since, [Reason.FUTURE_TIME]).letters
@@ -95,29 +97,32 @@ def analyze_files(settings: Settings, names: Sequence[str], arrival_field: str |
         record.offset = offset
         for log in logs if record.key is None else [logs[partition_of(record.key, len(logs))]]:
             log.append(record)
-    trials = [run_trial((log[at : at + _BATCH] for at in range(0, len(log), _BATCH)), rules, Place()) for log in logs]
+    trials = [
+        simulate_waits((log[at : at + _BATCH] for at in range(0, len(log), _BATCH)), rules, LogPartition())
+        for log in logs
+    ]
     refused = [future_skew(letter, now_ms, settings.rules) for letter in future]
     report = advise(trials, rules, refused, estimated=not arrival_field)
     return report | {"rejected": report["rejected"] + reading.rejected, "limited": limited}
 
 
-def _own_ms(passage: Passage, settings: Settings) -> int:
+def _own_ms(passage: MappedRecord, settings: Settings) -> int:
     members = from_json(passage.value or b"")
     return parse_time(members.get("observed_at", members.get("punctuation")), ZoneInfo(settings.timezone)) // NS_PER_MS
 
 
-def _arrival_ms(passage: Passage, name: str, dates: Dates) -> int:
+def _arrival_ms(passage: MappedRecord, name: str, dates: Dates) -> int:
     item = passage.item
     record = passage.record or item.decoded or from_json((item.value or b"").lstrip(b"\xef\xbb\xbf\x1e"))
     finder = Finder(record if isinstance(record, dict) else {})
     if (found := finder.named(name)) is None:
-        raise WrongCall(
+        raise UsageError(
             f"Record {item.offset} has no field `{name}`: set --arrival-field to one of {finder.listing()}."
         )
     try:
         return parse_time(dates.read(found.value)) // NS_PER_MS
     except InvalidEvent as fault:
-        raise WrongCall(f"The arrival of record {item.offset} is wrong: {fault.message}") from None
+        raise UsageError(f"The arrival of record {item.offset} is wrong: {fault.message}") from None
 
 
 def _estimate_arrivals(records: list[LogRecord]) -> None:

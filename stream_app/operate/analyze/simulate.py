@@ -14,7 +14,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from ...core.engine import Engine, Place
+from ...core.engine import Engine, LogPartition
 from ...core.event import PATCH, RESET, Event
 from ...core.faults import Reason
 from ...core.formats.codecs import from_json
@@ -37,7 +37,7 @@ class Peak(NamedTuple):
 
 
 @dataclass
-class Trial:
+class Simulation:
     """Each array has an item for each distinct, valid event, in arrival order."""
 
     counts: Counts
@@ -66,7 +66,7 @@ class Trial:
         return Peak(int(events.max()), int(size.max()))
 
 
-def run_trial(batches: Iterable[Sequence[LogRecord]], rules: Rules, place: Place) -> Trial:
+def simulate_waits(batches: Iterable[Sequence[LogRecord]], rules: Rules, place: LogPartition) -> Simulation:
     notes, table = _Notes(), MemoryTable()
     patient = replace(rules, max_wait_ms=None, max_held=sys.maxsize, max_held_bytes=sys.maxsize, references={})
     engine = notes.engine = Engine(table, patient, place, observer=notes.observe)
@@ -85,7 +85,9 @@ def run_trial(batches: Iterable[Sequence[LogRecord]], rules: Rules, place: Place
     left_before[list(notes.left_before)] = list(notes.left_before.values())
     clock_ms, late_ms, skew_ms, size = columns
     counts = engine.checkpoint.counts
-    return Trial(counts, notes.features, clock_ms, late_ms, skew_ms, size, left_before, notes.partial, from_the_future)
+    return Simulation(
+        counts, notes.features, clock_ms, late_ms, skew_ms, size, left_before, notes.partial, from_the_future
+    )
 
 
 class _Notes:

@@ -14,8 +14,8 @@ from ...core.records import LogRecord
 from ...kafka.checkpoints import read_checkpoints
 from ...kafka.topics import existing_topic
 from ...settings import Settings
-from ...ways_in.event_producer import Outlet
-from ...ways_in.ingester import Door, Item
+from ...ways_in.event_producer import EventProducer
+from ...ways_in.ingester import Ingester, InputRecord
 from .record import Letter, record_of
 
 # A record, with the partition that it must go to, or None to go by its key.
@@ -30,11 +30,11 @@ class Resending:
         # The workers will judge these records, so their rules count, and not this command's.
         self._parser = Parser(next((one.rules for one in checkpoints.values() if one.rules), settings.rules))
         self._settings, self._preview = settings, preview
-        self._door = cache(lambda mapping: Door(settings, mapping))
+        self._door = cache(lambda mapping: Ingester(settings, mapping))
 
     def send(self, letters: Iterable[tuple[int, Letter]]) -> Iterator[tuple[int, Letter]]:
         """Yields the letters that are still refused, with the present reason."""
-        outlet = None if self._preview else Outlet(self._settings)
+        outlet = None if self._preview else EventProducer(self._settings)
         for written_ms, letter in letters:
             try:
                 records = self._mended(letter)
@@ -66,14 +66,14 @@ class Resending:
 
     def _mapped(self, letter: Letter, record: LogRecord) -> list[_Placed]:
         door = self._door(letter.get("mapping") or letter["topic"])
-        passages = door.admit([Item(0, record.value, record.key, record.headers)])
+        passages = door.admit([InputRecord(0, record.value, record.key, record.headers)])
         for passage in passages:
             if passage.fault is not None:
                 raise passage.fault
         return [(LogRecord(0, record.timestamp, passage.key, passage.value), None) for passage in passages]
 
 
-def _write(outlet: Outlet, record: LogRecord, partition: int | None) -> None:
+def _write(outlet: EventProducer, record: LogRecord, partition: int | None) -> None:
     if partition is None:
         outlet.write(record.key, record.value)
         return

@@ -6,7 +6,7 @@ from typing import Any
 
 from confluent_kafka.admin import AdminClient
 
-from ...core.engine import Place
+from ...core.engine import LogPartition
 from ...core.formats.codecs import from_json
 from ...core.formats.messages import revision_line
 from ...core.records import LogRecord
@@ -20,9 +20,9 @@ from ...text import counted, instant, instant_ms, printable, table
 from ..dead_letters.listing import read_letters
 from ..dead_letters.record import Letter, feature_of
 from ..status.health import Finding, judge
-from ..status.snapshot import Partition, take_snapshot
+from ..status.snapshot import PartitionStatus, take_snapshot
 from .reasons import due_ms, late_ms, reason
-from .trace import Entry, Story, op_name
+from .trace import Entry, Trace, op_name
 
 Report = dict[str, Any]
 
@@ -92,7 +92,9 @@ def _offset_text(row: Report, report: Report) -> str | None:
     return str(row["offset"]) if row["partition"] == report["partition"] else f"{row['partition']}:{row['offset']}"
 
 
-def _replay(settings: Settings, admin: AdminClient, feature_id: str, partition: Partition, partitions: int) -> Story:
+def _replay(
+    settings: Settings, admin: AdminClient, feature_id: str, partition: PartitionStatus, partitions: int
+) -> Trace:
     events, number = existing_topic(settings, "events", admin), partition.number
     setup = read_setups(settings, admin, existing_topic(settings, "changelog", admin)).get(number)
     history = setup.history if setup else [(0, settings.rules)]
@@ -100,7 +102,7 @@ def _replay(settings: Settings, admin: AdminClient, feature_id: str, partition: 
     alone = not partition.checkpoint.tallies.get("overflow") and not any(
         rules.delay_ms is not None or rules.references for _, rules in history
     )
-    story = Story(feature_id, Place(events.name, number, partitions, partition_of), history, alone=alone)
+    story = Trace(feature_id, LogPartition(events.name, number, partitions, partition_of), history, alone=alone)
 
     def records(start: int, end: int) -> Iterator[list[LogRecord]]:
         for messages in read(settings, events.name, {number: start}, {number: end}):
@@ -114,7 +116,7 @@ def _replay(settings: Settings, admin: AdminClient, feature_id: str, partition: 
     return story
 
 
-def _refused_elsewhere(story: Story, letters: list[tuple[int, Letter]]) -> Iterator[Entry]:
+def _refused_elsewhere(story: Trace, letters: list[tuple[int, Letter]]) -> Iterator[Entry]:
     """Its records that never reached its partition: those refused at a door, or on another partition."""
     for written_ms, letter in letters:
         in_log = letter["stage"] == "core"

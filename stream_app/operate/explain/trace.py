@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...core.engine import Engine, Place
+from ...core.engine import Engine, LogPartition
 from ...core.event import OP_NAMES, RESET, TICK, Event, Repaired
 from ...core.formats.codecs import from_json
 from ...core.formats.parse import Parser
@@ -43,10 +43,10 @@ class Entry:
     repairs: str | None = None
 
 
-class Story:
+class Trace:
     """Give it a partition's records in order, from the first."""
 
-    def __init__(self, feature_id: str, place: Place, history: list[tuple[int, Rules]], *, alone: bool) -> None:
+    def __init__(self, feature_id: str, place: LogPartition, history: list[tuple[int, Rules]], *, alone: bool) -> None:
         """`alone` promises that no other feature has touched this one, so theirs are read only for the clock."""
         self.feature_id = feature_id
         self.entries: dict[int, Entry] = {}  # By offset.

@@ -8,7 +8,7 @@ from ...core.faults import Reason
 from ...core.rules import Rules
 from ...core.state.stored import Checkpoint
 from ...text import counted, partitions_text, setting_text, span
-from .snapshot import Partition, Snapshot
+from .snapshot import PartitionStatus, Snapshot
 
 # Stale or rejected events are many from this share of the recent ones.
 _MANY = 0.01
@@ -119,7 +119,7 @@ def _progress(snapshot: Snapshot, stall_ms: int) -> Iterator[Finding]:
         )
 
 
-def _overdue_ms(partition: Partition, now_ms: int) -> int:
+def _overdue_ms(partition: PartitionStatus, now_ms: int) -> int:
     """How long a record has been unread, or a held event due."""
     if partition.unread_since_ms is not None:
         return now_ms - partition.unread_since_ms
@@ -130,7 +130,7 @@ def _overdue_ms(partition: Partition, now_ms: int) -> int:
 
 
 def _silence(snapshot: Snapshot, stall_ms: int) -> Iterator[Finding]:
-    silent: dict[str, list[tuple[Partition, int | None]]] = {}
+    silent: dict[str, list[tuple[PartitionStatus, int | None]]] = {}
     for partition in snapshot.partitions:
         checkpoint = partition.checkpoint
         for source in slowest_sources(checkpoint.rules, checkpoint.punctuations) if checkpoint.counts.held else ():

@@ -10,7 +10,7 @@ from ...core.state.stored import OUTCOMES
 from ...settings import Settings
 from ...text import instant, instant_ms, printable, span, table
 from .health import Finding, expected_sources, judge, recent_counts, slowest_sources
-from .snapshot import FAULTS, Partition, Snapshot, fault_text, take_snapshot
+from .snapshot import FAULTS, PartitionStatus, Snapshot, fault_text, take_snapshot
 
 Report = dict[str, Any]
 
@@ -64,7 +64,7 @@ def status_text(report: Report) -> str:
     return "\n".join(lines)
 
 
-def _partition(partition: Partition, now_ms: int) -> Report:
+def _partition(partition: PartitionStatus, now_ms: int) -> Report:
     checkpoint, clock_ms = partition.checkpoint, partition.clock_at(now_ms)
     counts, held_since_ms = checkpoint.counts, checkpoint.oldest_held_since_ms
     slowest = slowest_sources(checkpoint.rules, checkpoint.punctuations)

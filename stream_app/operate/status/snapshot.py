@@ -36,7 +36,7 @@ _SETTLING = (ConsumerGroupState.PREPARING_REBALANCING, ConsumerGroupState.COMPLE
 
 
 @dataclass
-class Partition:
+class PartitionStatus:
     number: int
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     earlier: Checkpoint = field(default_factory=Checkpoint)  # At the start of the recent past.
@@ -66,7 +66,7 @@ class Partition:
 class Snapshot:
     name: str
     now_ms: int
-    partitions: list[Partition]
+    partitions: list[PartitionStatus]
     workers: int = 0
     rebalancing: bool = False
     # Recent dead letters of records that never reached the log, and so are in no checkpoint. By reason.
@@ -88,7 +88,7 @@ def take_snapshot(settings: Settings, admin: AdminClient) -> Snapshot:
     checkpoints = read_checkpoints(settings, admin, changelog)
     starts, ends = start_offsets(admin, events), end_offsets(admin, events)
     partitions = [
-        Partition(n, checkpoints.get(n, Checkpoint()), earlier.get(n, Checkpoint()), starts[n], ends[n])
+        PartitionStatus(n, checkpoints.get(n, Checkpoint()), earlier.get(n, Checkpoint()), starts[n], ends[n])
         for n in range(events.partitions)
     ]
     _note_last_commits(settings, admin, changelog, partitions)
@@ -104,7 +104,9 @@ def fault_text(error: Exception) -> str:
     return explain(error) if isinstance(error, KafkaException) else str(error)
 
 
-def _note_last_commits(settings: Settings, admin: AdminClient, changelog: Topic, partitions: list[Partition]) -> None:
+def _note_last_commits(
+    settings: Settings, admin: AdminClient, changelog: Topic, partitions: list[PartitionStatus]
+) -> None:
     starts, ends = start_offsets(admin, changelog), end_offsets(admin, changelog, stable=True)
     window = {number: max(starts[number], end - _NEAR) for number, end in ends.items()}
     for number, messages in _by_partition(settings, changelog, window, ends).items():
@@ -112,7 +114,7 @@ def _note_last_commits(settings: Settings, admin: AdminClient, changelog: Topic,
         partitions[number].restoring = messages[-1].key() == _BARRIER_KEY
 
 
-def _note_unread(settings: Settings, admin: AdminClient, events: Topic, partitions: list[Partition]) -> None:
+def _note_unread(settings: Settings, admin: AdminClient, events: Topic, partitions: list[PartitionStatus]) -> None:
     starts = {partition.number: max(partition.start, partition.position) for partition in partitions if partition.lag}
     ends = end_offsets(admin, events, stable=True) if starts else {}
     step = _NEAR

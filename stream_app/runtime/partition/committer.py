@@ -15,7 +15,7 @@ from ...errors import StreamAppError
 from .origin import Origin
 from .restore import Progress, restore
 from .store import Store
-from .transactions import Journal
+from .transactions import PartitionTransactions
 
 log = logging.getLogger(__name__)
 
@@ -28,10 +28,12 @@ class StoreDiscarded(Exception):
     """The local store was damaged and is now empty. The next takeover rebuilds it."""
 
 
-class Partition:
+class PartitionCommitter:
     engine: Engine
 
-    def __init__(self, name: str, journal: Journal, store: Store, now_ms: Callable[[], int] = _machine_ms) -> None:
+    def __init__(
+        self, name: str, journal: PartitionTransactions, store: Store, now_ms: Callable[[], int] = _machine_ms
+    ) -> None:
         self.name, self.journal, self.store = name, journal, store
         self._now_ms = now_ms
 

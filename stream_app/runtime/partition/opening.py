@@ -10,9 +10,9 @@ from confluent_kafka.admin import AdminClient
 
 from ...core.faults import CorruptState
 from ...settings import Settings
-from .committer import Partition
+from .committer import PartitionCommitter
 from .store import RocksStore, StoreBusy
-from .transactions import KafkaJournal
+from .transactions import KafkaTransactions
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ _LET_GO_S = 5.0
 
 
 @contextmanager
-def open_partition(settings: Settings, admin: AdminClient, number: int) -> Iterator[Partition]:
+def open_partition(settings: Settings, admin: AdminClient, number: int) -> Iterator[PartitionCommitter]:
     """Not yet taken over."""
     name, path = f"partition {number} of {settings.name}", settings.data_dir / settings.name / f"partition-{number}"
     try:
@@ -29,8 +29,8 @@ def open_partition(settings: Settings, admin: AdminClient, number: int) -> Itera
     except CorruptState as error:
         log.warning("The local store of %s is damaged (%s), so it is rebuilt.", name, error)
         store = _open_store(path)
-    with closing(store), closing(KafkaJournal(settings, admin, number)) as journal:
-        yield Partition(name, journal, store)
+    with closing(store), closing(KafkaTransactions(settings, admin, number)) as journal:
+        yield PartitionCommitter(name, journal, store)
 
 
 def _open_store(path: Path) -> RocksStore:

@@ -9,7 +9,7 @@ from ...core.formats.codecs import to_json
 from ...core.rules import MIB
 from ...core.state.stored import FORMAT, Change, read_json
 from .store import Store
-from .transactions import Changelog, Interrupted, Journal
+from .transactions import Changelog, Interrupted, PartitionTransactions
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ _GATHERED_KEYS_MAX = 100_000
 Progress = Callable[[int, int], None]
 
 
-class Mark(Struct):
+class StorePosition(Struct):
     """How far a store has followed its changelog. It is written in one batch with the changes."""
 
     changelog_id: str
@@ -36,11 +36,16 @@ class Mark(Struct):
 
 
 def restore(
-    journal: Journal, store: Store, changelog: Changelog, name: str, now_ms: Callable[[], int], progress: Progress
-) -> Mark:
+    journal: PartitionTransactions,
+    store: Store,
+    changelog: Changelog,
+    name: str,
+    now_ms: Callable[[], int],
+    progress: Progress,
+) -> StorePosition:
     """Call it after `journal.fence()`. If it is cut short, the next call goes on from what it had written."""
     began_ms = now_ms()
-    mark = _trusted_mark(store, changelog, name, began_ms) or Mark(changelog.id, changelog.start, began_ms)
+    mark = _trusted_mark(store, changelog, name, began_ms) or StorePosition(changelog.id, changelog.start, began_ms)
     first = mark.position
     if first == changelog.end:
         mark.synced_ms = began_ms
@@ -61,14 +66,14 @@ def restore(
     return mark
 
 
-def _trusted_mark(store: Store, changelog: Changelog, name: str, now_ms: int) -> Mark | None:
+def _trusted_mark(store: Store, changelog: Changelog, name: str, now_ms: int) -> StorePosition | None:
     """The store's mark; or None, and the store is empty."""
     (value,) = store.get_many([MARK_KEY])
     if value is None:
         if next(store.scan(b""), None) is None:
             return None
         fault = "does not say which changelog it follows"
-    elif (mark := read_json(value, Mark)).changelog_id != changelog.id:
+    elif (mark := read_json(value, StorePosition)).changelog_id != changelog.id:
         fault = "belongs to a changelog that has been made again"
     elif not changelog.start <= mark.position <= changelog.end:
         fault = f"is at offset {mark.position} of a changelog that has {changelog.start} to {changelog.end}"

@@ -41,7 +41,7 @@ class Interrupted(Exception):
     """This owner cannot go on, though a new one could."""
 
 
-class Journal(Protocol):
+class PartitionTransactions(Protocol):
     """After any exception a journal is spent: close it, and make another."""
 
     def fence(self) -> Changelog:
@@ -57,7 +57,7 @@ class Journal(Protocol):
     def close(self) -> None: ...
 
 
-class KafkaJournal:
+class KafkaTransactions:
     def __init__(self, settings: Settings, admin: AdminClient, partition: int) -> None:
         self._settings, self._admin, self._partition = settings, admin, partition
         self._changelog = settings.topic("changelog")

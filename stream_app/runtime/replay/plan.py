@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ...core.formats.codecs import canonical_json
 from ...core.rules import FIXED_FOR_LIFE, Rules
 from ...core.state.stored import Setup, read_json
-from ...errors import StreamAppError, WrongCall
+from ...errors import StreamAppError, UsageError
 from ...kafka.checkpoints import last_values, read_checkpoints, read_setups
 from ...kafka.reading import Offsets, end_offsets, format_offsets, is_offset_list, resolve_offsets, start_offsets
 from ...kafka.topics import Topic, describe_topics, ensure_topics, existing_topic
@@ -44,7 +44,7 @@ class Share:
 
 def plan_replay(source: Settings, admin: AdminClient, request: Request) -> list[Share]:
     if request.into == source.name:
-        raise WrongCall(f"A replay cannot go into {source.name} itself: give --into a new name.")
+        raise UsageError(f"A replay cannot go into {source.name} itself: give --into a new name.")
     log = existing_topic(source, "events", admin)
     setups, positions = _source_state(source, admin)
     latest = next(iter(setups.values())).history[-1][1] if setups else source.rules
@@ -92,7 +92,7 @@ def _changed_rules(source: Settings, latest: Rules, flagged: Collection[str]) ->
     }
     differing = [name for name in FIXED_FOR_LIFE if changed.get(name, getattr(latest, name)) != getattr(latest, name)]
     if differing and latest.references:
-        raise WrongCall(
+        raise UsageError(
             f"`{differing[0]}` cannot change in a replay of an instance with references, since its log holds answers "
             f"given under the old setting: run `stream-app intake --name NEW {source.topic('events')}` instead."
         )
@@ -110,9 +110,9 @@ def _begun(target: Settings, admin: AdminClient, log: Topic, asked: str) -> dict
             or origin.replay.topic != log.name
             or (origin.is_replaying and origin.topic_id != log.id)
         ):
-            raise WrongCall(f"The instance {target.name} has a state of its own: give --into a new name.")
+            raise UsageError(f"The instance {target.name} has a state of its own: give --into a new name.")
         if origin.replay.asked != asked:
-            raise WrongCall(
+            raise UsageError(
                 f"The replay into {target.name} began with another range or other settings: "
                 "repeat those to resume it, or give --into a new name."
             )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from ...core.engine import Engine, Place
+from ...core.engine import Engine, LogPartition
 from ...core.records import LogRecord
 from ...core.result import Result
 from ...core.state.stored import Counts
@@ -10,7 +10,7 @@ from ...errors import StreamAppError
 from ...kafka.clients import connect, partition_of
 from ...kafka.reading import PositionLost, as_record, read, start_offsets
 from ...settings import Settings
-from ..partition.committer import Partition
+from ..partition.committer import PartitionCommitter
 from ..partition.opening import open_partition
 from ..partition.origin import Origin, stored_origin
 from .plan import Share
@@ -21,7 +21,7 @@ def replay_share(share: Share, report: Report) -> Counts:
     """Goes on from whatever an earlier run committed."""
     settings, number, wanted = share.settings, share.number, share.range
     admin = connect(settings)
-    place = Place(share.log.name, number, share.log.partitions, partition_of)
+    place = LogPartition(share.log.name, number, share.log.partitions, partition_of)
     with open_partition(settings, admin, number) as partition:
         partition.take_over(lambda store: Engine(store, share.history[-1][1], place, history=share.history), _ignore)
         origin = stored_origin(partition.store)
@@ -76,7 +76,7 @@ def steps(
             return
 
 
-def _process(partition: Partition, records: Sequence[LogRecord], position: int, *, keep_to_log: bool) -> None:
+def _process(partition: PartitionCommitter, records: Sequence[LogRecord], position: int, *, keep_to_log: bool) -> None:
     for result in steps(partition.engine, records, position, partition.compute):
         if not keep_to_log:
             result.to_log = []

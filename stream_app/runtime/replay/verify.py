@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from confluent_kafka.admin import AdminClient
 
-from ...core.engine import Engine, Place
+from ...core.engine import Engine, LogPartition
 from ...core.records import Message
 from ...core.state.stored import read_json
 from ...errors import StreamAppError
@@ -91,7 +91,7 @@ def run_check(check: Check, folder: Path, report: Report) -> Verdict:
 
 
 def _replayed(check: Check, store: RocksStore, report: Report) -> Iterator[tuple[Message, bool]]:
-    place = Place(check.log.name, check.number, check.log.partitions, partition_of)
+    place = LogPartition(check.log.name, check.number, check.log.partitions, partition_of)
     engine = Engine(store, check.history[-1][1], place, history=check.history)
     for start, end, is_committed in (0, check.committed, True), (check.committed, check.log_end, False):
         for records, reached in read_range(check.settings, check.log.name, check.number, start, end):

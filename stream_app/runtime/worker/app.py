@@ -73,7 +73,7 @@ def build_app(settings: Settings) -> App:
             for batch in batches:
                 batch.owner.give(batch)
 
-    serve_only(app, monitoring.routes(app.worker.vitals))
+    serve_only(app, monitoring.routes(app.worker.stats))
     app.sealed = True
     return app
 

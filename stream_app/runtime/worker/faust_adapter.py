@@ -20,10 +20,10 @@ from faust.transport import drivers
 from faust.transport.drivers import aiokafka as stock
 from faust.types import TP, Message
 
-from ...errors import WrongCall
+from ...errors import UsageError
 from ...exits import exit_with
 from ...kafka.clients import DEADLINE_S
-from .fetching import Fetching, new_consumer
+from .fetching import Fetcher, new_consumer
 from .worker import Worker
 
 log = logging.getLogger(__name__)
@@ -58,7 +58,7 @@ class App(faust.App):
 
     def _refuse_if_sealed(self, what: str) -> None:
         if self.sealed:
-            raise WrongCall(
+            raise UsageError(
                 f"{what} cannot be added to the worker's app, which commits nothing for it: "
                 f"read {self.worker.settings.topic('state')} from a Faust app of your own, as docs/reader.md shows."
             )
@@ -118,11 +118,11 @@ class BatchSchema(faust.Schema[None, Any]):
 class _Thread(stock.AIOKafkaConsumerThread):
     logger = _faust_log
     app: App
-    fetching: Fetching
+    fetching: Fetcher
 
     def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
         consumer = new_consumer(self.app.worker.settings)
-        self.fetching = Fetching(self.app.worker, consumer)
+        self.fetching = Fetcher(self.app.worker, consumer)
         return consumer
 
     async def on_start(self) -> None:

@@ -13,7 +13,7 @@ from aiokafka.helpers import create_ssl_context
 from ...errors import StreamAppError
 from ...settings import Settings
 from . import aiokafka_patches
-from .task import Batch, Owner
+from .task import Batch, PartitionTask
 from .worker import Worker
 
 _KIB = 1024
@@ -66,12 +66,14 @@ def pace_ms(settings: Settings) -> int:
     return max(_PACE_MS, min([_PACE_MAX_MS, *(wait_ms // 25 for wait_ms in waits_ms)]))
 
 
-class Fetching:
+class Fetcher:
     def __init__(self, worker: Worker, consumer: AIOKafkaConsumer) -> None:
         self._worker, self._consumer = worker, consumer
         self._topic = worker.settings.topic("events")
         self._pace_ms = pace_ms(worker.settings)
-        self._positions: dict[Owner, int] = {}  # Of the owners that are being fetched for. New at each assignment.
+        self._positions: dict[
+            PartitionTask, int
+        ] = {}  # Of the owners that are being fetched for. New at each assignment.
         self._waiting: asyncio.Timeout | None = None
         loop = asyncio.get_running_loop()
         worker.wake_fetch = lambda: _soon(loop, self._wake)
@@ -106,13 +108,13 @@ class Fetching:
             await asyncio.sleep(1)
             try:
                 if aiokafka_patches.is_in_touch(self._consumer):
-                    self._worker.vitals.in_touch_at = time.monotonic()
+                    self._worker.stats.in_touch_at = time.monotonic()
             except kafka_errors.KafkaError as error:
                 self._on_error(error)
             offsets = {
-                TopicPartition(self._topic, number): vitals.checkpoint.position or 0
-                for number, vitals in self._worker.vitals.partitions.items()
-                if vitals.checkpoint is not None
+                TopicPartition(self._topic, number): stats.checkpoint.position or 0
+                for number, stats in self._worker.stats.partitions.items()
+                if stats.checkpoint is not None
             }
             if offsets and offsets != committed and time.monotonic() - committed_at > _GROUP_OFFSETS_S:
                 committed_at = time.monotonic()
@@ -152,7 +154,7 @@ class Fetching:
         for place, owner in wanted.items():
             if owner.ended or positions is not self._positions:
                 continue
-            owner.vitals.end_offset = consumer.last_stable_offset(place)
+            owner.stats.end_offset = consumer.last_stable_offset(place)
             start, end = positions[owner], await consumer.position(place)
             if end > start and positions is self._positions:
                 positions[owner] = end
@@ -165,7 +167,7 @@ class Fetching:
                 self._waiting.reschedule(0)
 
     def _rejoin(self) -> None:
-        if not self._worker.vitals.assigned:
+        if not self._worker.stats.assigned:
             aiokafka_patches.request_rejoin(self._consumer)
 
     def _on_error(self, error: Exception) -> None:

@@ -14,7 +14,7 @@ from ...core.formats.times import NS_PER_SECOND
 from ...core.state.stored import OUTCOMES, Checkpoint
 from ...operate.status.health import expected_sources
 from .probes import why_not_ready, why_unhealthy
-from .stats import Histogram, PartitionVitals, Vitals
+from .stats import Histogram, PartitionStats, WorkerStats
 
 PREFIX = "stream_app_"
 METRICS = {
@@ -44,22 +44,22 @@ Sample = tuple[str, dict[str, str], float]
 
 
 class WorkerMetrics(Collector):
-    def __init__(self, vitals: Vitals) -> None:
-        self._vitals = vitals
+    def __init__(self, stats: WorkerStats) -> None:
+        self._stats = stats
 
     def collect(self) -> Iterator[Metric]:
-        vitals, now = self._vitals, time.monotonic()
+        stats, now = self._stats, time.monotonic()
         families = {name: Metric(PREFIX + name, text, kind) for name, (kind, text) in METRICS.items()}
-        instance = {"name": vitals.settings.name}
+        instance = {"name": stats.settings.name}
 
         def add(name: str, labels: dict[str, str], value: float, suffix: str = "") -> None:
             suffix = "_total" if families[name].type == "counter" else suffix
             families[name].add_sample(PREFIX + name + suffix, instance | labels, value)
 
-        add("healthy", {}, why_unhealthy(vitals, now) is None)
-        add("ready", {}, why_not_ready(vitals, now) is None)
-        add("recoveries", {}, vitals.recoveries)
-        for number, partition in vitals.partitions.items():
+        add("healthy", {}, why_unhealthy(stats, now) is None)
+        add("ready", {}, why_not_ready(stats, now) is None)
+        add("recoveries", {}, stats.recoveries)
+        for number, partition in stats.partitions.items():
             place = {"partition": str(number)}
             for name, labels, value in _samples(partition):
                 add(name, place | labels, value)
@@ -69,7 +69,7 @@ class WorkerMetrics(Collector):
         return iter(families.values())
 
 
-def _samples(partition: PartitionVitals) -> Iterator[Sample]:
+def _samples(partition: PartitionStats) -> Iterator[Sample]:
     checkpoint = partition.checkpoint
     if checkpoint is None:
         yield "restore_ratio", {}, min(1, partition.restored / max(1, partition.to_restore))

@@ -8,22 +8,22 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCol
 
 from .metrics import WorkerMetrics
 from .probes import why_not_ready, why_unhealthy
-from .stats import Vitals
+from .stats import WorkerStats
 
 Handler = Callable[[web.Request], Awaitable[web.Response]]
 
 
-def routes(vitals: Vitals) -> dict[str, Handler]:
+def routes(stats: WorkerStats) -> dict[str, Handler]:
     registry = CollectorRegistry()
-    registry.register(WorkerMetrics(vitals))
+    registry.register(WorkerMetrics(stats))
     ProcessCollector(registry=registry)
 
     async def metrics(request: web.Request) -> web.Response:
         return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
-    def probe(why_not: Callable[[Vitals, float], str | None]) -> Handler:
+    def probe(why_not: Callable[[WorkerStats, float], str | None]) -> Handler:
         async def answer(request: web.Request) -> web.Response:
-            fault = why_not(vitals, time.monotonic())
+            fault = why_not(stats, time.monotonic())
             return web.Response(text=f"{fault or 'ok'}\n", status=503 if fault else 200)
 
         return answer

@@ -26,7 +26,7 @@ class Histogram:
 
 
 @dataclass
-class PartitionVitals:
+class PartitionStats:
     checkpoint: Checkpoint | None = None  # The last one committed, never changed in place. None while restoring.
     end_offset: int | None = None  # Of the committed records in `events`, as of the last fetch.
     restored: int = 0  # Changelog offsets read so far, of `to_restore`.
@@ -41,10 +41,10 @@ class PartitionVitals:
 
 
 @dataclass
-class Vitals:
+class WorkerStats:
     settings: Settings
     # The partitions that it owns now. The dictionary is replaced whole, so it is safe to iterate.
-    partitions: dict[int, PartitionVitals] = field(default_factory=dict)
+    partitions: dict[int, PartitionStats] = field(default_factory=dict)
     # False from a start, a fault or a rebalance until the group has given it its share, which may be nothing.
     assigned: bool = False
     # When the group's coordinator last answered a heartbeat, or when the worker started.

@@ -14,9 +14,9 @@ from typing import NamedTuple, Protocol
 
 from confluent_kafka.admin import AdminClient
 
-from ...core.engine import Engine, Place
+from ...core.engine import Engine, LogPartition
 from ...core.event import TICK
-from ...core.records import Record, Unread
+from ...core.records import Record, RecordCursor
 from ...core.result import Result
 from ...core.state.stored import Checkpoint, read_json
 from ...errors import StreamAppError
@@ -24,12 +24,12 @@ from ...kafka.clients import partition_of
 from ...kafka.reading import end_offsets, start_offsets
 from ...kafka.topics import Topic, existing_topic
 from ...settings import Settings
-from ..partition.committer import Partition
+from ..partition.committer import PartitionCommitter
 from ..partition.opening import open_partition
 from ..partition.origin import Origin, stored_origin, unfinished_replay
 from ..partition.store import Store
 from ..partition.transactions import Interrupted
-from .stats import PartitionVitals
+from .stats import PartitionStats
 from .ticks import TickTimer
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ _computing = threading.Lock()
 class Batch(NamedTuple):
     """The committed records of a partition from offset `start` up to `end`. Markers and aborted records leave gaps."""
 
-    owner: "Owner"
+    owner: "PartitionTask"
     turn: int
     parts: list[Iterable[Record]]  # Each can be read once.
     start: int
@@ -62,13 +62,13 @@ class Host(Protocol):
 
     def tick(self, partition: int) -> None: ...
     def warn_once(self, warning: str) -> None: ...
-    def on_fault(self, owner: "Owner", error: Exception) -> None: ...
+    def on_fault(self, owner: "PartitionTask", error: Exception) -> None: ...
 
 
-class Owner:
+class PartitionTask:
     def __init__(self, host: Host, number: int) -> None:
         self.number = number
-        self.vitals = PartitionVitals()
+        self.stats = PartitionStats()
         self.start_offset: int | None = None  # Where a turn's fetches start. None until the takeover is done.
         self.ended = False
         self._host = host
@@ -115,13 +115,15 @@ class Owner:
         except Exception as error:
             self._host.on_fault(self, error)
 
-    def _take_over(self, partition: Partition) -> int:
+    def _take_over(self, partition: PartitionCommitter) -> int:
         settings, began_at = self._host.settings, time.monotonic()
         events = existing_topic(settings, "events", self._host.admin)
 
         def new_engine(store: Store) -> Engine:
             _check_origin(stored_origin(store), events, settings)
-            return Engine(store, settings.rules, Place(events.name, self.number, events.partitions, partition_of))
+            return Engine(
+                store, settings.rules, LogPartition(events.name, self.number, events.partitions, partition_of)
+            )
 
         self._check_not_ended()
         partition.take_over(new_engine, self._on_progress)
@@ -132,13 +134,13 @@ class Owner:
         log.info(
             "Partition %d is ready at offset %d with %d events held, after reading %d changelog offsets in %.1f s.",
             *(self.number, position, partition.engine.checkpoint.counts.held),
-            *(self.vitals.restored, time.monotonic() - began_at),
+            *(self.stats.restored, time.monotonic() - began_at),
         )
         self.start_offset = position
         self._host.wake_fetch()
         return position
 
-    def _serve(self, partition: Partition, position: int) -> None:
+    def _serve(self, partition: PartitionCommitter, position: int) -> None:
         while not self.ended:
             batches = self._take(partition.engine, position)
             parts: deque[Iterable[Record]] = deque()
@@ -150,14 +152,14 @@ class Owner:
                 position = batch.end
             if batches or partition.engine.busy:
                 now, machine_s = time.monotonic(), time.time()
-                unread = Unread(chain.from_iterable(parts.popleft() for _ in range(len(parts))))
+                unread = RecordCursor(chain.from_iterable(parts.popleft() for _ in range(len(parts))))
                 self._process(partition, unread, position)
                 if last := unread.last:
                     self._timer.note_record(
                         now=now, age_s=machine_s - last.timestamp / 1000, is_tick=last.value == TICK
                     )
 
-    def _process(self, partition: Partition, unread: Unread, position: int) -> None:
+    def _process(self, partition: PartitionCommitter, unread: RecordCursor, position: int) -> None:
         while True:
             with _computing:
                 if self.ended:
@@ -169,7 +171,7 @@ class Owner:
 
     def _take(self, engine: Engine, position: int) -> list[Batch]:
         """The batches that are waiting. While there are none, this is what sends the ticks."""
-        is_behind = position < (self.vitals.end_offset or 0)
+        is_behind = position < (self.stats.end_offset or 0)
         wait_s = None if is_behind else self._timer.wait_s(time.monotonic(), engine.due_in_ms())
         batches = []
         try:
@@ -181,30 +183,30 @@ class Owner:
                 self._timer.note_sent(time.monotonic())
                 self._host.tick(self.number)
             if not is_behind:
-                self.vitals.progressed_at = time.monotonic()
+                self.stats.progressed_at = time.monotonic()
         had_room = self.has_room
         self._taken += len(batches)
         if batches and not had_room:
             self._host.wake_fetch()
         return [batch for batch in batches if batch is not None]
 
-    def _commit(self, partition: Partition, result: Result, origin: Origin | None = None) -> None:
-        vitals, began_at = self.vitals, time.monotonic()
+    def _commit(self, partition: PartitionCommitter, result: Result, origin: Origin | None = None) -> None:
+        stats, began_at = self.stats, time.monotonic()
         partition.commit(result, origin)
-        vitals.progressed_at = time.monotonic()
-        vitals.commit_seconds.observe(vitals.progressed_at - began_at)
-        vitals.checkpoint = checkpoint = read_json(result.changes[-1][1] or b"", Checkpoint)
+        stats.progressed_at = time.monotonic()
+        stats.commit_seconds.observe(stats.progressed_at - began_at)
+        stats.checkpoint = checkpoint = read_json(result.changes[-1][1] or b"", Checkpoint)
         for since_ms, count in Counter(result.held_since_ms).items():
-            vitals.held_seconds.observe((checkpoint.clock_ms - since_ms) / 1000, count)
+            stats.held_seconds.observe((checkpoint.clock_ms - since_ms) / 1000, count)
         for warning in result.warnings:
             self._host.warn_once(warning)
 
     def _on_progress(self, restored: int, total: int) -> None:
         self._check_not_ended()
-        vitals, now = self.vitals, time.monotonic()
-        if restored > vitals.restored:
-            vitals.progressed_at = now
-        vitals.restored, vitals.to_restore = restored, total
+        stats, now = self.stats, time.monotonic()
+        if restored > stats.restored:
+            stats.progressed_at = now
+        stats.restored, stats.to_restore = restored, total
         if now - self._logged_at > _LOG_PROGRESS_S:
             self._logged_at = now
             log.info("Partition %d is restoring: %d of %d changelog offsets.", self.number, restored, total)

@@ -13,13 +13,13 @@ from ...core.event import TICK
 from ...core.faults import CorruptState, IncompatibleState
 from ...errors import StreamAppError
 from ...kafka.clients import DEADLINE_S, describe, is_forbidden, new_admin, new_producer
-from ...kafka.reading import Passing
+from ...kafka.reading import TransientError
 from ...settings import Settings
 from ..partition.committer import StoreDiscarded
 from ..partition.store import StoreBusy
 from ..partition.transactions import Interrupted
-from .stats import Vitals
-from .task import Owner
+from .stats import WorkerStats
+from .task import PartitionTask
 
 log = logging.getLogger(__name__)
 
@@ -38,14 +38,14 @@ class Worker:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.vitals = Vitals(settings)
-        self.owners: dict[int, Owner] = {}  # Replaced whole, so that any thread may read it.
+        self.stats = WorkerStats(settings)
+        self.owners: dict[int, PartitionTask] = {}  # Replaced whole, so that any thread may read it.
         self.failure: Exception | None = None
         self.wake_fetch: Callable[[], None] = lambda: None
         self.rejoin: Callable[[float], None] = lambda after_s: None
         self.shut_down: Callable[[], None] = lambda: None
         self._lock = threading.Lock()
-        self._former: list[Owner] = []  # Ended, and no longer among `owners`. Their threads may still run.
+        self._former: list[PartitionTask] = []  # Ended, and no longer among `owners`. Their threads may still run.
         self._faults, self._faulted_at = 0, 0.0
         self._warned: set[str] = set()
 
@@ -57,9 +57,9 @@ class Worker:
             self._former += [owner for number, owner in self.owners.items() if number not in kept]
             for owner in self._former:
                 owner.end()
-            self.owners = {number: kept.get(number) or Owner(self, number) for number in numbers}
-            self.vitals.partitions = {number: owner.vitals for number, owner in self.owners.items()}
-            self.vitals.assigned = True
+            self.owners = {number: kept.get(number) or PartitionTask(self, number) for number in numbers}
+            self.stats.partitions = {number: owner.stats for number, owner in self.owners.items()}
+            self.stats.assigned = True
             log.info("This worker has partitions %s.", numbers)
             for number, owner in self.owners.items():
                 owner.begin_turn(len(numbers))
@@ -69,7 +69,7 @@ class Worker:
     def prepare_for_rebalance(self) -> None:
         """End the takeovers that are under way, since one that went on might fence the partition's next owner."""
         with self._lock:
-            self.vitals.assigned, self.vitals.partitions = False, {}
+            self.stats.assigned, self.stats.partitions = False, {}
             for owner in self.owners.values():
                 if owner.start_offset is None:
                     owner.end()
@@ -81,13 +81,13 @@ class Worker:
             self._end_owners()
         self._wait_for_ended()
 
-    def on_fault(self, owner: Owner | None, error: Exception) -> None:
+    def on_fault(self, owner: PartitionTask | None, error: Exception) -> None:
         """Whatever went wrong, nothing in memory is trusted: every partition is taken over anew."""
         if _is_final(error):
             self.fail(error)
             return
         with self._lock:
-            if not self.vitals.assigned or (owner is not None and owner.ended):
+            if not self.stats.assigned or (owner is not None and owner.ended):
                 if owner is not None:  # In a rebalance, most likely fenced by the next owner.
                     owner.end()
                 return
@@ -96,12 +96,12 @@ class Worker:
             now = time.monotonic()
             self._faults = self._faults + 1 if now - self._faulted_at < _CALM_S else 1
             self._faulted_at = now
-            self.vitals.recoveries += 1
+            self.stats.recoveries += 1
         cause = describe(error) if isinstance(error, KafkaException) else str(error) or type(error).__name__
         if self._faults > _FAULTS_MAX:
             self.fail(StreamAppError(f"{_FAULTS_MAX} tries in a row failed, the last with this: {cause}."))
             return
-        where = "Fetching" if owner is None else f"Partition {owner.number}"
+        where = "Fetcher" if owner is None else f"Partition {owner.number}"
         is_known = owner is None or isinstance(error, _KNOWN)
         log.warning(
             "%s failed (%s); starting over from the last commit.", where, cause, exc_info=not is_known and error
@@ -131,7 +131,7 @@ class Worker:
         return producer
 
     def _end_owners(self) -> None:
-        self.vitals.assigned, self.vitals.partitions = False, {}
+        self.stats.assigned, self.stats.partitions = False, {}
         for owner in self.owners.values():
             owner.end()
 
@@ -146,10 +146,10 @@ class Worker:
                 self.fail(StreamAppError(f"Partition {owner.number} is stuck: check the disk, and start again."))
 
 
-_KNOWN = (KafkaException, Interrupted, Passing, StoreBusy, StoreDiscarded)
+_KNOWN = (KafkaException, Interrupted, TransientError, StoreBusy, StoreDiscarded)
 
 
 def _is_final(error: Exception) -> bool:
-    if isinstance(error, Passing):
+    if isinstance(error, TransientError):
         return False
     return isinstance(error, StreamAppError | IncompatibleState | CorruptState | OSError) or is_forbidden(error)

@@ -9,9 +9,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from ...errors import StreamAppError, WrongCall
+from ...errors import StreamAppError, UsageError
 from ...settings import Settings
-from ..ingester import Item
+from ..ingester import InputRecord
 from ..mapping.mapper import Mapper
 from .documents import read_document
 from .gis import read_layer
@@ -40,9 +40,9 @@ def total_size(names: Sequence[str]) -> int | None:
     """Check that every file is there before any is read. The size is unknown if one is a pipe."""
     for name in names:
         if name != "-" and not Path(name).exists():
-            raise WrongCall(f"There is no file {name}: check its path.")
+            raise UsageError(f"There is no file {name}: check its path.")
         if Path(name).is_dir():
-            raise WrongCall(f"{name} is a folder: name the files in it, as in {Path(name) / '*'}.")
+            raise UsageError(f"{name} is a folder: name the files in it, as in {Path(name) / '*'}.")
     files = [Path(name) for name in names if name != "-" and Path(name).is_file()]
     return sum(file.stat().st_size for file in files) if len(files) == len(names) else None
 
@@ -58,7 +58,7 @@ class InputFile:
     def place(self, offset: int) -> dict[str, Any]:
         return {"file": self.name, self._unit: offset}
 
-    def batches(self) -> Iterator[list[Item]]:
+    def batches(self) -> Iterator[list[InputRecord]]:
         try:
             with ExitStack() as stack:
                 yield from self._read(stack)
@@ -70,7 +70,7 @@ class InputFile:
         except Unreadable as error:
             raise StreamAppError(f"{self.name} {error}") from None
 
-    def _read(self, stack: ExitStack) -> Iterator[list[Item]]:
+    def _read(self, stack: ExitStack) -> Iterator[list[InputRecord]]:
         path, settings = Path(self._path.lower().removesuffix(".gz")), self._settings
         if self._path.lower().endswith(_GIS):
             self._unit = "record"

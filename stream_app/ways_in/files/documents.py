@@ -14,7 +14,7 @@ import msgspec
 
 from ...core.faults import InvalidEvent
 from ...core.formats.parse import MAX_DEPTH
-from ..ingester import Item
+from ..ingester import InputRecord
 from ..mapping.geometries import named_epsg
 from .streams import CHUNK, Stream, Unreadable
 
@@ -74,12 +74,12 @@ class _Cursor:
                     self._at = end
                     return value
 
-    def record(self, epsg: int | None = None) -> Item:
+    def record(self, epsg: int | None = None) -> InputRecord:
         """What was read since `begin`."""
         value = self._text[self._start : self._at].encode(errors="surrogateescape")
         with suppress(ValueError, RecursionError):
             value = msgspec.json.format(value, indent=-1)
-        return Item(self.line, value, crs_epsg=epsg)
+        return InputRecord(self.line, value, crs_epsg=epsg)
 
     def _more(self) -> bool:
         """Read as much again as is in hand, so that a long record is decoded only a few times."""
@@ -98,10 +98,10 @@ class _Cursor:
         return Unreadable(f"is not JSON at line {line} ({why}), and was read only that far: correct it.")
 
 
-def read_document(stream: Stream, size_max: int, *, whole: bool) -> Iterator[list[Item]]:
+def read_document(stream: Stream, size_max: int, *, whole: bool) -> Iterator[list[InputRecord]]:
     """A collection's features one by one, unless the mapping wants each object `whole`."""
     cursor, size = _Cursor(stream, size_max), 0
-    batch: list[Item] = []
+    batch: list[InputRecord] = []
     try:
         while cursor.peek():
             cursor.begin()
@@ -118,7 +118,7 @@ def read_document(stream: Stream, size_max: int, *, whole: bool) -> Iterator[lis
     yield batch
 
 
-def _array(cursor: _Cursor, epsg: int | None) -> Iterator[Item]:
+def _array(cursor: _Cursor, epsg: int | None) -> Iterator[InputRecord]:
     cursor.expect("[")
     while not cursor.skip("]"):
         cursor.begin()
@@ -128,7 +128,7 @@ def _array(cursor: _Cursor, epsg: int | None) -> Iterator[Item]:
             cursor.expect(",")
 
 
-def _object(cursor: _Cursor, whole: bool) -> Iterator[Item]:
+def _object(cursor: _Cursor, whole: bool) -> Iterator[InputRecord]:
     members: dict[str, Any] = {}
     is_collection, epsg = False, None
     cursor.expect("{")

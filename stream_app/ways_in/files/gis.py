@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 
 from ...core.formats.codecs import from_json
-from ...errors import WrongCall
+from ...errors import UsageError
 from ...settings import Settings
-from ..ingester import Item
+from ..ingester import InputRecord
 from ..mapping.fields import IDS, Finder, placeholders
 from .streams import Progress, Unreadable
 
@@ -18,12 +18,12 @@ _BATCH_ROWS = 1000
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
-def read_layer(path: Path, settings: Settings, progress: Progress) -> Iterator[list[Item]]:
+def read_layer(path: Path, settings: Settings, progress: Progress) -> Iterator[list[InputRecord]]:
     try:
         import pyarrow
         import pyogrio
     except ImportError:
-        raise WrongCall(f"Reading {path} needs an extra: run `pip install 'stream-app[gis]'`.") from None
+        raise UsageError(f"Reading {path} needs an extra: run `pip install 'stream-app[gis]'`.") from None
 
     name, count = str(path.resolve()), 0
     encoding = settings.encoding if "encoding" in settings.model_fields_set else None
@@ -39,7 +39,9 @@ def read_layer(path: Path, settings: Settings, progress: Progress) -> Iterator[l
             epsg = _epsg(meta["crs"], settings.crs_epsg)
             for batch in reader:
                 rows = [_record(row, meta, settings) for row in batch.to_pylist()]
-                yield [Item(number, None, decoded=row, crs_epsg=epsg) for number, row in enumerate(rows, count + 1)]
+                yield [
+                    InputRecord(number, None, decoded=row, crs_epsg=epsg) for number, row in enumerate(rows, count + 1)
+                ]
                 count += len(rows)
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, pyarrow.ArrowException, OSError) as error:
         cause = str(error).split(";")[0].rstrip(".")

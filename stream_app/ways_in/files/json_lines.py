@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import msgspec
 
 from ...core.faults import too_large
-from ..ingester import Item
+from ..ingester import InputRecord
 from .streams import CHUNK, Stream
 
 _OPENS_COLLECTION = re.compile(rb'^\[\s*(\{|$)|"features"\s*:\s*\[')
@@ -34,7 +34,7 @@ def opens_document(line: bytes) -> bool:
     return line.strip() == b"{" or bool(_OPENS_COLLECTION.search(line[:CHUNK]))
 
 
-def read_lines(stream: Stream, size_max: int) -> Iterator[list[Item]]:
+def read_lines(stream: Stream, size_max: int) -> Iterator[list[InputRecord]]:
     """Batches of what has arrived. Of a line that is too long, no more than the limit is kept."""
     number, unfinished, dropped = 1, bytearray(), 0
     after_return = False
@@ -54,8 +54,8 @@ def read_lines(stream: Stream, size_max: int) -> Iterator[list[Item]]:
     yield _items([bytes(unfinished)], number, size_max, dropped)
 
 
-def _items(lines: list[bytes], first: int, size_max: int, dropped: int) -> list[Item]:
-    items = [Item(number, line) for number, line in enumerate(lines, first) if line and not line.isspace()]
+def _items(lines: list[bytes], first: int, size_max: int, dropped: int) -> list[InputRecord]:
+    items = [InputRecord(number, line) for number, line in enumerate(lines, first) if line and not line.isspace()]
     if max(map(len, lines)) > size_max:
         for item in items:
             if (size := len(item.value or b"") + dropped * (item.offset == first)) > size_max:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ...core.faults import InvalidEvent, shown, too_large
 from ...settings import Settings
-from ..ingester import Item
+from ..ingester import InputRecord
 from ..mapping.fields import Finder
 from ..mapping.mapper import Mapper
 from .columns import Convert, converters
@@ -31,7 +31,7 @@ class _Row(NamedTuple):
     fault: InvalidEvent | None = None
 
 
-def read_table(stream: Stream, settings: Settings, mapper: Mapper) -> Iterator[list[Item]]:
+def read_table(stream: Stream, settings: Settings, mapper: Mapper) -> Iterator[list[InputRecord]]:
     size_max = int(settings.max_record_size)
     csv.field_size_limit(max(csv.field_size_limit(), size_max + 1))
     lines = _lines(io.TextIOWrapper(io.BufferedReader(stream), "utf-8", "surrogateescape", newline=""), size_max)
@@ -163,8 +163,8 @@ def _some(rows: Iterator[_Row], count_max: int, size_max: int) -> list[_Row]:
     return some
 
 
-def _item(row: _Row, names: list[str], columns: list[Convert], unnamed: list[str]) -> Item:
-    item = Item(row.line, row.text.rstrip("\r\n").encode(errors="surrogateescape"))
+def _item(row: _Row, names: list[str], columns: list[Convert], unnamed: list[str]) -> InputRecord:
+    item = InputRecord(row.line, row.text.rstrip("\r\n").encode(errors="surrogateescape"))
     try:
         item.decoded = row.fault or _record(row, names, columns, unnamed)
     except InvalidEvent as fault:

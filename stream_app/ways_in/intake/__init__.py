@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 from confluent_kafka import KafkaException
 
-from ...errors import StreamAppError, WrongCall
+from ...errors import StreamAppError, UsageError
 from ...kafka.clients import connect, describe, is_forbidden
-from ...kafka.reading import Passing, end_offsets, resolve_offsets
+from ...kafka.reading import TransientError, end_offsets, resolve_offsets
 from ...kafka.topics import ROLES, describe_topics, ensure_topics
 from ...settings import Settings
 from .member import Member, Plan, Source, Totals
@@ -33,7 +33,7 @@ def intake(settings: Settings, names: Sequence[str], start: str | None, *, follo
             # After any error the clients are thrown away. The next member starts from what Kafka says was committed.
             Member(settings, plan, totals).work(stop)
             break
-        except (KafkaException, Passing) as error:
+        except (KafkaException, TransientError) as error:
             if is_forbidden(error):
                 raise
             failures = 0 if totals.commits > commits else failures + 1
@@ -45,9 +45,9 @@ def intake(settings: Settings, names: Sequence[str], start: str | None, *, follo
 
 def _plan(settings: Settings, names: Sequence[str], start: str | None, *, follow: bool) -> Plan:
     if own := set(names) & {settings.topic(role) for role in ROLES}:
-        raise WrongCall(f"{min(own)} belongs to this instance, which would feed itself: set `name` to another.")
+        raise UsageError(f"{min(own)} belongs to this instance, which would feed itself: set `name` to another.")
     if start and len(set(names)) > 1 and re.fullmatch(r"\d+:\d+(,.*)?", start):
-        raise WrongCall("Offsets belong to one topic: run one `intake` for each.")
+        raise UsageError("Offsets belong to one topic: run one `intake` for each.")
     admin = connect(settings)
     topics = describe_topics(admin, [name for name in set(names) if re.fullmatch(r"[\w.-]{1,249}", name, re.ASCII)])
     if missing := set(names) - topics.keys():

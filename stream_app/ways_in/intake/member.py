@@ -21,7 +21,7 @@ from ...core.formats.times import format_time, parse_time
 from ...core.rules import MIB
 from ...errors import StreamAppError
 from ...kafka.clients import DEADLINE_S, new_consumer, new_producer, partition_of
-from ...kafka.reading import Offsets, Passing, end_offsets
+from ...kafka.reading import Offsets, TransientError, end_offsets
 from ...kafka.topics import Topic
 from ...settings import Settings
 from ...text import printable
@@ -117,11 +117,11 @@ class Member:
                 self._commit(batch)
         except KafkaException:
             # Only to free readers sooner. Nothing is written through this producer again.
-            with suppress(KafkaException, Passing):
+            with suppress(KafkaException, TransientError):
                 within(2, partial(self._producer.abort_transaction, 1))
             raise
         finally:
-            with suppress(KafkaException, Passing):
+            with suppress(KafkaException, TransientError):
                 within(3, self._consumer.close)
 
     def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:

@@ -10,11 +10,11 @@ from confluent_kafka import Message
 from ...core.event import Control
 from ...core.faults import InvalidEvent
 from ...core.formats.codecs import from_json
-from ...errors import StreamAppError, WrongCall
-from ...kafka.reading import Passing
+from ...errors import StreamAppError, UsageError
+from ...kafka.reading import TransientError
 from ...settings import Settings
 from ...text import printable
-from ..ingester import Door, Item, Passage
+from ..ingester import Ingester, InputRecord, MappedRecord
 
 _SCHEMA_NOT_FOUND = 40403
 _decode_control = msgspec.json.Decoder(Control).decode
@@ -24,13 +24,15 @@ _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 class Opener:
     def __init__(self, settings: Settings, topic: str) -> None:
-        self.door = Door(settings, topic, lambda text: print(printable(f"Warning: {topic}: {text}"), file=sys.stderr))
+        self.door = Ingester(
+            settings, topic, lambda text: print(printable(f"Warning: {topic}: {text}"), file=sys.stderr)
+        )
         self._avro = _Avro(settings) if settings.schema_registry else None
 
-    def admit(self, messages: Sequence[Message]) -> tuple[list[Passage], int]:
+    def admit(self, messages: Sequence[Message]) -> tuple[list[MappedRecord], int]:
         """The passages of one partition's records, and how many were skipped."""
         items = [
-            Item(message.offset() or 0, value, message.key(), message.headers() or ())  # type: ignore[arg-type]
+            InputRecord(message.offset() or 0, value, message.key(), message.headers() or ())  # type: ignore[arg-type]
             for message in messages
             if not _is_control(value := message.value())
         ]
@@ -57,11 +59,11 @@ class _Avro:
             from confluent_kafka.schema_registry import SchemaRegistryClient
             from confluent_kafka.schema_registry.avro import AvroDeserializer
         except ImportError:
-            raise WrongCall("Reading Avro needs an extra: run `pip install 'stream-app[avro]'`.") from None
+            raise UsageError("Reading Avro needs an extra: run `pip install 'stream-app[avro]'`.") from None
         self._client = SchemaRegistryClient({"url": str(settings.schema_registry), "timeout": 5, "max.retries": 0})
         self._deserialize = AvroDeserializer(self._client)
 
-    def decode(self, item: Item) -> None:
+    def decode(self, item: InputRecord) -> None:
         try:
             item.decoded_key = self._read(item.key)
         except InvalidEvent:
@@ -97,6 +99,6 @@ class _Avro:
                 raise StreamAppError(
                     f"Schema Registry answered {error.http_status_code}: check `schema_registry` and its login."
                 ) from None
-            raise Passing(f"Schema Registry answered {error.http_status_code}") from None
+            raise TransientError(f"Schema Registry answered {error.http_status_code}") from None
         except Exception as error:  # Those of whichever HTTP library the client uses.
-            raise Passing(f"Schema Registry does not answer: {type(error).__name__}") from None
+            raise TransientError(f"Schema Registry does not answer: {type(error).__name__}") from None

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 
-from ...kafka.reading import Passing
+from ...kafka.reading import TransientError
 
 
 def within(seconds: float, call: Callable[[], object]) -> None:
@@ -23,6 +23,6 @@ def within(seconds: float, call: Callable[[], object]) -> None:
     thread.start()
     thread.join(seconds)
     if thread.is_alive():
-        raise Passing(f"Kafka gave no answer in {seconds:g} s")
+        raise TransientError(f"Kafka gave no answer in {seconds:g} s")
     if errors:
         raise errors[0]

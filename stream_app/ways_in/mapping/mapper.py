@@ -10,7 +10,7 @@ from ...core.event import OP_NAMES
 from ...core.faults import InvalidEvent, Reason
 from ...core.formats.parse import decode_object
 from ...core.rules import Rules
-from ...errors import WrongCall
+from ...errors import UsageError
 from ...settings.mapping import Shape
 from . import fields
 from .dates import Dates
@@ -38,7 +38,7 @@ class Mapper:
         try:
             self._fixed_time = shape.fixed_time and Dates(zone, order=shape.date_order).read(shape.fixed_time)
         except InvalidEvent:
-            raise WrongCall("The setting `fixed_time` is wrong: write ISO 8601, such as 2026-07-13.") from None
+            raise UsageError("The setting `fixed_time` is wrong: write ISO 8601, such as 2026-07-13.") from None
         self._dates = Dates(zone, shape.time_format, shape.date_order)
         self._wrapped_times = Dates(zone)
         self._expected = (

@@ -5,7 +5,7 @@ from typing import Any
 from psycopg import Connection
 from psycopg.sql import SQL, Composable, Identifier, Literal
 
-from ...errors import StreamAppError, WrongCall
+from ...errors import StreamAppError, UsageError
 
 POSITIONS = "stream_app_positions"
 
@@ -39,7 +39,7 @@ _POSITIONS = """
 
 def check_name(name: str) -> None:
     if not 0 < len(name.encode(errors="replace")) <= _NAME_BYTES_MAX or name == POSITIONS:
-        raise WrongCall(f"{name!r} cannot name the table or its schema: choose another, of 1 to 63 bytes.")
+        raise UsageError(f"{name!r} cannot name the table or its schema: choose another, of 1 to 63 bytes.")
 
 
 def prepare(connection: Connection[Any], schema: str | None, name: str) -> tuple[Identifier, Identifier, Composable]:

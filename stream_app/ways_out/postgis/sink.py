@@ -11,9 +11,9 @@ from confluent_kafka import KafkaException
 from psycopg.conninfo import conninfo_to_dict
 
 from ...core.formats.codecs import from_json
-from ...errors import StreamAppError, WrongCall
+from ...errors import StreamAppError, UsageError
 from ...kafka.clients import connect, describe, is_forbidden
-from ...kafka.reading import Passing
+from ...kafka.reading import TransientError
 from ...settings import Settings
 from ..dead_letters import DeadLetters
 from ..following import Position, Step, follow, log
@@ -35,7 +35,7 @@ class Sink:
         try:
             self._address: dict[str, Any] = _CONNECTION | {"application_name": "stream-app"} | conninfo_to_dict(dsn)
         except psycopg.ProgrammingError:  # Its message could repeat the password.
-            raise WrongCall("The DSN is malformed: write postgresql://USER@HOST:PORT/DATABASE.") from None
+            raise UsageError("The DSN is malformed: write postgresql://USER@HOST:PORT/DATABASE.") from None
         self._address.pop("client_encoding", None)
         self._settings, self._schema, self._table = settings, schema, table
         self._dead_letters = DeadLetters(settings, "postgis", table=table)
@@ -56,7 +56,7 @@ class Sink:
                     connection.execute("SELECT set_config('idle_in_transaction_session_timeout', %s, false)", [timeout])
                     table = Table(connection, self._schema, self._table, self._settings.topic("state"))
                     return self._keep_current(table, until_caught_up)
-            except (psycopg.Error, KafkaException, Passing) as error:
+            except (psycopg.Error, KafkaException, TransientError) as error:
                 away_s = None if self._worked_at is None else time.monotonic() - self._worked_at
                 if away_s is None or not _may_pass(error) or (until_caught_up and away_s > _BATCH_GIVES_UP_S):
                     if not isinstance(error, psycopg.Error):
