@@ -22,6 +22,14 @@ class Reason(StrEnum):
     UNKNOWN_CRS = "unknown_crs"
     UNKNOWN_SOURCE = "unknown_source"
     MERGE_FAILED = "merge_failed"
+    BAD_ROW = "bad_row"
+    TRANSFORM_FAILED = "transform_failed"
+    DATABASE_REFUSED = "database_refused"
+    ATTEMPTS_EXHAUSTED = "attempts_exhausted"
+
+
+# The reasons that only a way in or a way out gives, and never a worker.
+EDGE_REASONS = (Reason.BAD_ROW, Reason.TRANSFORM_FAILED, Reason.DATABASE_REFUSED, Reason.ATTEMPTS_EXHAUSTED)
 
 
 class InvalidEvent(Exception):

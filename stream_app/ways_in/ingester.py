@@ -235,7 +235,7 @@ class Ingester:
             result = msgspec.to_builtins(result, builtin_types=(bytes,), str_keys=True)
         except Exception as error:
             raise InvalidEvent(
-                "transform_failed",
+                Reason.TRANSFORM_FAILED,
                 f"{self._shape.transform} raised {shown(error)}: correct the function or the record.",
             ) from None
         return [] if result is None else list(result) if isinstance(result, list | tuple) else [result]

@@ -9,7 +9,7 @@ from prometheus_client import Metric
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from ...core.faults import Reason
+from ...core.faults import EDGE_REASONS, Reason
 from ...core.formats.times import NS_PER_SECOND
 from ...core.state.stored import OUTCOMES, Checkpoint
 from ...operate.status.health import expected_sources
@@ -87,7 +87,8 @@ def _counts(checkpoint: Checkpoint) -> Iterator[Sample]:
         yield "records", {"outcome": outcome}, getattr(counts, outcome)
     # Each reason from zero, or Prometheus would miss its first increase.
     for reason in Reason:
-        yield "rejected", {"reason": str(reason)}, tallies.get(f"rejected.{reason}", 0)
+        if reason not in EDGE_REASONS:
+            yield "rejected", {"reason": str(reason)}, tallies.get(f"rejected.{reason}", 0)
     merges = sum(count for name, count in tallies.items() if name.startswith("merge."))
     for kind, count in (("stale", counts.stale), ("tie", tallies.get("tie", 0)), ("merge", merges)):
         yield "conflicts", {"kind": kind}, count
