@@ -37,12 +37,14 @@ def tail(settings: Settings, topic: str, start: str, follow: bool) -> None:
 @click.option("--for-gis", is_flag=True, help="Copy id, time and revision into the properties, where QGIS shows them.")
 def export(settings: Settings, layout: str, bbox: str | None, for_gis: bool) -> None:
     """Print the current features as GeoJSON, ordered by id."""
+    from ..text import counted
     from ..ways_out import printing
+    from ..ways_out.view.box import parse_box
 
-    box = None if bbox is None else printing.parse_box(bbox)
+    box = None if bbox is None else parse_box(bbox)
     count = printing.export(settings, sys.stdout.buffer, lines=layout == "jsonl", box=box, for_gis=for_gis)
     sys.stdout.flush()
-    click.echo(f"Exported {count:,} feature{'' if count == 1 else 's'}.", err=True)
+    click.echo(f"Exported {counted(count, 'feature')}.", err=True)
 
 
 @click.group()

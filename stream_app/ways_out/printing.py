@@ -6,19 +6,17 @@ from contextlib import closing
 from typing import BinaryIO
 from zoneinfo import ZoneInfo
 
-import msgspec
-from confluent_kafka import Message
-
 from ..core.formats.codecs import from_json, to_json
-from ..errors import StreamAppError, UsageError
+from ..errors import StreamAppError
 from ..kafka.clients import connect
 from ..kafka.reading import end_offsets, read, resolve_offsets
 from ..kafka.topics import existing_topic
 from ..settings import Settings
 from .following import follow
 from .revision import line_of
-
-Box = tuple[float, float, float, float]  # West, south, east, north.
+from .view.box import Box
+from .view.current import CurrentFeatures
+from .view.stores import DiskStore
 
 
 def tail(settings: Settings, role: str, start: str, output: BinaryIO, *, follow: bool) -> None:
@@ -44,9 +42,6 @@ class Latest:
         except sqlite3.OperationalError as error:
             raise StreamAppError(f"Cannot write a temporary file ({error}): make room, or set TMPDIR.") from None
 
-    def apply_messages(self, messages: list[Message]) -> None:
-        self.apply({message.key() or b"": message.value() for message in messages})
-
     def clear(self) -> None:
         self._database.execute("DELETE FROM latest")
 
@@ -59,48 +54,16 @@ class Latest:
 
 
 def export(settings: Settings, output: BinaryIO, *, lines: bool, box: Box | None, for_gis: bool) -> int:
-    """Write the current features, and return how many they were."""
-    with closing(Latest()) as latest:
+    """Write the current features, and return their number."""
+    with closing(CurrentFeatures(DiskStore)) as current:
         for step in follow(settings, connect(settings), until_caught_up=True):
-            if step.start_over:
-                latest.clear()
-            latest.apply_messages(step.messages)
-        features = iter(latest) if box is None else meeting(box, iter(latest))
+            current.apply(step)
+        features = (revision.json for revision in current.select(box))
         return _write(map(_with_columns, features) if for_gis else features, output, lines=lines)
 
 
-def parse_box(text: str) -> Box:
-    """West above east means a box across the antimeridian, as in GeoJSON."""
-    try:
-        west, south, east, north = map(float, text.split(","))
-        if abs(west) <= 180 and abs(east) <= 180 and -90 <= south <= north <= 90:
-            return west, south, east, north
-    except ValueError:
-        pass
-    raise UsageError(f"{text!r} is no box: write WEST,SOUTH,EAST,NORTH in degrees, such as -74.1,40.6,-73.8,40.9.")
-
-
-class _Shaped(msgspec.Struct):
-    geometry: msgspec.Raw
-
-
-def meeting(box: Box, features: Iterator[bytes]) -> Iterator[bytes]:
-    """Those whose geometry has a point in the box or on its edge."""
-    import shapely
-
-    west, south, east, north = box
-    spans = [(west, east)] if west <= east else [(west, 180.0), (-180.0, east)]
-    # A box with no width or height is not a valid polygon, and its hull is the line or point that it means.
-    areas = [shapely.multipoints([(x, y) for x in span for y in (south, north)]).convex_hull for span in spans]
-    shapely.prepare(areas)
-    decode = msgspec.json.Decoder(_Shaped).decode
-    for feature in features:
-        geometry = bytes(decode(feature).geometry)
-        if geometry != b"null" and shapely.intersects(areas, shapely.from_geojson(geometry)).any():
-            yield feature
-
-
 def _with_columns(line: bytes) -> bytes:
+    """With the id, time and revision among the properties. A property of the same name wins."""
     feature = from_json(line)
     own = {"feature_id": feature["id"], "observed_at": feature["observed_at"], "revision": feature["revision"]}
     return to_json(feature | {"properties": own | (feature["properties"] or {})})

@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Any
 
+import msgspec
 from confluent_kafka import Message
 
 from ..core.formats.codecs import from_json
@@ -62,6 +63,18 @@ class Revision:
 
     def __repr__(self) -> str:
         return f"<Revision {self.revision} of {self.id!r}{', a delete' if self.deleted else ''}>"
+
+
+class _Geometry(msgspec.Struct):
+    geometry: msgspec.Raw
+
+
+_decode_geometry = msgspec.json.Decoder(_Geometry).decode
+
+
+def geometry_json(revision: Revision) -> msgspec.Raw:
+    """The geometry's JSON text. Unlike `revision.geometry`, this leaves no parsed copy in the revision."""
+    return _decode_geometry(revision.json).geometry
 
 
 def revision_of(message: Message) -> Revision:

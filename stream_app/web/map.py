@@ -1,6 +1,7 @@
 """The live map, and the GeoJSON behind it. The routes under `/map/` are the page's own, and may change with it."""
 
 import asyncio
+from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -12,16 +13,18 @@ from ..errors import UsageError
 from ..operate.explain.report import explain
 from ..operate.status.snapshot import FAULTS, fault_text
 from ..settings import Settings
-from ..ways_out.printing import parse_box
+from ..ways_out.revision import Revision
+from ..ways_out.view.box import parse_box
+from .changes import ANSWER_BYTES
 from .map_poller import MapPoller
 
 _STATIC = Path(__file__).parent / "static"
 _GEOJSON = "application/geo+json"
 _LIMIT, _LIMIT_MAX = 1000, 10_000
 _CHANGES_MAX = 25_000
-_STORY_EVENTS = 200
+_EXPLAINED_EVENTS = 200
 # How long a request waits for the first reading of the features.
-_PATIENCE_S = 10.0
+_CATCH_UP_S = 10.0
 
 
 def setup(app: web.Application, settings: Settings) -> None:
@@ -34,18 +37,18 @@ def setup(app: web.Application, settings: Settings) -> None:
     app.router.add_get("/map/changes", routes.changes)
     app.router.add_get("/map/status", routes.status)
     app.router.add_get("/map/feature", routes.details)
-    app.router.add_get("/map/story", routes.story)
+    app.router.add_get("/map/story", routes.explanation)
     app.on_cleanup.append(routes.close)
 
 
 class _Routes:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._lookout = MapPoller(settings)
-        self._telling = asyncio.Semaphore(2)  # Each story reads a partition's whole log.
+        self._poller = MapPoller(settings)
+        self._explaining = asyncio.Semaphore(2)  # Each explanation reads a partition's whole log.
 
     async def close(self, app: web.Application) -> None:
-        self._lookout.close()
+        self._poller.close()
 
     async def page(self, request: web.Request) -> web.StreamResponse:
         tiles = f"{urlsplit(self._settings.tile_url).scheme}:" if self._settings.tile_url else ""
@@ -54,9 +57,9 @@ class _Routes:
 
     async def feature(self, request: web.Request) -> web.Response:
         await self._caught_up()
-        revision = self._lookout.atlas.get(request.match_info["id"])
+        revision = self._poller.changes.features.store.get(request.match_info["id"])
         if revision is None:
-            raise _refusal(web.HTTPNotFound, "No feature has this id now: `stream-app explain ID` tells its story.")
+            raise _refusal(web.HTTPNotFound, "No feature has this id now: `stream-app explain ID` says why.")
         return web.Response(body=revision.json, content_type=_GEOJSON)
 
     async def features(self, request: web.Request) -> web.Response:
@@ -71,57 +74,70 @@ class _Routes:
         except UsageError as error:
             raise _refusal(web.HTTPBadRequest, str(error)) from None
         await self._caught_up()
-        page, last = await asyncio.to_thread(self._lookout.atlas.page, box, query.get("after", ""), int(limit))
+        features = self._poller.changes.features.select(box, query.get("after", ""))
+        page, last = await asyncio.to_thread(_first_page, features, int(limit))
         links = [] if last is None else [{"rel": "next", "href": str(request.rel_url.update_query(after=last))}]
         body = b'{"type":"FeatureCollection","features":[%b],"links":%b}' % (b",".join(page), to_json(links))
         return web.Response(body=body, content_type=_GEOJSON)
 
     async def changes(self, request: web.Request) -> web.Response:
-        self._lookout.wake()
-        body = await asyncio.to_thread(self._lookout.atlas.changes, request.query.get("cursor", ""), _CHANGES_MAX)
+        self._poller.ensure_started()
+        body = await asyncio.to_thread(self._poller.changes.since, request.query.get("cursor", ""), _CHANGES_MAX)
         return web.Response(body=body, content_type="application/json")
 
     async def status(self, request: web.Request) -> web.Response:
-        lookout, settings = self._lookout, self._settings
-        lookout.wake()
-        report = lookout.report() or {}
-        findings = [{"level": "down", "message": lookout.fault}] if lookout.fault else report.get("findings", [])
+        poller, settings = self._poller, self._settings
+        poller.ensure_started()
+        report = poller.report() or {}
+        findings = [{"level": "down", "message": poller.fault}] if poller.fault else report.get("findings", [])
         answer = {"name": settings.name, "tile_url": settings.tile_url, "credit": settings.map_credit}
         return web.json_response(answer | {"findings": findings, "total": report.get("total")})
 
     async def details(self, request: web.Request) -> web.Response:
-        """With each property as text, since a browser would round a long integer."""
+        """One feature for the side panel. Each property is text, since a browser would round a long integer."""
         await self._caught_up()
-        revision = self._lookout.atlas.get(request.query.get("id", ""))
+        revision = self._poller.changes.features.store.get(request.query.get("id", ""))
         if revision is None:
             return web.json_response(None)
         shown = [(name, v if isinstance(v, str) else to_json(v).decode()) for name, v in revision.properties.items()]
         observed_at = revision.__geo_interface__["observed_at"]
         return web.json_response({"revision": revision.revision, "observed_at": observed_at, "properties": shown})
 
-    async def story(self, request: web.Request) -> web.Response:
+    async def explanation(self, request: web.Request) -> web.Response:
         await self._caught_up()
-        async with self._telling:
-            admin = self._lookout.admin
-            if admin is None or request.transport is None:  # The page has moved on while this waited.
+        async with self._explaining:
+            admin = self._poller.admin
+            if admin is None or request.transport is None:  # The browser gave up while this request waited.
                 raise web.HTTPNoContent
             try:
                 feature_id = request.query.get("id", "")
-                report = await asyncio.to_thread(explain, self._settings, admin, feature_id, last=_STORY_EVENTS)
+                report = await asyncio.to_thread(explain, self._settings, admin, feature_id, last=_EXPLAINED_EVENTS)
             except FAULTS as error:
                 raise _refusal(web.HTTPServiceUnavailable, fault_text(error)) from None
         return web.Response(body=to_json(report), content_type="application/json")
 
     async def _caught_up(self) -> None:
-        """A part of the features is never passed off as the whole."""
-        lookout, loop = self._lookout, asyncio.get_running_loop()
-        lookout.wake()
-        deadline = loop.time() + _PATIENCE_S
-        while not lookout.caught_up:
-            if lookout.fault or loop.time() > deadline:
-                why = lookout.fault or "The features are still being read: try again shortly."
+        """Wait until every feature is read, or refuse with 503, so that no answer is silently incomplete."""
+        poller, loop = self._poller, asyncio.get_running_loop()
+        poller.ensure_started()
+        deadline = loop.time() + _CATCH_UP_S
+        while not poller.caught_up:
+            if poller.fault or loop.time() > deadline:
+                why = poller.fault or "The features are still being read: try again shortly."
                 raise _refusal(web.HTTPServiceUnavailable, why, {"Retry-After": "2"})
             await asyncio.sleep(0.05)
+
+
+def _first_page(features: Iterator[Revision], limit: int) -> tuple[list[bytes], str | None]:
+    """The features that fit on one page and, if more follow, the id of its last."""
+    page: list[bytes] = []
+    size, last = 0, None
+    for feature in features:
+        if len(page) == limit or size > ANSWER_BYTES:
+            return page, last
+        page.append(feature.json)
+        size, last = size + len(feature.json), feature.id
+    return page, None
 
 
 def _refusal(kind: type[web.HTTPError], message: str, headers: dict[str, str] | None = None) -> web.HTTPError:

@@ -1,4 +1,4 @@
-"""Keeps the map's features and verdict current from a thread, and outlasts a Kafka that is away."""
+"""The map's background thread: it takes `status` reports, and starts following the features again after a fault."""
 
 import logging
 import threading
@@ -8,16 +8,17 @@ from confluent_kafka.admin import AdminClient
 
 from ..errors import StreamAppError
 from ..kafka import clients
+from ..kafka.retry import keep_trying
 from ..operate.status.report import Report, status_report
-from ..operate.status.snapshot import FAULTS, fault_text, take_snapshot
+from ..operate.status.snapshot import fault_text, take_snapshot
 from ..settings import Settings
-from ..ways_out.reader import LiveView
-from .feature_index import FeatureIndex
+from ..ways_out.view.live import Follower
+from .changes import Changes
 
 log = logging.getLogger("stream_app.map")
 
 _EVERY_S = 2.0
-# The verdict is kept up only for this long after a page last asked for it.
+# Reports are taken only for this long after a browser last asked for one.
 _INTEREST_S = 30.0
 
 
@@ -25,17 +26,17 @@ class MapPoller:
     """It starts with the first request, so a server whose map nobody opens keeps no copy of the features."""
 
     def __init__(self, settings: Settings) -> None:
-        self.atlas = FeatureIndex()
+        self.changes = Changes()
         self.admin: AdminClient | None = None
-        self.fault: str | None = None  # Why the last look failed.
+        self.fault: str | None = None  # Why the last poll failed.
         self._settings = settings
-        self._view: LiveView | None = None
+        self._follower: Follower | None = None
         self._report: Report | None = None
         self._asked_at = -_INTEREST_S
         self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="lookout", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="map-poller", daemon=True)
 
-    def wake(self) -> None:
+    def ensure_started(self) -> None:
         if self._thread.ident is None:
             self._thread.start()
 
@@ -44,9 +45,9 @@ class MapPoller:
 
     @property
     def caught_up(self) -> bool:
-        view = self._view
+        follower = self._follower
         try:
-            return view is not None and view.caught_up
+            return follower is not None and follower.caught_up
         except StreamAppError:
             return False
 
@@ -56,29 +57,32 @@ class MapPoller:
         return self._report
 
     def _run(self) -> None:
-        while not self._closing.is_set():
-            try:
-                self._look()
-                self.fault = None
-            except FAULTS as error:
-                self.fault, self._report = fault_text(error), None
-                log.warning("The map is waiting. %s", self.fault)
-            self._closing.wait(_EVERY_S if self._report or self.fault else 0.2)
-        if self._view is not None:
-            self._view.close()
+        keep_trying(self._poll_until_closed, self._note_fault, self._closing)
+        if self._follower is not None:
+            self._follower.close()
 
-    def _look(self) -> None:
-        settings = self._settings
-        self.admin = self.admin or clients.connect(settings)
-        if self._view is None:
-            self.atlas = FeatureIndex()
-            self._view = LiveView(settings, on_change=self.atlas.apply).start()
+    def _poll_until_closed(self) -> None:
+        while not self._closing.is_set():
+            admin = self.admin = self.admin or clients.connect(self._settings)
+            self._keep_following()
+            if time.monotonic() - self._asked_at < _INTEREST_S:
+                self._report = status_report(take_snapshot(self._settings, admin), self._settings.stall_after)
+            else:
+                self._report = None
+            self.fault = None
+            self._closing.wait(_EVERY_S if self._report else 0.2)
+
+    def _keep_following(self) -> None:
+        if self._follower is None:
+            self.changes = Changes()
+            self._follower = Follower(self._settings, self.changes.features).start()
         try:
-            len(self._view)
-        except StreamAppError:  # Its thread has ended, so the next look makes another.
-            self._view = None
+            _ = self._follower.caught_up
+        except StreamAppError:  # The follower's thread has ended, so the next poll starts another.
+            self._follower = None
             raise
-        if time.monotonic() - self._asked_at < _INTEREST_S:
-            self._report = status_report(take_snapshot(settings, self.admin), settings.stall_after)
-        else:
-            self._report = None
+
+    def _note_fault(self, error: Exception) -> None:
+        """Any error replaces the last report, which would otherwise go on saying "Healthy"."""
+        self.fault, self._report = fault_text(error) or repr(error), None
+        log.warning("The map is waiting. %s", self.fault)

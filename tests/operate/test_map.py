@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+from contextlib import closing
 from pathlib import Path
 from urllib.parse import quote
 
@@ -10,6 +11,7 @@ import psutil
 import pytest
 
 from stream_app.kafka.local import LocalKafka
+from stream_app.web import map_poller
 from tests.operate.support import START, address_of, fetch, in_scene, shows
 from tests.support.events import box, event, point
 from tests.support.instance import Instance, wait_for
@@ -67,6 +69,16 @@ def test_features_come_in_pages_and_by_box(served):
 def test_a_wrong_query_gets_a_sentence(served, query):
     status, text = fetch(f"{served.url}/features?{query}")
     assert status == 400 and re.search("box|limit", json.loads(text)["error"])
+
+
+def test_an_unexpected_error_replaces_the_last_report_until_a_poll_succeeds(served, monkeypatch):
+    with closing(map_poller.MapPoller(served.settings)) as poller:
+        poller.ensure_started()
+        wait_for(poller.report)
+        monkeypatch.setattr(map_poller, "take_snapshot", lambda *_: 1 / 0)
+        wait_for(lambda: poller.fault == "division by zero" and poller.report() is None)
+        monkeypatch.undo()
+        wait_for(lambda: poller.report() and poller.fault is None)
 
 
 def test_the_page_shows_features_and_their_stories_and_follows_changes(served, page):

@@ -5,6 +5,7 @@ import pytest
 
 from stream_app.errors import UsageError
 from stream_app.ways_out import printing
+from stream_app.ways_out.view.box import parse_box
 from tests.support.events import box, point
 from tests.support.instance import wait_for
 
@@ -49,13 +50,13 @@ def test_a_box_keeps_the_shapes_that_meet_it(instance, state):
         "179,-1,-179,1": ["east", "west"],
         "2,2,2,2": ["around", "edge"],
     }.items():
-        assert [feature["id"] for feature in export(instance, box=printing.parse_box(text))] == expected
+        assert [feature["id"] for feature in export(instance, box=parse_box(text))] == expected
 
 
 @pytest.mark.parametrize("text", ["", "1,2,3", "a,b,c,d", "0,5,1,4", "0,0,181,1", "nan,0,1,1"])
 def test_a_wrong_box_is_explained(text):
     with pytest.raises(UsageError, match="WEST,SOUTH,EAST,NORTH"):
-        printing.parse_box(text)
+        parse_box(text)
 
 
 def test_tail_prints_deletes_as_lines_and_follows(instance, state):

@@ -1,0 +1,133 @@
+"""The thread that keeps the current features up to date, and `LiveView`, which shows them as a mapping."""
+
+import threading
+from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
+from contextlib import closing
+from typing import Any, Self
+
+from ...errors import StreamAppError, UsageError
+from ...kafka.clients import connect
+from ...kafka.reading import end_offsets
+from ...kafka.topics import existing_topic
+from ...settings import Settings
+from ..following import Position, follow, log
+from ..revision import Revision
+from .current import CurrentFeatures
+from .stores import MemoryStore
+
+
+class Follower:
+    """Applies `state` to `features` on a thread of its own, between `start()` and `close()`. An error ends it."""
+
+    def __init__(self, settings: Settings, features: CurrentFeatures[MemoryStore]) -> None:
+        self._settings = settings
+        self._features = features
+        self._changed = threading.Condition()
+        self._position: Position | None = None
+        self._caught_up = False
+        self._error: BaseException | None = None
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="live-view", daemon=True)
+
+    def start(self) -> Self:
+        """Connect and begin to read. Raises `StreamAppError` if there is no broker or no topic, and may be retried."""
+        self._admin = connect(self._settings)
+        existing_topic(self._settings, "state", self._admin)
+        self._thread.start()
+        return self
+
+    def close(self) -> None:
+        """Stop reading. The features stay."""
+        self._closing.set()
+        if self._thread.is_alive() and self._thread is not threading.current_thread():
+            self._thread.join()
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def caught_up(self) -> bool:
+        """Whether it has read what was there when it started. Raises if the view has failed, as every read does."""
+        self._raise_if_failed()
+        return self._caught_up
+
+    def wait_until_caught_up(self, timeout: float | None = None) -> bool:
+        """Wait until the view has every revision committed before this call. False if `timeout` seconds pass first."""
+        if self._thread.ident is None or self._closing.is_set():
+            raise UsageError("The view is not running: use `with LiveView() as view`, or call `start()`.")
+        topic = existing_topic(self._settings, "state", self._admin)
+        ends = end_offsets(self._admin, topic)
+
+        def reached() -> bool:
+            position = self._position
+            if not self.caught_up or position is None or position.topic_id != topic.id:
+                return False
+            return all(offset >= ends[partition] for partition, offset in position.offsets.items())
+
+        with self._changed:
+            return self._changed.wait_for(lambda: reached() or self._closing.is_set(), timeout) and reached()
+
+    def _raise_if_failed(self) -> None:
+        if self._error is not None:
+            raise StreamAppError(f"The view stopped ({self._error!r}): mend that and make a new one.") from self._error
+
+    def _run(self) -> None:
+        try:
+            with closing(follow(self._settings, self._admin)) as steps:
+                for step in steps:
+                    if self._closing.is_set():
+                        break
+                    if step.start_over:
+                        log.warning("%s: reading it again.", step.start_over)
+                    self._features.apply(step)
+                    with self._changed:
+                        self._position, self._caught_up = step.position, step.caught_up
+                        self._changed.notify_all()
+        except Exception as error:
+            log.error("The live view stopped: %r", error)
+            self._error = error
+        with self._changed:
+            self._changed.notify_all()
+
+
+class LiveView(Follower, Mapping[str, Revision]):
+    """The current features by id, kept up to date by a thread between `start()` and `close()`, or inside `with`.
+
+    `on_change` is called on that thread with each revision, deletes too, once the view shows it. A view that may have
+    missed a delete reads the topic again, and reports only what differs.
+    """
+
+    def __init__(
+        self, settings: Settings | None = None, *, on_change: Callable[[Revision], object] | None = None
+    ) -> None:
+        super().__init__(settings or Settings.load(), CurrentFeatures(MemoryStore, on_change))
+
+    def snapshot(self) -> dict[str, Revision]:
+        """A copy that does not change."""
+        self._raise_if_failed()
+        return self._features.store.copy()
+
+    @property
+    def __geo_interface__(self) -> dict[str, Any]:
+        return {"type": "FeatureCollection", "features": [feature.__geo_interface__ for feature in self.values()]}
+
+    def __getitem__(self, feature_id: str) -> Revision:
+        self._raise_if_failed()
+        return self._features.store[feature_id]
+
+    def __len__(self) -> int:
+        self._raise_if_failed()
+        return len(self._features.store)
+
+    # These iterate over a copy, since the thread may add or delete a feature in the middle of a loop.
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.snapshot())
+
+    def values(self) -> ValuesView[Revision]:
+        return self.snapshot().values()
+
+    def items(self) -> ItemsView[str, Revision]:
+        return self.snapshot().items()
