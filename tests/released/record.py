@@ -125,6 +125,7 @@ def record(instance, python, kept):
     # What follows the stop repeats and rivals events that are published, leaving and held.
     again = random.sample(first + second + third, 90)
     rivals = [one | {"properties": {"rival": True}} for one in again[:40] if isinstance(one, dict)]
+    rivals += [one | {"properties": {}} for one in first + second if isinstance(one, dict) and "idempotency_key" in one]
     for pause_s, batch in (0.5, again + rivals), (3.2, events(30, 40)), (1, [*events(60, 10), *punctuations(64)]):
         time.sleep(pause_s)
         instance.produce(*batch)
