@@ -1,4 +1,4 @@
-"""Failures that a user can mend. Each message is one sentence with the cure, shown without a traceback."""
+"""Failures that a user can fix. Each message is one sentence that says how, shown without a traceback."""
 
 
 class StreamAppError(Exception):

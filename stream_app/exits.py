@@ -1,4 +1,4 @@
-"""How a process ends on a failure that a user can mend: one sentence, and the exit status."""
+"""How a process ends on a failure that a user can fix: one sentence, and the exit status."""
 
 import sys
 from typing import NoReturn
@@ -10,7 +10,7 @@ from .errors import StreamAppError, UsageError
 
 
 def exit_with(error: Exception) -> NoReturn:
-    """Any other error is a fault of ours, and keeps its traceback."""
+    """Print the error's sentence and exit. An unexpected error is a bug, so it is raised again with its traceback."""
     if isinstance(error, StreamAppError | IncompatibleState):
         message = str(error)
     elif isinstance(error, CorruptState):

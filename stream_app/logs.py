@@ -1,4 +1,4 @@
-"""A long-running process's log: to standard error, as text or JSON, without libraries' chatter or floods."""
+"""A long-running process's log: to standard error, as text or JSON, with repeated messages limited."""
 
 import json
 import logging
@@ -8,13 +8,13 @@ from datetime import UTC, datetime
 from .settings import Settings
 from .text import printable
 
-# One message is written this many times in this many seconds. Its next line says how many were left out.
+# A message is written at most this many times in this many seconds. Its next line says how many were left out.
 _BURST, _PERIOD_S = 5, 60.0
 _REMEMBERED_MAX = 1000
 
 
 def configure(settings: Settings) -> None:
-    """Take over the root logger. Libraries speak from `warning` up, or from `info` when the level is `debug`."""
+    """Replace the root logger's handlers. Libraries log from `warning` up, or from `info` when the level is `debug`."""
     level = logging.getLevelNamesMapping()[settings.log_level.upper()]
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(JsonLines(settings.name) if settings.log_format == "json" else TextLines())
@@ -26,7 +26,7 @@ def configure(settings: Settings) -> None:
 
 
 class FewRepeats(logging.Filter):
-    """Limits each message. A library's are alike by their template, since each retry has its own details."""
+    """Limits repeats. A library's messages are compared by their template, since each retry has its own details."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -1,16 +1,16 @@
-"""How numbers, times and users' text are spelt for an operator."""
+"""How numbers, times and users' text are written in reports and messages."""
 
 import math
 from collections.abc import Iterable, Sequence
 
 from .core.formats.times import NS_PER_MS, format_time
 
-_UNITS_MS = (("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000), ("ms", 1))
+UNITS_MS = (("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000), ("ms", 1))
 
 
 def span(ms: float) -> str:
     """A length of time in prose, such as "7.2 s"."""
-    unit, size = next((pair for pair in _UNITS_MS if abs(ms) >= pair[1] * (2 if pair[1] > 1000 else 1)), ("ms", 1))
+    unit, size = next((pair for pair in UNITS_MS if abs(ms) >= pair[1] * (2 if pair[1] > 1000 else 1)), ("ms", 1))
     return f"{round(ms / size, 1):,g} {unit}" if ms else "0 s"
 
 
@@ -18,12 +18,12 @@ def setting_text(ms: int | None) -> str:
     """A duration exactly as `max_wait` would take it."""
     if not ms:
         return "never" if ms is None else "0s"
-    return next(f"{ms // size}{unit}" for unit, size in _UNITS_MS if ms % size == 0)
+    return next(f"{ms // size}{unit}" for unit, size in UNITS_MS if ms % size == 0)
 
 
 def wait_above(ms: int) -> int:
-    """The next round duration above this one: a `max_wait` must be longer than a lateness to keep the event."""
-    size = next((size for _, size in _UNITS_MS[:4] if ms >= size * (5 if size > 1000 else 1)), 100)
+    """The next round duration above this one: a `max_wait` must be longer than an event's lateness to keep it."""
+    size = next((size for _, size in UNITS_MS[:4] if ms >= size * (5 if size > 1000 else 1)), 100)
     return (math.floor(ms / size) + 1) * size
 
 
@@ -52,7 +52,7 @@ def partitions_text(numbers: Iterable[int]) -> str:
 
 
 def printable(text: str) -> str:
-    """With control characters escaped, so that a user's text cannot steer a terminal or forge a line."""
+    """With control characters escaped, so that a user's text cannot control a terminal or forge a line."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 

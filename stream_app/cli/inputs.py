@@ -11,8 +11,8 @@ from ..errors import UsageError
 from ..settings import Settings
 from ..settings.cluster import Connection, Limits
 from ..settings.http import HttpAccess, Listening
-from ..settings.mapping import Files, Named, Registry, Shape
-from ..settings.operating import Map
+from ..settings.mapping import Files, NamedMappings, RecordMapping, SchemaRegistry
+from ..settings.operating import MapPage
 from ..settings.outputs import Outputs
 from ..settings.processing import Clock, Conflicts, Holding, Membership
 from .options import REJECTED, with_settings
@@ -22,7 +22,7 @@ _OUTPUT = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command()
-@with_settings(Shape, Files, Clock, Limits, Connection)
+@with_settings(RecordMapping, Files, Clock, Limits, Connection)
 @_files
 @click.option("--dry-run", is_flag=True, help="Print the events and send nothing.")
 def send(settings: Settings, files: tuple[str, ...], dry_run: bool) -> int:
@@ -38,9 +38,9 @@ def send(settings: Settings, files: tuple[str, ...], dry_run: bool) -> int:
 
 
 @click.command()
-@with_settings(Shape, Files, Clock, Holding, Conflicts, Limits)
+@with_settings(RecordMapping, Files, Clock, Holding, Conflicts, Limits)
 @_files
-@click.option("--final", is_flag=True, help="Print only the last revision of each living feature.")
+@click.option("--final", is_flag=True, help="Print only the last revision of each feature that is not deleted.")
 @click.option("--report", type=_OUTPUT, help="Write the counts to this file, as JSON.")
 @click.option("--audit", type=_OUTPUT, help="Keep the audit records in this file.")
 @click.option("--dead-letter", type=_OUTPUT, help="Keep the rejected records in this file.")
@@ -63,23 +63,22 @@ def run(
     if len(set(paths)) < len(paths) or set(paths) & {Path(name).resolve() for name in files}:
         raise UsageError("--report, --audit and --dead-letter would overwrite an input or each other: name new files.")
     with ExitStack() as stack:
-        reports, audits, letters = (
+        reports, audits, dead_letters = (
             stack.enter_context(path.open("wb")) if path else None for path in (report, audit, dead_letter)
         )
-        counts = running.Run(settings, sys.stdout.buffer, final=final, audit=audits, dead_letters=letters).process(
-            reading
-        )
+        runner = running.Run(settings, sys.stdout.buffer, final=final, audit=audits, dead_letters=dead_letters)
+        counts = runner.process(reading)
         if reports is not None:
             reports.write(json.dumps(counts, indent=2).encode() + b"\n")
     sys.stdout.flush()
-    click.echo(running.summary(counts, reading.door.skipped), err=True)
+    click.echo(running.summary(counts, reading.ingester.skipped), err=True)
     return REJECTED if counts["rejected"] else 0
 
 
 @click.command()
 @with_settings(Connection, Clock)
 @click.argument("time")
-@click.option("--source", metavar="NAME", help="Which of `sources` speaks.")
+@click.option("--source", metavar="NAME", help="The source, one of `sources`, that sends it.")
 def punctuate(settings: Settings, time: str, source: str | None) -> None:
     """Say that nothing more is coming at or before TIME.
 
@@ -92,20 +91,20 @@ def punctuate(settings: Settings, time: str, source: str | None) -> None:
     from ..ways_in.sending import punctuation
 
     value = punctuation(Ingester(settings), settings, datetime.now(UTC).isoformat() if time == "now" else time, source)
-    outlet = EventProducer(settings)
-    outlet.write(None, value)
-    outlet.flush()
-    click.echo(f"Sent {value.decode()} to every partition of {outlet.events}.", err=True)
+    producer = EventProducer(settings)
+    producer.write(None, value)
+    producer.flush()
+    click.echo(f"Sent {value.decode()} to every partition of {producer.events}.", err=True)
 
 
 @click.command()
-@with_settings(Shape, Named, Registry, Clock, Limits, Membership, Connection)
+@with_settings(RecordMapping, NamedMappings, SchemaRegistry, Clock, Limits, Membership, Connection)
 @click.argument("topics", nargs=-1, required=True, metavar="TOPIC...")
 @click.option(
     "--from",
     "start",
     metavar="PLACE",
-    help="start, end, a time, or partition:offset,... It is obeyed once, so a restart with the same PLACE goes on.",
+    help="start, end, a time, or partition:offset,... A restart with the same PLACE resumes from the last commit.",
 )
 @click.option("--follow/--no-follow", default=True, help="Wait for more, or end after what is there.")
 def intake(settings: Settings, topics: tuple[str, ...], start: str | None, follow: bool) -> int:
@@ -126,7 +125,7 @@ def intake(settings: Settings, topics: tuple[str, ...], start: str | None, follo
 
 
 @click.command()
-@with_settings(Listening, HttpAccess, Outputs, Map, Shape, Named, Clock, Limits, Connection)
+@with_settings(Listening, HttpAccess, Outputs, MapPage, RecordMapping, NamedMappings, Clock, Limits, Connection)
 def serve(settings: Settings) -> None:
     """Serve the webhook, the feed and the map.
 

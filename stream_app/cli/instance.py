@@ -21,7 +21,7 @@ def demo(settings: Settings, with_map: bool) -> int:
 
     It sends a fleet's disordered events, kills a worker, checks the output against the truth, and stops everything.
     """
-    from ..demo.show import run_demo
+    from ..demo.scenario import run_demo
 
     return 0 if run_demo(settings, with_map=with_map) else 1
 

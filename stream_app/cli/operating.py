@@ -11,7 +11,7 @@ import click
 from ..errors import UsageError
 from ..settings import Settings
 from ..settings.cluster import Connection
-from ..settings.mapping import Files, Shape
+from ..settings.mapping import Files, RecordMapping
 from ..settings.operating import Health
 from ..settings.processing import Clock
 from .options import REJECTED, with_settings
@@ -78,7 +78,7 @@ def explain(settings: Settings, feature_id: str, last: int, as_json: bool) -> in
 
 
 @click.command()
-@with_settings(Connection, Shape, Files, Clock)
+@with_settings(Connection, RecordMapping, Files, Clock)
 @click.argument("files", nargs=-1, metavar="[FILE...]")
 @click.option(
     "--arrival-field", metavar="FIELD", help="A file's field with the time at which each record was received."
@@ -104,7 +104,7 @@ def analyze(
 
 
 @click.command("dead-letters")
-@with_settings(Connection, Shape, Clock)
+@with_settings(Connection, RecordMapping, Clock)
 @click.option("--reason", "reasons", multiple=True, metavar="CODE", help="Only this reason. It may be given again.")
 @click.option("--from", "start", default="start", metavar="PLACE", help=f"Where to begin: {_PLACES}  [default: start]")
 @click.option("--resend", is_flag=True, help="Send again those that would now be accepted, and count the rest.")
@@ -124,9 +124,9 @@ def dead_letters(
     if dry_run and (as_json or not resend):
         raise UsageError("--dry-run prints the events that --resend would send: give it with --resend, without --json.")
     admin = connect(settings)
-    letters, ends = read_letters(settings, admin, start, reasons)
+    found, ends = read_letters(settings, admin, start, reasons)
     if not resend:
-        report = count_letters(letters)
+        report = count_letters(found)
         _print(report, as_json, counts_text)
         if reasons and not report["total"]:
             click.echo("Leave out --reason to see which reasons there are.", err=True)
@@ -135,7 +135,7 @@ def dead_letters(
     from ..operate.dead_letters.resend import Resending
 
     resending = Resending(settings, admin, sys.stdout.buffer if dry_run else None)
-    refused = count_letters(resending.send(letters))
+    refused = count_letters(resending.send(found))
     sent, skipped, after = resending.sent, resending.skipped, format_offsets(ends)
     if as_json:
         click.echo(json.dumps({"sent": sent, "skipped": skipped, "refused": refused, "next": after}, indent=2))

@@ -15,7 +15,7 @@ REJECTED = 3
 
 
 def with_settings(*shown: type[Group]) -> Callable[[Action], Action]:
-    """Give a command `settings` as its first argument. It takes every flag; its help lists those that it uses."""
+    """Give a command `settings` as its first argument. It takes every flag; its help lists the `shown` groups'."""
     listed = [name for group in shown for name in group.model_fields]
 
     def decorate(action: Action) -> Action:

@@ -1,4 +1,4 @@
-"""Commands that go through the log again."""
+"""Commands that process the log again."""
 
 import tempfile
 from functools import partial
@@ -71,14 +71,12 @@ def verify(settings: Settings, processes: int | None) -> int:
     settings.data_dir.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".verify-", dir=settings.data_dir) as folder:
         jobs = [partial(run_check, check, Path(folder)) for check in checks]
-        verdicts = spread(
-            jobs, offsets=sum(check.committed for check in checks), processes=processes, title="Verifying"
-        )
-    for verdict in verdicts:
-        if verdict.difference is not None:
-            click.echo(verdict.difference)
+        results = spread(jobs, offsets=sum(check.committed for check in checks), processes=processes, title="Verifying")
+    for result in results:
+        if result.difference is not None:
+            click.echo(result.difference)
             return 1
-    equal, compacted = sum(verdict.equal for verdict in verdicts), sum(verdict.compacted for verdict in verdicts)
+    equal, compacted = sum(result.equal for result in results), sum(result.compacted for result in results)
     rest = f", and {compacted:,} more have been compacted away" if compacted else ""
     click.echo(f"{settings.topic('state')} agrees with a replay: {equal:,} revisions are the same{rest}.")
     return 0

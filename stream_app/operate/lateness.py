@@ -6,10 +6,10 @@ from ..core.event import Event
 
 
 class Leaders:
-    """Those of a feature's events that were its newest when they arrived, in that order.
+    """The events of one feature that were its newest when they arrived, in arrival order.
 
-    An event is late by the time since the first newer one arrived, which is always one of these. It keeps its place
-    if that is less than `max_wait`: at exactly `max_wait` the newer event has left.
+    An event's lateness is the time since the first newer one arrived, which is always one of these. It is published
+    in order if that is less than `max_wait`: at exactly `max_wait` the newer event has left.
     """
 
     __slots__ = ("_events",)
@@ -18,7 +18,7 @@ class Leaders:
         self._events: list[Event] = []
 
     def meet(self, event: Event) -> Event | None:
-        """The first event to arrive that is newer than this one. If there is none, this one leads."""
+        """The first event to arrive that is newer than this one. If there is none, this one is added as the newest."""
         events = self._events
         if not events or events[-1] <= event:
             events.append(event)

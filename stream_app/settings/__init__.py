@@ -12,7 +12,7 @@ from ..core.rules import Rules
 from ..errors import UsageError
 from .cluster import Connection, Layout, Limits, LocalBroker, Security, flat_security
 from .http import HttpAccess, Listening
-from .mapping import Mapping
+from .mapping import Inputs
 from .operating import Operating
 from .outputs import Outputs
 from .processing import Clock, Conflicts, Folder, Holding, Membership
@@ -30,14 +30,14 @@ RULE_OF = {
 
 
 class Settings(
-    Operating, Outputs, HttpAccess, Listening, Mapping, LocalBroker, Membership, Folder, Conflicts, Holding, Clock,
+    Operating, Outputs, HttpAccess, Listening, Inputs, LocalBroker, Membership, Folder, Conflicts, Holding, Clock,
     Limits, Layout, Connection,
 ):  # fmt: skip
     """The checked settings. Make them with `Settings.load`."""
 
     @classmethod
     def load(cls, config: str | os.PathLike[str] | None = None, **overrides: Any) -> "Settings":
-        """Read the file, then the environment, then `overrides`, the later winning. Values are spelt as in the file."""
+        """Read the file, then the environment, then `overrides`, and the last wins. Values are spelt as in the file."""
         layers = [_from_file(config or os.environ.get(PREFIX + "CONFIG")), *_from_environment(), overrides]
         values: dict[str, Any] = {}
         security: dict[str, Any] = {}
@@ -52,7 +52,7 @@ class Settings(
         try:
             return cls.model_validate(values | {"kafka": security})
         except ValidationError as error:
-            raise UsageError(_explain(error)) from None
+            raise UsageError(_error_text(error)) from None
 
     def topic(self, role: str) -> str:
         """The name of one of the instance's topics, groups or transactional ids."""
@@ -86,8 +86,8 @@ def _from_environment() -> list[dict[str, Any]]:
     return [given, {"kafka": security}]
 
 
-def _explain(error: ValidationError) -> str:
-    """The first fault, without the value: it may be a secret."""
+def _error_text(error: ValidationError) -> str:
+    """A sentence about the first error. It leaves out the value, which may be a secret."""
     fault = error.errors()[0]
     path = [str(part) for part in fault["loc"]]
     in_security = path[:1] == ["kafka"] and len(path) > 1

@@ -31,11 +31,11 @@ class Security(Group):
 
     @model_validator(mode="before")
     @classmethod
-    def _one_spelling(cls, table: Any) -> Any:
+    def _flatten(cls, table: Any) -> Any:
         return flat_security(table) if isinstance(table, dict | str) else table
 
     @model_validator(mode="after")
-    def _complete(self) -> "Security":
+    def _check_login(self) -> "Security":
         login = (self.sasl_mechanism, self.sasl_username, self.sasl_password)
         if self.security_protocol.startswith("SASL") and not all(login):
             raise ValueError("SASL needs sasl.mechanism, sasl.username and sasl.password")
@@ -60,7 +60,7 @@ def flat_security(table: dict[str, Any] | str) -> dict[str, Any]:
     return {"sasl_mechanism" if name == "sasl_mechanisms" else name: value for name, value in flat.items()}
 
 
-def _addresses(brokers: tuple[str, ...]) -> tuple[str, ...]:
+def _valid_addresses(brokers: tuple[str, ...]) -> tuple[str, ...]:
     if not brokers or not all(
         (found := _ADDRESS.fullmatch(broker)) and 0 < int(found[2]) < 65536 for broker in brokers
     ):
@@ -79,7 +79,9 @@ class Connection(Group):
     name: Annotated[str, AfterValidator(instance_name)] = setting(
         "features", "The instance. Its topics, groups and transactional ids start with this and a dot."
     )
-    brokers: Annotated[Names, AfterValidator(_addresses)] = setting("127.0.0.1:9092", "Kafka's host:port addresses.")
+    brokers: Annotated[Names, AfterValidator(_valid_addresses)] = setting(
+        "127.0.0.1:9092", "Kafka's host:port addresses."
+    )
     kafka: Security = setting({}, "TLS and SASL, by librdkafka's names: security.protocol=SSL,ssl.ca.location=ca.pem.")
 
 

@@ -7,14 +7,14 @@ from pydantic import AfterValidator, ByteSize, SecretStr
 from .kinds import Group, Text, setting
 
 
-def _filled(secret: SecretStr) -> SecretStr:
+def _printable_secret(secret: SecretStr) -> SecretStr:
     text = secret.get_secret_value()
     if not text or text != text.strip() or not text.isprintable():
         raise ValueError("write printable text with no space at either end")
     return secret
 
 
-Secret = Annotated[SecretStr, AfterValidator(_filled)]
+Secret = Annotated[SecretStr, AfterValidator(_printable_secret)]
 
 
 class Listening(Group):

@@ -6,8 +6,10 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+from ..text import UNITS_MS
+
 _DURATION = re.compile(r"(\d+(?:\.\d+)?) *(ms|s|m|min|h|d)")
-_UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "min": 60_000, "h": 3_600_000, "d": 86_400_000}
+_UNIT_MS = {**dict(UNITS_MS), "m": 60_000}
 _DURATION_MS_MAX = 36_500 * _UNIT_MS["d"]
 
 
@@ -27,14 +29,8 @@ def duration_ms(value: object) -> int:
     return ms
 
 
-def duration_text(ms: float) -> str:
-    """A duration as a setting would spell it, rounded to a tenth of its unit."""
-    unit = next((unit for unit in ("d", "h", "min", "s") if abs(ms) >= _UNIT_MS[unit]), "ms" if ms else "s")
-    return f"{round(ms / _UNIT_MS[unit], 1):g}{unit}"
-
-
 def duration_or(word: str) -> BeforeValidator:
-    """A duration, or None for this word."""
+    """A validator that reads a duration, or gives None for this word."""
 
     def read(value: object) -> int | None:
         try:

@@ -1,4 +1,4 @@
-"""How records of another shape become events, and how files are read."""
+"""How records in another format become events, and how files are read."""
 
 import re
 from datetime import date
@@ -33,21 +33,21 @@ def _epsg(value: Any) -> Any:
     return value.upper().removeprefix("EPSG:") if isinstance(value, str) else value
 
 
-def _spelt(value: Any) -> Any:
-    """TOML has dates of its own."""
+def _date_as_text(value: Any) -> Any:
+    """TOML parses an unquoted date, and this turns it back into text."""
     return value.isoformat() if isinstance(value, date) else value
 
 
 Template = Annotated[Text, AfterValidator(_template)]
 
 
-class Shape(Group):
+class RecordMapping(Group):
     """A field is named by a dotted path; `a|b` is the first that has a value, and `$.a` starts at the whole message."""
 
     id_field: Template | None = setting(None, "The field with the feature's id, or a template such as parcel:{gid}.")
     id_from_key: bool = setting(False, "Take the feature's id from the Kafka key.")
     time_field: Template | None = setting(None, "The field with the event's time, or a template: {date} {time}.")
-    fixed_time: Annotated[Text | None, BeforeValidator(_spelt)] = setting(
+    fixed_time: Annotated[Text | None, BeforeValidator(_date_as_text)] = setting(
         None, "One time for every record, such as a survey's date, for data that has none."
     )
     time_format: Text | None = setting(None, 'A strptime pattern such as "%d/%m/%Y %H:%M", or "epoch" or "excel".')
@@ -70,7 +70,7 @@ class Shape(Group):
     )
 
     @model_validator(mode="after")
-    def _one_way_each(self) -> Self:
+    def _no_conflicting_settings(self) -> Self:
         if (self.lon_field is None) != (self.lat_field is None):
             raise ValueError("`lon_field` and `lat_field` go together, so set both")
         if self.lon_field and self.geometry_field:
@@ -82,7 +82,10 @@ class Shape(Group):
         return self
 
 
-class NamedShape(Shape):
+Shape = RecordMapping  # The name under which ways_in/ingester.py and ways_in/sender.py import it.
+
+
+class NamedMapping(RecordMapping):
     timezone: Zone | None = None
 
 
@@ -93,17 +96,19 @@ class Files(Group):
     layer: Text | None = setting(None, "The layer to read from a GeoPackage that has several.")
 
 
-class Named(Group):
-    mappings: dict[str, NamedShape] = setting(
+class NamedMappings(Group):
+    mappings: dict[str, NamedMapping] = setting(
         {}, "In the file only: [mappings.NAME] is the whole mapping of the topic NAME, or of a post with ?mapping=NAME."
     )
 
 
-class Registry(Group):
+class SchemaRegistry(Group):
     schema_registry: HttpUrl | None = setting(
-        None, "The address of the Schema Registry for Avro topics, with user:password@ if it needs a login.", repr=False
+        None,
+        "The address of the Schema Registry for Avro topics, with user:password@ if it needs a login.",
+        repr=False,
     )
 
 
-class Mapping(Registry, Named, Files, Shape):
+class Inputs(SchemaRegistry, NamedMappings, Files, RecordMapping):
     pass

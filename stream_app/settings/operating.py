@@ -27,12 +27,12 @@ class Logs(Group):
     log_format: Literal["text", "json"] = setting("text", "How log lines are written to standard error.")
 
 
-class Map(Group):
+class MapPage(Group):
     tile_url: Annotated[str, AfterValidator(_tile_template)] | None = setting(
         None, "The map's background: a tile address with {z}, {x} and {y}. Without one the map needs no internet."
     )
     map_credit: str | None = setting(None, "A line of credit for the map's tiles and data, shown in its corner.")
 
 
-class Operating(Map, Logs, Health):
+class Operating(MapPage, Logs, Health):
     pass

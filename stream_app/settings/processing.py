@@ -1,4 +1,4 @@
-"""The settings of time and conflicts, and those of the process that applies them."""
+"""The settings of time and conflicts, and the worker's folder and session timeout."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal

@@ -1,4 +1,4 @@
-"""`send` and `punctuate`, and the walk over files that `run` shares."""
+"""`send` and `punctuate`, and the reading of files, which `run` and `analyze` share."""
 
 import sys
 from collections import Counter
@@ -16,15 +16,15 @@ from ..text import counted, printable
 from .files import InputFile, total_size
 from .ingester import Ingester, MappedRecord
 
-# Of each reason, so many are printed. The dead letters have them all.
+# At most this many rejected records are printed for each reason. The dead letters have them all.
 _SHOWN_MAX = 20
 
 
 class Reading:
-    """Files through the door, with a progress bar and a line on standard error for each bad record."""
+    """Reads and maps files, with a progress bar and a line on standard error for each bad record."""
 
     def __init__(self, names: Sequence[str], settings: Settings, stage: str) -> None:
-        self.door = Ingester(settings, warn=lambda text: tqdm.write(printable(f"Warning: {text}"), sys.stderr))
+        self.ingester = Ingester(settings, warn=lambda text: tqdm.write(printable(f"Warning: {text}"), sys.stderr))
         self.events = self.punctuations = 0
         self.reasons: Counter[str] = Counter()
         self._names, self._settings, self._stage = names, settings, stage
@@ -34,25 +34,26 @@ class Reading:
     def rejected(self) -> int:
         return self.reasons.total()
 
-    def batches(self, on_letter: Callable[[Message], object]) -> Iterator[tuple[InputFile, list[MappedRecord]]]:
-        """The good records, with their file."""
+    def batches(self, on_dead_letter: Callable[[Message], object]) -> Iterator[tuple[InputFile, list[MappedRecord]]]:
+        """Batches of accepted records, each with its file. `on_dead_letter` is given each rejected record."""
         with tqdm(total=self._size, unit="B", unit_scale=True, disable=None, leave=False) as bar:
             for name in self._names:
-                file = InputFile(name, self._settings, self.door.mapper, bar.update)
-                for items in file.batches():
-                    passages = self.door.admit(items)
-                    good = [passage for passage in passages if passage.fault is None]
-                    for passage in passages if len(good) < len(passages) else ():
-                        if passage.fault is not None:
-                            place = file.place(passage.item.offset)
-                            self.complain(passage.fault, place, passage.index)
-                            on_letter(self.door.letter(passage, self._stage, place))
-                    punctuations = [passage.key for passage in good].count(None)
-                    self.events += len(good) - punctuations
+                file = InputFile(name, self._settings, self.ingester.mapper, bar.update)
+                for batch in file.batches():
+                    records = self.ingester.admit(batch)
+                    accepted = [record for record in records if record.fault is None]
+                    for record in records if len(accepted) < len(records) else ():
+                        if record.fault is not None:
+                            place = file.place(record.item.offset)
+                            self.complain(record.fault, place, record.index)
+                            on_dead_letter(self.ingester.letter(record, self._stage, place))
+                    punctuations = [record.key for record in accepted].count(None)
+                    self.events += len(accepted) - punctuations
                     self.punctuations += punctuations
-                    yield file, good
+                    yield file, accepted
 
     def complain(self, fault: InvalidEvent, place: dict[str, Any], index: int | None = None) -> None:
+        """Count a rejected record, and print where it is and why."""
         self.reasons[fault.reason] += 1
         where = f"{place['file']}:{place['line']}" if "line" in place else f"{place['file']}, record {place['record']}"
         if self.reasons[fault.reason] <= _SHOWN_MAX:
@@ -64,7 +65,7 @@ class Reading:
     def summary(self) -> str:
         parts = [counted(self.events, "event")]
         parts += [counted(self.punctuations, "punctuation")] * bool(self.punctuations)
-        text = " and ".join(parts) + f"; skipped {self.door.skipped:,}" * bool(self.door.skipped)
+        text = " and ".join(parts) + f"; skipped {self.ingester.skipped:,}" * bool(self.ingester.skipped)
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in self.reasons.most_common())
         return text + f"; rejected {self.rejected:,} ({reasons})" * bool(reasons)
 
@@ -74,14 +75,14 @@ def send(names: Sequence[str], settings: Settings) -> int:
     from .event_producer import EventProducer
 
     reading = Reading(names, settings, "send")
-    outlet = EventProducer(settings)
+    producer = EventProducer(settings)
     try:
-        for _, passages in reading.batches(outlet.write_letter):
-            for passage in passages:
-                outlet.write(passage.key, passage.value)
-            outlet.check()
+        for _, records in reading.batches(producer.write_letter):
+            for record in records:
+                producer.write(record.key, record.value)
+            producer.check()
     finally:
-        outlet.flush()  # What came before a damaged part of a file, or before Ctrl-C, still goes.
+        producer.flush()  # What came before a damaged part of a file, or before Ctrl-C, still goes.
     where = ": `stream-app tail dead-letter` has them" * bool(reading.rejected)
     print(f"Sent {reading.summary()}{where}.", file=sys.stderr)
     return reading.rejected
@@ -89,17 +90,17 @@ def send(names: Sequence[str], settings: Settings) -> int:
 
 def dry_run(names: Sequence[str], settings: Settings, output: BinaryIO) -> int:
     reading = Reading(names, settings, "send")
-    for _, passages in reading.batches(lambda letter: None):
-        output.writelines(b"%b\n" % (passage.value or b"") for passage in passages)
+    for _, records in reading.batches(lambda dead_letter: None):
+        output.writelines(b"%b\n" % (record.value or b"") for record in records)
         output.flush()
     print(f"Would send {reading.summary()}.", file=sys.stderr)
     return reading.rejected
 
 
-def punctuation(door: Ingester, settings: Settings, time: object, source: str | None) -> bytes:
+def punctuation(ingester: Ingester, settings: Settings, time: object, source: str | None) -> bytes:
     if settings.sources and source not in settings.sources:
         raise UsageError(f"A punctuation needs one of `sources` as its source: name {' or '.join(settings.sources)}.")
     try:
-        return to_json(door.mapper.punctuation(time, source))
+        return to_json(ingester.mapper.punctuation(time, source))
     except InvalidEvent as fault:
         raise UsageError(fault.message) from None

@@ -29,7 +29,7 @@ def unauthorised(message: str) -> web.Response:
 
 
 class Access:
-    """With a token or a secret set, every route needs the token, but for a signed post and the map's empty page."""
+    """With a token or a secret set, every route needs the token, except a signed post and the map's static files."""
 
     def __init__(self, settings: Settings) -> None:
         self._token = settings.token.get_secret_value() if settings.token else None
@@ -37,7 +37,7 @@ class Access:
         self.is_open = self._token is None and self._secret is None
 
     def may_post(self, request: web.Request, body: bytes) -> bool:
-        """The webhook asks once it has the body, which the middleware does not read."""
+        """Checks a post's signature. The webhook calls this, since the middleware does not read the body."""
         if self._secret is None or self._has_token(request):
             return True
         expected = "sha256=" + hmac.new(self._secret, body, "sha256").hexdigest()
@@ -46,20 +46,20 @@ class Access:
     def middleware(self) -> Middleware:
         @web.middleware
         async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-            answer = self._answer(request)
-            return await handler(request) if answer is None else answer
+            refused = self._refusal_of(request)
+            return await handler(request) if refused is None else refused
 
         return guard
 
-    def _answer(self, request: web.Request) -> web.Response | None:
-        """None lets the request through."""
+    def _refusal_of(self, request: web.Request) -> web.Response | None:
+        """The response that refuses the request, or None if it is allowed."""
         reads = request.method in ("GET", "HEAD")
         if self.is_open:
             # Any page that the user has open can make their browser post to loopback.
             if not reads and "Origin" in request.headers and not _is_local_page(request.headers["Origin"]):
                 return refusal(403, "Another site's page may not post here: set `token`, and send it.")
             return None
-        if self._has_token(request) or (reads and _is_page(request)):
+        if self._has_token(request) or (reads and _is_static_file(request)):
             return None
         if self._secret and request.method == "POST" and request.path == WEBHOOK and SIGNATURE in request.headers:
             return None
@@ -76,7 +76,7 @@ def _same(given: str, expected: str | None) -> bool:
     return expected is not None and hmac.compare_digest(given.encode(errors="replace"), expected.encode())
 
 
-def _is_page(request: web.Request) -> bool:
+def _is_static_file(request: web.Request) -> bool:
     """The map's own files. They hold no data, and a browser needs them before it can ask its user for the token."""
     resource = request.match_info.route.resource
     return resource is not None and resource.canonical.split("/")[1] in ("", "static")

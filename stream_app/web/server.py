@@ -1,4 +1,4 @@
-"""The server of `serve`: its parts, behind one guard."""
+"""The server of `serve`: the webhook, the feed and the map, behind one access check."""
 
 import asyncio
 import signal
@@ -31,7 +31,7 @@ def build(settings: Settings) -> web.Application:
 
 
 def serve(app: web.Application, settings: Settings) -> None:
-    """Until SIGTERM or Ctrl-C."""
+    """Serve until SIGTERM or Ctrl-C."""
     ensure_topics(settings)
     uvloop.run(_serve(app, settings))
 

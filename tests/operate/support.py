@@ -61,7 +61,7 @@ def findings(report):
     return {finding["code"]: finding["message"] for finding in report["findings"]}
 
 
-def story(instance, feature_id):
+def explained(instance, feature_id):
     return json.loads(instance.cli("explain", "--json", feature_id).stdout)
 
 

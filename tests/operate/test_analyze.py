@@ -24,12 +24,12 @@ def advice(arrivals, **rules):
 def test_the_prediction_is_what_the_core_keeps_and_holds_under_each_wait(rules):
     arrivals = disordered(Random(1), 1000) + [(s, punctuation(s - 5, "n")) for s in range(50)]
     log = log_of(*sorted(arrivals, key=lambda arrival: arrival[0]))
-    trial = simulate_waits([log[:300], log[300:]], Rules(**rules), LogPartition())
-    assert len(trial.late_ms) == 1000
+    simulation = simulate_waits([log[:300], log[300:]], Rules(**rules), LogPartition())
+    assert len(simulation.late_ms) == 1000
     for wait_ms in WAITS_MS:
         counts, most = drive(log, Rules(max_wait_ms=wait_ms, **rules))
-        assert (trial.kept(wait_ms), trial.peak(wait_ms).events) == (counts.applied, most)
-    assert trial.kept(0) < trial.kept(1000) < trial.kept(15_000)
+        assert (simulation.kept(wait_ms), simulation.peak(wait_ms).events) == (counts.applied, most)
+    assert simulation.kept(0) < simulation.kept(1000) < simulation.kept(15_000)
 
 
 @pytest.mark.long
@@ -59,11 +59,11 @@ def test_the_prediction_on_a_real_log_is_within_a_point_of_a_replay(instance):
 
 def test_by_version_the_share_is_exact_and_the_memory_an_upper_bound():
     log = log_of(*disordered(Random(2), 500, features=1, step=0.5))
-    trial = simulate_waits([log], Rules(order_by="version"), LogPartition())
+    simulation = simulate_waits([log], Rules(order_by="version"), LogPartition())
     for wait_ms in WAITS_MS:
         counts, most = drive(log, Rules(max_wait_ms=wait_ms, order_by="version"))
-        assert trial.kept(wait_ms) == counts.applied
-        assert trial.peak(wait_ms).events >= most
+        assert simulation.kept(wait_ms) == counts.applied
+        assert simulation.peak(wait_ms).events >= most
 
 
 def test_the_recommendation_is_the_round_wait_above_the_lateness_with_the_buffer_that_it_needs():

@@ -3,7 +3,7 @@ import json
 from tests.operate.support import START, at, punctuation
 
 
-def test_letters_are_counted_and_those_whose_cause_is_mended_are_sent_again(instance):
+def test_dead_letters_are_counted_and_those_whose_cause_is_fixed_are_sent_again(instance):
     instance.config |= {"max_wait": "never"}
     worker = instance.worker()
     instance.produce(at("a", 1), punctuation(5, "north"), b"\xff not JSON")

@@ -81,7 +81,7 @@ def test_an_unexpected_error_replaces_the_last_report_until_a_poll_succeeds(serv
         wait_for(lambda: poller.report() and poller.fault is None)
 
 
-def test_the_page_shows_features_and_their_stories_and_follows_changes(served, page):
+def test_the_page_shows_features_and_their_events_and_follows_changes(served, page):
     requested = []
     page.on("request", lambda request: requested.append(request.url))
     page.goto(served.url)

@@ -1,4 +1,4 @@
-"""The door and the file readers, driven without a broker; and a running `serve`."""
+"""The ingester and the file readers, driven without a broker; and a running `serve`."""
 
 import http.client
 import json
@@ -28,16 +28,16 @@ def lines(*records):
 
 def admit(message, key=None, headers=(), **settings):
     """Each record's event, or its fault."""
-    passages = Ingester(Settings.load(**settings)).admit([InputRecord(0, encoded(message), encoded(key), headers)])
-    return [passage.fault or json.loads(passage.value) for passage in passages]
+    records = Ingester(Settings.load(**settings)).admit([InputRecord(0, encoded(message), encoded(key), headers)])
+    return [mapped.fault or json.loads(mapped.value) for mapped in records]
 
 
 def read(path, **settings):
     """A file's events and its dead letters."""
-    letters = []
-    batches = Reading([str(path)], Settings.load(**settings), "send").batches(letters.append)
-    events = [json.loads(passage.value) for _, passages in batches for passage in passages]
-    return events, [json.loads(letter[1]) for letter in letters]
+    dead_letters = []
+    batches = Reading([str(path)], Settings.load(**settings), "send").batches(dead_letters.append)
+    events = [json.loads(mapped.value) for _, records in batches for mapped in records]
+    return events, [json.loads(dead_letter[1]) for dead_letter in dead_letters]
 
 
 def wkb_point(x, y, srid=4326):

@@ -78,19 +78,19 @@ def test_a_bad_row_has_its_line_and_spoils_no_other(tmp_path):
     rows = (
         b'id,time,note\n1,1,"two\nlines"\n2,1,"open\n3,1,x\n4,1,a,b\n5,1,caf\xe9\n6,1,' + b"x" * 5000 + b'\n7,1,"y"\n'
     )
-    events, letters = read(saved(tmp_path, "in.csv", rows), max_record_size=2000)
+    events, dead_letters = read(saved(tmp_path, "in.csv", rows), max_record_size=2000)
     assert [(one["feature_id"], one["properties"]["note"]) for one in events] == [
         ("1", "two\nlines"),
         ("3", "x"),
         ("7", "y"),
     ]
-    assert [(one["line"], one["reason"]) for one in letters] == [
+    assert [(one["line"], one["reason"]) for one in dead_letters] == [
         (4, "bad_row"),
         (6, "bad_row"),
         (7, "bad_row"),
         (8, "too_large"),
     ]
-    assert letters[0]["value"] == '2,1,"open'
+    assert dead_letters[0]["value"] == '2,1,"open'
 
 
 def test_a_number_that_reads_two_ways_names_the_setting(tmp_path):
@@ -109,8 +109,8 @@ def test_codes_stay_text(tmp_path):
 
 def test_ids_that_a_data_frame_or_a_spreadsheet_made_numbers_of(tmp_path):
     def ids(*cells):
-        events, letters = read(saved(tmp_path, "in.csv", "id,time\n" + "".join(f"{cell},1\n" for cell in cells)))
-        return [one["feature_id"] for one in events] + [letter["reason"] for letter in letters]
+        events, dead_letters = read(saved(tmp_path, "in.csv", "id,time\n" + "".join(f"{cell},1\n" for cell in cells)))
+        return [one["feature_id"] for one in events] + [dead_letter["reason"] for dead_letter in dead_letters]
 
     assert ids("1.0", "20.0") == ["1", "20"]
     assert ids("1.0", "1.1") == ["1.0", "1.1"]
@@ -118,8 +118,8 @@ def test_ids_that_a_data_frame_or_a_spreadsheet_made_numbers_of(tmp_path):
 
 
 def test_what_is_not_json_is_named(tmp_path):
-    _, letters = read(saved(tmp_path, "in.jsonl", lines("// by hand", event("a", 1, {"v": float("nan")}))))
-    assert [letter["message"] for letter in letters] == [
+    _, dead_letters = read(saved(tmp_path, "in.jsonl", lines("// by hand", event("a", 1, {"v": float("nan")}))))
+    assert [dead_letter["message"] for dead_letter in dead_letters] == [
         "The record is not JSON (it starts with '// by hand'): send one UTF-8 JSON object.",
         "The record is not JSON (it has NaN): write null in its place.",
     ]
@@ -135,8 +135,8 @@ def test_a_stray_word_changes_only_its_own_cell(tmp_path):
 
 
 def test_a_table_that_ends_in_the_middle_of_a_row_does_not_erase_a_position(tmp_path):
-    events, letters = read(saved(tmp_path, "in.csv", CSV[: CSV.rindex(":00:00Z")]))
-    assert (events, [one["line"] for one in letters]) == (EVENTS[:1], [3])
+    events, dead_letters = read(saved(tmp_path, "in.csv", CSV[: CSV.rindex(":00:00Z")]))
+    assert (events, [one["line"] for one in dead_letters]) == (EVENTS[:1], [3])
 
 
 def test_a_table_carries_deletes_and_punctuations(tmp_path):
@@ -158,16 +158,16 @@ def test_a_collection_past_the_size_limit_is_streamed_with_its_crs_and_long_inte
         .replace('{"feature_id', '\n{"feature_id')
         .replace('{"id', '\n{"id'),
     )
-    events, letters = read(file, max_record_size=1024)
+    events, dead_letters = read(file, max_record_size=1024)
     assert events == [one | {"observed_at": "1970-01-01T00:00:01Z", "crs_epsg": 3857} for one in features[:-1]]
-    assert [(one["line"], one["reason"]) for one in letters] == [(102, "missing_time")]
+    assert [(one["line"], one["reason"]) for one in dead_letters] == [(102, "missing_time")]
 
 
 def test_lines_are_counted_across_reads_and_past_an_overlong_one(tmp_path):
     text = lines(*(event(n, 1) for n in range(5000)), event("long", 1, {"x": "x" * 500_000}), "{", event("z", 1))
-    events, letters = read(saved(tmp_path, "in.jsonl", text.replace("\n", "\r\n")), max_record_size=1024)
+    events, dead_letters = read(saved(tmp_path, "in.jsonl", text.replace("\n", "\r\n")), max_record_size=1024)
     assert len(events) == 5001
-    assert [(one["line"], one["reason"]) for one in letters] == [(5001, "too_large"), (5002, "bad_json")]
+    assert [(one["line"], one["reason"]) for one in dead_letters] == [(5001, "too_large"), (5002, "bad_json")]
 
 
 @pytest.mark.parametrize(
@@ -207,8 +207,8 @@ def write_layer(path, **options):
 @pytest.mark.parametrize("name", ["in.gpkg", "in.shp"])
 def test_a_gis_file_comes_with_its_crs_and_whole_numbers(tmp_path, name):
     write_layer(tmp_path / name)
-    events, letters = read(tmp_path / name)
-    assert (events, letters) == (
+    events, dead_letters = read(tmp_path / name)
+    assert (events, dead_letters) == (
         [
             event("007", "2024-07-13T00:00:00Z", {"floors": 3}, point(1000, 2000), crs_epsg=27700),
             event("12", "2024-07-14T00:00:00Z", {"floors": None}, point(3000, 4000), crs_epsg=27700),

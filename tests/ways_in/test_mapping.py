@@ -65,12 +65,12 @@ def test_a_fixed_time_dates_every_record():
 
 def test_records_with_no_obvious_geometry_get_one_warning_with_their_fields():
     warnings = []
-    door = Ingester(Settings.load(), warn=warnings.append)
-    door.admit(
+    ingester = Ingester(Settings.load(), warn=warnings.append)
+    ingester.admit(
         [InputRecord(0, json.dumps(one).encode()) for one in (event(1, 1, {"v": 1}), {"id": 1, "updated_at": 1})]
     )
     assert warnings == []
-    door.admit([InputRecord(0, b'{"id": 1, "time": 1, "E": 1, "N": 2}')] * 2)
+    ingester.admit([InputRecord(0, b'{"id": 1, "time": 1, "E": 1, "N": 2}')] * 2)
     (warning,) = warnings
     assert warning.endswith("--lon-field and --lat-field, to one of id, time, E, N.")
 
@@ -293,7 +293,7 @@ def test_numeric_columns_are_decoded_by_their_schema():
 
 
 @pytest.mark.parametrize("settings", [{}, {"order_by": "version", "max_record_size": 1024}])
-def test_the_quick_look_passes_only_what_the_core_takes_under_the_same_key(settings):
+def test_the_screen_passes_only_what_the_core_takes_under_the_same_key(settings):
     deep = json.loads("[" * 127 + "]" * 127)
     odd = {
         "feature_id": ["", "é" * 1024, "x" * 1025, 0, -1, 2**64, 1.0, True, None],
@@ -323,7 +323,7 @@ def test_a_cloud_events_id_never_names_the_feature():
     assert admit({"specversion": "1.0", "id": "e-1", "time": NOON, "data": {"v": 1}})[0].reason == "missing_id"
 
 
-def test_no_json_at_all_raises_in_place_of_a_fault():
+def test_random_json_gives_events_or_faults_and_never_raises():
     chance = random.Random(1)
     names = "id feature_id time observed_at geometry geom lon lat properties op source after before type features crs"
     names = [
@@ -350,7 +350,7 @@ def test_no_json_at_all_raises_in_place_of_a_fault():
 
     outcomes = set()
     for settings in ({}, {"id_field": "{id.0}|{id}", "delete_when": "op=d", "keep_properties": "data.id"}):
-        door = Ingester(Settings.load(**settings))
-        items = [InputRecord(n, json.dumps({"id": 1, "time": NOON} | members(2)).encode()) for n in range(10_000)]
-        outcomes |= {passage.fault and passage.fault.reason for passage in door.admit(items)}
+        ingester = Ingester(Settings.load(**settings))
+        records = [InputRecord(n, json.dumps({"id": 1, "time": NOON} | members(2)).encode()) for n in range(10_000)]
+        outcomes |= {mapped.fault and mapped.fault.reason for mapped in ingester.admit(records)}
     assert outcomes >= {None, "bad_id", "bad_time", "bad_geometry", "bad_field"}

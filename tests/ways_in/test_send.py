@@ -51,12 +51,12 @@ def test_a_bad_record_is_named_and_dead_lettered_and_its_neighbours_go_on(instan
         "first": event("first", 1),
         "large": large,
     }
-    letters = sorted(instance.records("dead-letter"), key=lambda letter: letter["line"])
-    assert [(one["file"], one["line"], one["reason"], one["stage"]) for one in letters] == [
+    dead_letters = sorted(instance.records("dead-letter"), key=lambda dead_letter: dead_letter["line"])
+    assert [(one["file"], one["line"], one["reason"], one["stage"]) for one in dead_letters] == [
         ("in.jsonl", line, reason, "send") for line, reason in enumerate(bad, 2)
     ]
-    assert letters[0]["value"] == "{oops"
-    assert letters[-1]["cut"]
+    assert dead_letters[0]["value"] == "{oops"
+    assert dead_letters[-1]["cut"]
     for line, reason in enumerate(bad, 2):
         assert f"in.jsonl:{line}: {reason}: " in done.stderr
 
@@ -93,7 +93,7 @@ def test_a_line_on_standard_input_is_sent_before_the_input_ends(instance):
 def test_run_keeps_counts_audit_and_dead_letters_with_their_lines(tmp_path):
     records = [event("a", 2), event("a", 1), "{oops", {"punctuation": 1, "source": "nobody"}, event("b", 1)]
     (tmp_path / "in.jsonl").write_text(lines(*records))
-    keep = ["--report", "report", "--audit", "audit", "--dead-letter", "letters"]
+    keep = ["--report", "report", "--audit", "audit", "--dead-letter", "dead_letters"]
 
     done = cli("run", "in.jsonl", "--max-wait", "0s", *keep, cwd=tmp_path)
 
@@ -110,7 +110,7 @@ def test_run_keeps_counts_audit_and_dead_letters_with_their_lines(tmp_path):
         "rejected": 2,
     }
     assert [record["kind"] for record in kept("audit")] == ["stale"]
-    assert [(one["line"], one["reason"]) for one in kept("letters")] == [(3, "bad_json"), (4, "unknown_source")]
+    assert [(one["line"], one["reason"]) for one in kept("dead_letters")] == [(3, "bad_json"), (4, "unknown_source")]
 
 
 def test_run_never_overwrites_its_input(tmp_path):

@@ -18,35 +18,35 @@ Report = dict[str, Any]
 # The recommendation keeps this share of the events that any wait could keep.
 _TARGET = 0.999
 _WAITS_MS = tuple(1000 * s for s in (0, 1, 2, 5, 10, 30, 60, 120, 300, 900, 3600, 6 * 3600, 86_400))
-# What a held event takes in a worker beyond its record's size, by tracemalloc on small points of distinct features.
+# A held event's bytes in a worker beyond its record's size, by tracemalloc on small points of distinct features.
 _EVENT_OVERHEAD = 600
 _CLOCKS_SHOWN = 10
 _BAR_WIDTH = 30
 
 
-def advise(trials: list[Simulation], rules: Rules, refused: list[tuple[str, int]], *, estimated: bool) -> Report:
-    """`refused` has the feature and skew of each event that a door refused for its date.
+def advise(simulations: list[Simulation], rules: Rules, refused: list[tuple[str, int]], *, estimated: bool) -> Report:
+    """`refused` has the feature and skew of each event that a way in refused for its date.
 
-    `estimated` says that arrival times were made from event times, so an event that precedes its own proves nothing.
+    `estimated` says that arrival times were derived from event times, so a date after the arrival is no wrong clock.
     """
-    late_ms = np.concatenate([trial.late_ms for trial in trials])
-    features = [feature for trial in trials for feature in trial.features]
-    clocks = _wrong_clocks(trials, features, refused, estimated=estimated)
+    late_ms = np.concatenate([simulation.late_ms for simulation in simulations])
+    features = [feature for simulation in simulations for feature in simulation.features]
+    clocks = _wrong_clocks(simulations, features, refused, estimated=estimated)
     suspects = {clock["feature_id"] for clock in clocks}
     keepable = late_ms != LOST
     trusted = keepable & np.array([feature not in suspects for feature in features], dtype=bool)
-    best_ms = _wait_for(late_ms[trusted if trusted.any() else keepable])
+    best_ms = _recommended_wait(late_ms[trusted if trusted.any() else keepable])
     lateness = late_ms[keepable & (late_ms != ON_TIME)]
     enough_ms = max(best_ms, int(lateness.max(initial=0)) + 1)
     waits = {wait for wait, before in zip(_WAITS_MS, (-1, *_WAITS_MS), strict=False) if before < enough_ms}
     waits |= {best_ms} | ({rules.max_wait_ms} if rules.max_wait_ms is not None else set())
-    curve = {wait: _point(trials, wait, len(late_ms), rules) for wait in sorted(waits)}
+    curve = {wait: _curve_point(simulations, wait, len(late_ms), rules) for wait in sorted(waits)}
     return {
-        "records": sum(trial.counts.read for trial in trials),
+        "records": sum(simulation.counts.read for simulation in simulations),
         "events": len(late_ms),
         "features": len(set(features)),
-        "duplicate": sum(trial.counts.duplicate for trial in trials),
-        "rejected": sum(trial.counts.rejected for trial in trials),
+        "duplicate": sum(simulation.counts.duplicate for simulation in simulations),
+        "rejected": sum(simulation.counts.rejected for simulation in simulations),
         "arrival_estimated": estimated,
         "late": len(lateness),
         "late_seconds": {
@@ -54,7 +54,7 @@ def advise(trials: list[Simulation], rules: Rules, refused: list[tuple[str, int]
             for name, share in (("median", 0.5), ("p90", 0.9), ("p99", 0.99), ("max", 1.0))
         },
         "stale_at_any_wait": int((~keepable).sum()),
-        "patches_and_merges": sum(trial.partial for trial in trials),
+        "patches_and_merges": sum(simulation.partial for simulation in simulations),
         "max_wait": setting_text(rules.max_wait_ms),
         "recommended": curve[best_ms],
         "curve": list(curve.values()),
@@ -102,14 +102,14 @@ def advice_text(report: Report) -> str:
     return "\n".join(lines)
 
 
-def _wait_for(late_ms: Numbers) -> int:
+def _recommended_wait(late_ms: Numbers) -> int:
     needed = int(np.quantile(late_ms, _TARGET, method="inverted_cdf")) if len(late_ms) else ON_TIME
     return 0 if needed == ON_TIME else wait_above(needed)
 
 
-def _point(trials: list[Simulation], wait_ms: int, events: int, rules: Rules) -> Report:
-    peaks = [trial.peak(wait_ms) for trial in trials]
-    kept = sum(trial.kept(wait_ms) for trial in trials)
+def _curve_point(simulations: list[Simulation], wait_ms: int, events: int, rules: Rules) -> Report:
+    peaks = [simulation.peak(wait_ms) for simulation in simulations]
+    kept = sum(simulation.kept(wait_ms) for simulation in simulations)
     most, largest = max(peak.events for peak in peaks), max(peak.size for peak in peaks)
     needs: dict[str, object] = {"max_held": most} if most > rules.max_held else {}
     if largest > rules.max_held_bytes:
@@ -125,27 +125,27 @@ def _point(trials: list[Simulation], wait_ms: int, events: int, rules: Rules) ->
 
 
 def _wrong_clocks(
-    trials: list[Simulation], features: list[str], refused: list[tuple[str, int]], *, estimated: bool
+    simulations: list[Simulation], features: list[str], refused: list[tuple[str, int]], *, estimated: bool
 ) -> list[Report]:
     """Features with events dated after their own arrival, or far from what is usual in this stream. The worst first."""
-    offs: defaultdict[str, list[int]] = defaultdict(list)
-    for feature, skew in chain(refused, *(trial.from_the_future for trial in trials)):
-        offs[feature].append(skew)
+    skews: defaultdict[str, list[int]] = defaultdict(list)
+    for feature, skew in chain(refused, *(simulation.from_the_future for simulation in simulations)):
+        skews[feature].append(skew)
     if features:
-        skew_ms = np.concatenate([trial.skew_ms for trial in trials])
+        skew_ms = np.concatenate([simulation.skew_ms for simulation in simulations])
         low, usual, high = np.quantile(skew_ms, (0.25, 0.5, 0.75))
         usual = min(usual, 0)
         wrong = np.abs(skew_ms - usual) > max(FAR_OFF_MS, 10 * (high - low))
         for index in np.flatnonzero(wrong if estimated else wrong | (skew_ms > AHEAD_MS)):
-            offs[features[index]].append(int(skew_ms[index] - usual))
+            skews[features[index]].append(int(skew_ms[index] - usual))
     return [
         {"feature_id": feature, "events": len(found), "off_seconds": median_low(found) / 1000}
-        for feature, found in sorted(offs.items(), key=lambda item: (-len(item[1]), item[0]))
+        for feature, found in sorted(skews.items(), key=lambda item: (-len(item[1]), item[0]))
     ]
 
 
 def _curve_lines(report: Report) -> list[str]:
-    """The bars start at the share that no wait at all keeps, or the curve would be flat."""
+    """The bars start at the share that a `max_wait` of 0s keeps. From zero they would all look alike."""
     floor = report["curve"][0]["kept_share"]
     rows = []
     for point in report["curve"]:
@@ -171,5 +171,5 @@ def _recommendation(point: Report) -> str:
 
 
 def _percent(share: float) -> str:
-    """Rounded down, so that 100% is all."""
+    """Rounded down, so that 100% means every event."""
     return f"{math.floor(round(share * 10_000, 6)) / 100:.2f}%"

@@ -34,7 +34,7 @@ _BATCH = 10_000
 
 
 def analyze_log(settings: Settings, start: str | None, limit: int) -> Report:
-    """At most `limit` offsets, each partition giving its share: the first from `start`, or else the newest."""
+    """Reads at most `limit` offsets, shared among the partitions by size: from `start` on, or else the newest."""
     admin = connect(settings)
     events = existing_topic(settings, "events", admin)
     checkpoints = read_checkpoints(settings, admin, existing_topic(settings, "changelog", admin))
@@ -42,11 +42,11 @@ def analyze_log(settings: Settings, start: str | None, limit: int) -> Report:
     firsts, ends = start_offsets(admin, events), end_offsets(admin, events, stable=True)
     asked = resolve_offsets(admin, events, start or "start", others="start", zone=ZoneInfo(settings.timezone))
     starts = {number: min(max(firsts[number], asked[number]), end) for number, end in ends.items()}
-    whole = sum(ends.values()) - sum(starts.values())
-    trials = []
+    available = sum(ends.values()) - sum(starts.values())
+    simulations = []
     arrivals: list[int] = []
     for number, end in ends.items():
-        count = math.ceil((end - starts[number]) * min(1, limit / max(1, whole)))
+        count = math.ceil((end - starts[number]) * min(1, limit / max(1, available)))
         first = starts[number] if start else end - count
 
         def batches(number: int = number, first: int = first, count: int = count) -> Iterator[list[LogRecord]]:
@@ -54,16 +54,20 @@ def analyze_log(settings: Settings, start: str | None, limit: int) -> Report:
                 arrivals.extend(message.timestamp()[1] for message in messages[:1])
                 yield list(map(as_record, messages))
 
-        trials.append(
+        simulations.append(
             simulate_waits(batches(), rules, LogPartition(events.name, number, events.partitions, partition_of))
         )
-    # A door refuses an event from the future before it reaches the log.
-    since = "start" if not arrivals or (whole <= limit and not start) else str(instant_ms(min(arrivals)))
-    letters = read_letters(settings, admin, since, [Reason.FUTURE_TIME]).letters
-    refused = [future_skew(letter, written_ms, rules) for written_ms, letter in letters if letter["stage"] != "core"]
-    if not (refused or any(trial.features or trial.from_the_future for trial in trials)):
+    # A way in refuses an event from the future before it reaches the log.
+    since = "start" if not arrivals or (available <= limit and not start) else str(instant_ms(min(arrivals)))
+    dead_letters = read_letters(settings, admin, since, [Reason.FUTURE_TIME]).letters
+    refused = [
+        future_skew(dead_letter, written_ms, rules)
+        for written_ms, dead_letter in dead_letters
+        if dead_letter["stage"] != "core"
+    ]
+    if not (refused or any(simulation.features or simulation.from_the_future for simulation in simulations)):
         raise StreamAppError(f"There are no valid events to analyze in {events.name}: send some, or name a file.")
-    return advise(trials, rules, refused, estimated=False) | {"limited": whole > limit}
+    return advise(simulations, rules, refused, estimated=False) | {"limited": available > limit}
 
 
 def analyze_files(settings: Settings, names: Sequence[str], arrival_field: str | None, limit: int) -> Report:
@@ -72,61 +76,64 @@ def analyze_files(settings: Settings, names: Sequence[str], arrival_field: str |
     rules, dates = settings.rules, Dates(settings.rules.zone, settings.time_format, settings.date_order)
     future: list[Letter] = []
 
-    def on_letter(message: Message) -> None:
-        if (letter := from_json(message[1] or b""))["reason"] == Reason.FUTURE_TIME:
-            future.append(letter)
+    def on_dead_letter(message: Message) -> None:
+        if (dead_letter := from_json(message[1] or b""))["reason"] == Reason.FUTURE_TIME:
+            future.append(dead_letter)
 
-    passages = chain.from_iterable(batch for _, batch in reading.batches(on_letter))
+    accepted = chain.from_iterable(batch for _, batch in reading.batches(on_dead_letter))
     records = [
         LogRecord(
-            0, _arrival_ms(one, arrival_field, dates) if arrival_field else _own_ms(one, settings), one.key, one.value
+            0,
+            _arrival_ms(one, arrival_field, dates) if arrival_field else _event_time_ms(one, settings),
+            one.key,
+            one.value,
         )
-        for one in islice(passages, limit)
+        for one in islice(accepted, limit)
     ]
-    limited = next(passages, None) is not None
+    limited = next(accepted, None) is not None
     if not any(record.key for record in records):
         raise StreamAppError("There are no valid events to analyze: `stream-app send --dry-run` shows the mapping.")
     if arrival_field:
         records.sort(key=lambda record: record.timestamp)
     else:
         _estimate_arrivals(records)
-        # The door has refused what is in the future now. An estimate is no ground to refuse more.
+        # The ingester has refused the events that are in the future now. An estimated arrival must not reject more.
         rules = replace(rules, max_future_ms=2**62)
     logs: list[list[LogRecord]] = [[] for _ in range(settings.partitions)]
     for offset, record in enumerate(records):
         record.offset = offset
         for log in logs if record.key is None else [logs[partition_of(record.key, len(logs))]]:
             log.append(record)
-    trials = [
+    simulations = [
         simulate_waits((log[at : at + _BATCH] for at in range(0, len(log), _BATCH)), rules, LogPartition())
         for log in logs
     ]
-    refused = [future_skew(letter, now_ms, settings.rules) for letter in future]
-    report = advise(trials, rules, refused, estimated=not arrival_field)
+    refused = [future_skew(dead_letter, now_ms, settings.rules) for dead_letter in future]
+    report = advise(simulations, rules, refused, estimated=not arrival_field)
     return report | {"rejected": report["rejected"] + reading.rejected, "limited": limited}
 
 
-def _own_ms(passage: MappedRecord, settings: Settings) -> int:
-    members = from_json(passage.value or b"")
+def _event_time_ms(mapped: MappedRecord, settings: Settings) -> int:
+    members = from_json(mapped.value or b"")
     return parse_time(members.get("observed_at", members.get("punctuation")), ZoneInfo(settings.timezone)) // NS_PER_MS
 
 
-def _arrival_ms(passage: MappedRecord, name: str, dates: Dates) -> int:
-    item = passage.item
-    record = passage.record or item.decoded or from_json((item.value or b"").lstrip(b"\xef\xbb\xbf\x1e"))
+def _arrival_ms(mapped: MappedRecord, name: str, dates: Dates) -> int:
+    source = mapped.item
+    record = mapped.record or source.decoded or from_json((source.value or b"").lstrip(b"\xef\xbb\xbf\x1e"))
     finder = Finder(record if isinstance(record, dict) else {})
     if (found := finder.named(name)) is None:
         raise UsageError(
-            f"Record {item.offset} has no field `{name}`: set --arrival-field to one of {finder.listing()}."
+            f"Record {source.offset} has no field `{name}`: set --arrival-field to one of {finder.listing()}."
         )
     try:
         return parse_time(dates.read(found.value)) // NS_PER_MS
     except InvalidEvent as fault:
-        raise UsageError(f"The arrival of record {item.offset} is wrong: {fault.message}") from None
+        raise UsageError(f"The arrival of record {source.offset} is wrong: {fault.message}") from None
 
 
 def _estimate_arrivals(records: list[LogRecord]) -> None:
-    """The nth record arrives at the nth of the times, sorted. Times far outside the rest are wrong clocks, not gaps."""
+    """The nth record is taken to arrive at the nth earliest event time. Outliers are wrong clocks, and are clipped."""
     times = np.sort([record.timestamp for record in records])
     low, high = np.quantile(times, (0.05, 0.95), method="nearest")
     plausible = times[(times >= 2 * low - high) & (times <= 2 * high - low)]

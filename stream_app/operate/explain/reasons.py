@@ -17,7 +17,7 @@ _STRATEGIES = {"replace": "", "reset": ", a reset", "patch": ", a patch"}
 
 
 def reason(entry: Entry, checkpoint: Checkpoint) -> str:
-    """`checkpoint` is the partition's as it stands, for the events that are still held."""
+    """`checkpoint` is the partition's latest, which says what a held event is waiting for."""
     event = entry.event
     if entry.outcome == "unread":
         return "it is in the log, and no worker has read it yet"
@@ -41,7 +41,7 @@ def reason(entry: Entry, checkpoint: Checkpoint) -> str:
 
 
 def late_ms(entry: Entry) -> int | None:
-    """On the log clock, since the first newer event arrived."""
+    """How long after the first newer event this one arrived, on the log clock."""
     if entry.event is None or entry.newer is None or entry.newer.event is None:
         return None
     return entry.event.held_since_ms - entry.newer.event.held_since_ms
@@ -65,11 +65,11 @@ def _applied(entry: Entry, event: Event) -> list[str]:
     elif entry.released_by == "max_wait" and entry.rules and entry.rules.max_wait_ms == 0:
         parts.append("released at once, as max_wait is 0s")
     elif entry.released_by is not None:
-        parts.append(f"released after {waited} by {_releaser(entry)}")
+        parts.append(f"released after {waited} by {_release_cause(entry)}")
     return parts
 
 
-def _releaser(entry: Entry) -> str:
+def _release_cause(entry: Entry) -> str:
     if entry.released_by == "watermark":
         named = " and ".join(source_text(source) for source in entry.last_sources if source)
         return f"the watermark at {instant(entry.watermark_ns)}" + (f", from {named}" if named else "")
@@ -84,7 +84,7 @@ def _stale(entry: Entry, event: Event) -> list[str]:
     parts = [f"arrived {span(late)} after a newer event"]
     wait_ms = entry.rules.max_wait_ms if entry.rules else None
     if left.released_by == "watermark":
-        parts.append(f"{_releaser(left)} had released that, so no max_wait would have kept it: punctuate later")
+        parts.append(f"{_release_cause(left)} had released that, so no max_wait would have kept it: punctuate later")
     elif left.released_by == "version":
         parts.append("that version had left as next in line, so no max_wait would have kept it")
     elif left.released_by == "max_held" and (wait_ms is None or late < wait_ms):
@@ -119,4 +119,5 @@ def _waiting(entry: Entry, event: Event, checkpoint: Checkpoint) -> str:
 
 
 def _ahead_ms(entry: Entry) -> float:
+    """How far the event is dated after its own arrival."""
     return 0 if entry.event is None else entry.event.observed_ns / NS_PER_MS - entry.arrived_ms

@@ -1,4 +1,4 @@
-"""`explain`: one feature's story, from the log and the stored rules. It needs no running worker."""
+"""`explain`: what became of one feature's events, from the log and the stored rules. It needs no running worker."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ from ...settings import Settings
 from ...text import counted, instant, instant_ms, printable, table
 from ..dead_letters.listing import read_letters
 from ..dead_letters.record import Letter, feature_of
-from ..status.health import Finding, judge
+from ..status.health import Finding, diagnose
 from ..status.snapshot import PartitionStatus, take_snapshot
 from .reasons import due_ms, late_ms, reason
 from .trace import Entry, Trace, op_name
@@ -27,26 +27,27 @@ from .trace import Entry, Trace, op_name
 Report = dict[str, Any]
 
 # The findings that say why an event is unread or still held.
-_DELAYS = ("no_worker", "stalled", "position_lost", "restoring", "rebalancing", "falling_behind", "silent_source")
+_DELAY_CODES = ("no_worker", "stalled", "position_lost", "restoring", "rebalancing", "falling_behind", "silent_source")
 
 
 def explain(settings: Settings, admin: AdminClient, feature_id: str, *, last: int) -> Report:
-    """The story, with the `last` events in arrival order."""
+    """The report, with the `last` events in arrival order."""
     snapshot = take_snapshot(settings, admin)
     partition = snapshot.partitions[partition_of(feature_id.encode(), len(snapshot.partitions))]
-    story = _replay(settings, admin, feature_id, partition, len(snapshot.partitions))
-    letters = [pair for pair in read_letters(settings, admin).letters if feature_of(pair[1]) == feature_id]
-    undelivered = [letter for _, letter in letters if letter["topic"] == settings.topic("state")]
+    trace = _replay(settings, admin, feature_id, partition, len(snapshot.partitions))
+    dead_letters = [pair for pair in read_letters(settings, admin).letters if feature_of(pair[1]) == feature_id]
+    undelivered = [dead_letter for _, dead_letter in dead_letters if dead_letter["topic"] == settings.topic("state")]
     entries = [
-        *(story.entries[offset] for offset in sorted(story.entries)),
-        *_refused_elsewhere(story, [pair for pair in letters if pair[1]["topic"] != settings.topic("state")]),
+        *(trace.entries[offset] for offset in sorted(trace.entries)),
+        *_refused_elsewhere(trace, [pair for pair in dead_letters if pair[1]["topic"] != settings.topic("state")]),
     ]
     entries.sort(key=lambda entry: entry.arrived_ms)
     counts = Counter(entry.outcome for entry in entries)
     findings = [
         finding._asdict()
-        for finding in judge(snapshot, settings.stall_after)
-        if finding.level != "ok" and (not entries or (finding.code in _DELAYS and (counts["held"] or counts["unread"])))
+        for finding in diagnose(snapshot, settings.stall_after)
+        if finding.level != "ok"
+        and (not entries or (finding.code in _DELAY_CODES and (counts["held"] or counts["unread"])))
     ]
     if undelivered:
         message = f"Undelivered: {counted(len(undelivered), 'revision')}, the last by `{undelivered[-1]['stage']}`. "
@@ -55,11 +56,11 @@ def explain(settings: Settings, admin: AdminClient, feature_id: str, *, last: in
         "feature_id": feature_id,
         "partition": partition.number,
         # False if the state has events that the log no longer has.
-        "complete": story.records_read >= partition.checkpoint.counts.read,
+        "complete": trace.records_read >= partition.checkpoint.counts.read,
         "counts": dict(counts.most_common()),
         "findings": findings,
         "events": [_row(entry, partition.checkpoint) for entry in entries[-last:]],
-        "trail": [from_json(revision_line(*message)) for message in story.trail][-last:],
+        "trail": [from_json(revision_line(*message)) for message in trace.trail][-last:],
     }
 
 
@@ -86,7 +87,7 @@ def explain_text(report: Report) -> str:
 
 
 def _offset_text(row: Report, report: Report) -> str | None:
-    """As --from takes it, with its partition where that is not the feature's own."""
+    """The offset as --from takes it, with its partition where that is not the feature's."""
     if row["offset"] is None:
         return None
     return str(row["offset"]) if row["partition"] == report["partition"] else f"{row['partition']}:{row['offset']}"
@@ -98,11 +99,11 @@ def _replay(
     events, number = existing_topic(settings, "events", admin), partition.number
     setup = read_setups(settings, admin, existing_topic(settings, "changelog", admin)).get(number)
     history = setup.history if setup else [(0, settings.rules)]
-    # One feature can touch another only through a full buffer, a watermark made of events, or a reference.
+    # One feature can affect another only through a full buffer, a watermark made of events, or a reference.
     alone = not partition.checkpoint.tallies.get("overflow") and not any(
         rules.delay_ms is not None or rules.references for _, rules in history
     )
-    story = Trace(feature_id, LogPartition(events.name, number, partitions, partition_of), history, alone=alone)
+    trace = Trace(feature_id, LogPartition(events.name, number, partitions, partition_of), history, alone=alone)
 
     def records(start: int, end: int) -> Iterator[list[LogRecord]]:
         for messages in read(settings, events.name, {number: start}, {number: end}):
@@ -110,20 +111,29 @@ def _replay(
 
     position = min(max(partition.start, partition.position), partition.end)
     for batch in records(partition.start, position):
-        story.read(batch)
+        trace.read(batch)
     for batch in records(position, min(partition.end, end_offsets(admin, events, stable=True)[number])):
-        story.note_unread(batch)
-    return story
+        trace.note_unread(batch)
+    return trace
 
 
-def _refused_elsewhere(story: Trace, letters: list[tuple[int, Letter]]) -> Iterator[Entry]:
-    """Its records that never reached its partition: those refused at a door, or on another partition."""
-    for written_ms, letter in letters:
-        in_log = letter["stage"] == "core"
-        if not (in_log and letter["offset"] in story.entries and letter["partition"] == story.engine.place.partition):
-            partition, offset = (letter["partition"], letter["offset"]) if in_log else (None, None)
+def _refused_elsewhere(trace: Trace, dead_letters: list[tuple[int, Letter]]) -> Iterator[Entry]:
+    """The feature's records that never reached its partition: those refused by a way in, or on another partition."""
+    for written_ms, dead_letter in dead_letters:
+        in_log = dead_letter["stage"] == "core"
+        if not (
+            in_log
+            and dead_letter["offset"] in trace.entries
+            and dead_letter["partition"] == trace.engine.place.partition
+        ):
+            partition, offset = (dead_letter["partition"], dead_letter["offset"]) if in_log else (None, None)
             yield Entry(
-                "rejected", partition, offset, written_ms, detail=letter["message"], reason_code=letter["reason"]
+                "rejected",
+                partition,
+                offset,
+                written_ms,
+                detail=dead_letter["message"],
+                reason_code=dead_letter["reason"],
             )
 
 

@@ -1,4 +1,4 @@
-"""What a snapshot means, in plain words and with the cure. Pure: the snapshot carries the time."""
+"""What a snapshot means, as findings that each say what to do. No I/O: the snapshot carries the time."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -10,8 +10,8 @@ from ...core.state.stored import Checkpoint
 from ...text import counted, partitions_text, setting_text, span
 from .snapshot import PartitionStatus, Snapshot
 
-# Stale or rejected events are many from this share of the recent ones.
-_MANY = 0.01
+# From this share of the recent events, stale or rejected ones give a warning.
+_WARNING_SHARE = 0.01
 
 
 class Finding(NamedTuple):
@@ -20,10 +20,14 @@ class Finding(NamedTuple):
     message: str
 
 
-def judge(snapshot: Snapshot, stall_ms: int) -> list[Finding]:
+def diagnose(snapshot: Snapshot, stall_ms: int) -> list[Finding]:
     """Everything that is wrong, a cause before its effects; or one finding that says that all is well."""
     recent = recent_counts(snapshot)
-    findings = [*_progress(snapshot, stall_ms), *_silence(snapshot, stall_ms), *_causes(recent, snapshot.stale_causes)]
+    findings = [
+        *_progress_findings(snapshot, stall_ms),
+        *_silent_sources(snapshot, stall_ms),
+        *_event_findings(recent, snapshot.stale_causes),
+    ]
     if undelivered := snapshot.undelivered:
         message = (
             f"Undelivered: a sink or a queue gave up on {counted(undelivered.total(), 'recent revision')} "
@@ -35,17 +39,17 @@ def judge(snapshot: Snapshot, stall_ms: int) -> list[Finding]:
 
 
 def recent_counts(snapshot: Snapshot) -> Counter[str]:
-    """Outcomes and tallies of the recent past, with what the doors refused."""
+    """Outcomes and tallies of the recent past, with the records that the ways in refused."""
     recent: Counter[str] = Counter()
     for partition in snapshot.partitions:
-        recent += _numbers(partition.checkpoint) - _numbers(partition.earlier)
+        recent += _counters(partition.checkpoint) - _counters(partition.earlier)
     for reason, count in snapshot.refused_at_doors.items():
         recent.update({"read": count, "rejected": count, f"rejected.{reason}": count})
     return recent
 
 
 def expected_sources(checkpoint: Checkpoint) -> tuple[str, ...]:
-    """The sources that make the low watermark. The unnamed one is "", and counts once it is needed or has spoken."""
+    """The sources that make the low watermark. The unnamed one, "", counts once it is needed or punctuates."""
     rules = checkpoint.rules
     if rules is None:
         return ()
@@ -67,12 +71,12 @@ def source_text(source: str) -> str:
     return f"source `{source}`" if source else "the source"
 
 
-def _numbers(checkpoint: Checkpoint) -> Counter[str]:
+def _counters(checkpoint: Checkpoint) -> Counter[str]:
     counts = checkpoint.counts
     return Counter({name: getattr(counts, name) for name in counts.__struct_fields__} | checkpoint.tallies)
 
 
-def _progress(snapshot: Snapshot, stall_ms: int) -> Iterator[Finding]:
+def _progress_findings(snapshot: Snapshot, stall_ms: int) -> Iterator[Finding]:
     partitions, now_ms = snapshot.partitions, snapshot.now_ms
     if lost := [p.number for p in partitions if not p.start <= p.position <= p.end]:
         yield Finding(
@@ -120,7 +124,7 @@ def _progress(snapshot: Snapshot, stall_ms: int) -> Iterator[Finding]:
 
 
 def _overdue_ms(partition: PartitionStatus, now_ms: int) -> int:
-    """How long a record has been unread, or a held event due."""
+    """How long a record has been unread, or a held event has been due."""
     if partition.unread_since_ms is not None:
         return now_ms - partition.unread_since_ms
     rules, since_ms = partition.checkpoint.rules, partition.checkpoint.oldest_held_since_ms
@@ -129,7 +133,7 @@ def _overdue_ms(partition: PartitionStatus, now_ms: int) -> int:
     return partition.clock_at(now_ms) - since_ms - rules.max_wait_ms
 
 
-def _silence(snapshot: Snapshot, stall_ms: int) -> Iterator[Finding]:
+def _silent_sources(snapshot: Snapshot, stall_ms: int) -> Iterator[Finding]:
     silent: dict[str, list[tuple[PartitionStatus, int | None]]] = {}
     for partition in snapshot.partitions:
         checkpoint = partition.checkpoint
@@ -138,11 +142,13 @@ def _silence(snapshot: Snapshot, stall_ms: int) -> Iterator[Finding]:
             quiet_ms = None if last is None else partition.clock_at(snapshot.now_ms) - last[1]
             if quiet_ms is None or quiet_ms > stall_ms:
                 silent.setdefault(source, []).append((partition, quiet_ms))
-    for source, places in sorted(silent.items()):
-        quiet = [quiet_ms for _, quiet_ms in places if quiet_ms is not None]
-        since = f"has been silent for {span(max(quiet))}" if len(quiet) == len(places) else "has sent no punctuation"
-        held = sum(partition.checkpoint.counts.held for partition, _ in places)
-        rules = places[0][0].checkpoint.rules
+    for source, partitions in sorted(silent.items()):
+        quiet = [quiet_ms for _, quiet_ms in partitions if quiet_ms is not None]
+        since = (
+            f"has been silent for {span(max(quiet))}" if len(quiet) == len(partitions) else "has sent no punctuation"
+        )
+        held = sum(partition.checkpoint.counts.held for partition, _ in partitions)
+        rules = partitions[0][0].checkpoint.rules
         assert rules is not None
         until = "it punctuates"
         if rules.max_wait_ms is not None:
@@ -159,7 +165,7 @@ def _silence(snapshot: Snapshot, stall_ms: int) -> Iterator[Finding]:
         )
 
 
-def _causes(recent: Counter[str], stale_causes: Counter[str]) -> Iterator[Finding]:
+def _event_findings(recent: Counter[str], stale_causes: Counter[str]) -> Iterator[Finding]:
     events = max(1, sum(recent[name] for name in ("applied", "duplicate", "stale", "rejected")))
     if recent["overflow"]:
         yield Finding(
@@ -183,7 +189,7 @@ def _causes(recent: Counter[str], stale_causes: Counter[str]) -> Iterator[Findin
             f"Wrong clock: {counted(future, 'recent event')} dated more than `max_future` ahead, and so rejected. "
             "`stream-app analyze` names the features: correct their clocks or `timezone`.",
         )
-    if recent["rejected"] - future >= _MANY * events:
+    if recent["rejected"] - future >= _WARNING_SHARE * events:
         reasons = [(name.partition(".")[2], n) for name, n in recent.most_common() if name.startswith("rejected.")]
         yield Finding(
             "many_rejected",
@@ -192,7 +198,7 @@ def _causes(recent: Counter[str], stale_causes: Counter[str]) -> Iterator[Findin
             f"({', '.join(f'{reason} {count:,}' for reason, count in reasons[:3])}). "
             "`stream-app dead-letters` gives the cure for each reason.",
         )
-    if recent["stale"] >= _MANY * events:
+    if recent["stale"] >= _WARNING_SHARE * events:
         top = "; ".join(f"{count:,} {cause}" for cause, count in stale_causes.most_common(3))
         latest = f"Of the latest {stale_causes.total():,}: {top}. " if top else ""
         yield Finding(

@@ -9,7 +9,7 @@ from confluent_kafka.admin import AdminClient
 from ...core.state.stored import OUTCOMES
 from ...settings import Settings
 from ...text import instant, instant_ms, printable, span, table
-from .health import Finding, expected_sources, judge, recent_counts, slowest_sources
+from .health import Finding, diagnose, expected_sources, recent_counts, slowest_sources
 from .snapshot import FAULTS, PartitionStatus, Snapshot, fault_text, take_snapshot
 
 Report = dict[str, Any]
@@ -18,7 +18,7 @@ _SUMMED = ("lag", "read", "held", *OUTCOMES, "held_bytes")
 
 
 def status_report(snapshot: Snapshot, stall_ms: int) -> Report:
-    findings = [finding._asdict() for finding in judge(snapshot, stall_ms)]
+    findings = [finding._asdict() for finding in diagnose(snapshot, stall_ms)]
     rows = [_partition(partition, snapshot.now_ms) for partition in snapshot.partitions]
     tallies: Counter[str] = Counter()
     for partition in snapshot.partitions:
@@ -38,7 +38,7 @@ def status_report(snapshot: Snapshot, stall_ms: int) -> Report:
 
 
 def watched_report(settings: Settings, admin: AdminClient) -> Report:
-    """A watch outlasts a Kafka that is away: that is then the verdict, and there are no numbers."""
+    """The report for --watch, which goes on while Kafka is unreachable: the error is then the only finding."""
     try:
         return status_report(take_snapshot(settings, admin), settings.stall_after)
     except FAULTS as error:

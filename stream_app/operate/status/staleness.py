@@ -6,9 +6,9 @@ from ...core.formats.times import NS_PER_MS, parse_time
 from ...core.state.stored import Checkpoint
 from ...text import setting_text, span
 
-# No event is made after it arrives, so past this allowance for the broker's own clock the sender's is wrong.
+# An event dated more than this after its arrival comes from a wrong clock. Less could be the broker's own error.
 AHEAD_MS = 5_000
-# A gap in event time that disorder on the way hardly explains.
+# A gap in event time this large suggests a backlog or a wrong clock, not ordinary disorder.
 FAR_OFF_MS = 30 * 60_000
 
 
@@ -23,7 +23,7 @@ class _Audit(msgspec.Struct):
 
 
 def stale_cause(audit_record: bytes, written_ms: int, checkpoint: Checkpoint) -> str | None:
-    """Words that follow a count of events. None for an audit record of another kind."""
+    """A phrase to follow a count, as in "3 late because ...". None for an audit record of another kind."""
     audit, rules = msgspec.json.decode(audit_record, type=_Audit), checkpoint.rules
     if audit.kind != "stale" or rules is None:
         return None
@@ -33,10 +33,10 @@ def stale_cause(audit_record: bytes, written_ms: int, checkpoint: Checkpoint) ->
             return "behind an event from a clock that is ahead"
         if state_ms - event_ms > FAR_OFF_MS:
             return f"dated over {span(FAR_OFF_MS)} before their feature's state (a backlog, or a clock that is behind)"
-    promise = "`delay` is too short" if rules.delay_ms is not None else "a source punctuates too early"
+    early_watermark = "`delay` is too short" if rules.delay_ms is not None else "a source punctuates too early"
     if rules.max_wait_ms is None:
-        return "of a version that had been passed" if rules.order_by == "version" else f"late because {promise}"
+        return "of a version that had been passed" if rules.order_by == "version" else f"late because {early_watermark}"
     wait = f"late because `max_wait` ({setting_text(rules.max_wait_ms)}) is too short"
     watermark_ns = checkpoint.watermark_ns
     is_covered = watermark_ns is not None and parse_time(audit.event.observed_at) <= watermark_ns
-    return f"{wait} or {promise}" if is_covered else wait
+    return f"{wait} or {early_watermark}" if is_covered else wait

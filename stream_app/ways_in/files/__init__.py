@@ -1,4 +1,4 @@
-"""Files as messages for the door: JSON, tables and GIS files."""
+"""Reading JSON, tables and GIS files as input records for the `Ingester`."""
 
 import gzip
 import io
@@ -22,8 +22,8 @@ from .tables import read_table
 _TABLES = (".csv", ".tsv", ".tab")
 _JSON = (".json", ".geojson", ".jsonl", ".ndjson", ".geojsonl", ".geojsons")
 _GIS = (".gpkg", ".shp", ".zip")
-# How the files start that are not read, and what to say of them.
-_OTHERS = {
+# The first bytes of formats that cannot be read, and the message for each.
+_UNSUPPORTED = {
     (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "is a workbook or an archive: save the sheet as CSV.",
     (b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf"): "is compressed, but not with gzip: unpack it.",
     (b"PAR1\x15",): "is Parquet: save it as CSV or GeoPackage.",
@@ -52,7 +52,7 @@ class InputFile:
 
     def __init__(self, name: str, settings: Settings, mapper: Mapper, progress: Progress = lambda size: None) -> None:
         self.name = "standard input" if name == "-" else name
-        self._unit = "line"  # What its items' offsets count.
+        self._unit = "line"  # What the offsets of its records count.
         self._path, self._settings, self._mapper, self._progress = name, settings, mapper, progress
 
     def place(self, offset: int) -> dict[str, Any]:
@@ -77,8 +77,8 @@ class InputFile:
             yield from read_layer(Path(self._path), settings, self._progress)
             return
         stream = self._open(stack)
-        head = stream.look(1)
-        for signatures, cause in _OTHERS.items():
+        head = stream.peek(1)
+        for signatures, cause in _UNSUPPORTED.items():
             if head.startswith(signatures):
                 raise Unreadable(cause)
         if b"\0" in head[:2]:
@@ -96,7 +96,7 @@ class InputFile:
     def _open(self, stack: ExitStack) -> Stream:
         file: Any = sys.stdin.buffer if self._path == "-" else stack.enter_context(Path(self._path).open("rb"))  # noqa: SIM115
         stream = Stream(file.read1, self._progress)
-        if stream.look(2).startswith(b"\x1f\x8b"):
+        if stream.peek(2).startswith(b"\x1f\x8b"):
             stream = Stream(stack.enter_context(gzip.GzipFile(fileobj=io.BufferedReader(stream, CHUNK))).read1)
         stream = recoded(stream, self._settings.encoding)
         stream.skip(b"\xef\xbb\xbf")

@@ -10,11 +10,11 @@ from ...core.faults import InvalidEvent, Reason, shown
 Convert = Callable[[str], Any]
 
 _MISSING = frozenset(("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"))
-_TRUTH = {"true": True, "false": False}
-# A spreadsheet keeps 15 digits, so a longer run of them is a code.
+_BOOLEANS = {"true": True, "false": False}
+# A spreadsheet keeps 15 digits, so a longer run of digits is taken as text.
 _DIGITS_MAX = 15
 _CODE = re.compile(r'(?=\D*\d)[\w+/-]+|=".*"', re.ASCII)
-_FLOATED = re.compile(r"(0|-?[1-9]\d*)[.,]0", re.ASCII)
+_INTEGER_AS_FLOAT = re.compile(r"(0|-?[1-9]\d*)[.,]0", re.ASCII)
 _ROUNDED = re.compile(r"\d[.,]\d+E\+\d\d", re.ASCII)
 _GROUPING = str.maketrans("", "", " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}'\N{RIGHT SINGLE QUOTATION MARK}")
 
@@ -50,40 +50,41 @@ def converters(
     delimiter: str,
     mark: str | None,
 ) -> list[Convert]:
-    """One for each column. A blank cell is null."""
+    """A converter for each column. A blank cell is null."""
     columns = [{row[index] for row in sample if index < len(row)} for index in range(len(names))]
     filled = [{cell for cell in cells if cell.lower() not in _MISSING} for cells in columns]
     possible = [
-        set() if name in text else _marks(cells, mark or ".,") for name, cells in zip(names, filled, strict=True)
+        set() if name in text else _decimal_marks(cells, mark or ".,")
+        for name, cells in zip(names, filled, strict=True)
     ]
-    # A column that reads only one way speaks for those that read both ways, such as 1,234.
-    shown_marks = {one for marks in possible if len(marks) == 1 for one in marks}
-    file_mark = "." if "." in shown_marks else "," if shown_marks else None
+    # A column that allows only one decimal mark decides it for the ambiguous ones, such as 1,234.
+    certain_marks = {one for marks in possible if len(marks) == 1 for one in marks}
+    file_mark = "." if "." in certain_marks else "," if certain_marks else None
     found: list[Convert] = []
     for name, cells, marks in zip(names, filled, possible, strict=True):
         if name in ids:
-            found.append(_floated_id if cells and all(map(_FLOATED.fullmatch, cells)) else _id)
-        elif name not in text and cells and all(cell.lower() in _TRUTH for cell in cells):
-            found.append(_truth)
+            found.append(_id_from_float if cells and all(map(_INTEGER_AS_FLOAT.fullmatch, cells)) else _id)
+        elif name not in text and cells and all(cell.lower() in _BOOLEANS for cell in cells):
+            found.append(_boolean)
         elif not marks or (marks == {","} and delimiter == "," and file_mark == "."):
             found.append(_text)
         else:
             own_mark = next(iter(marks)) if len(marks) == 1 else file_mark
-            found.append(_numbers(name, own_mark, delimiter, _truth if cells else _text))
+            found.append(_numbers(name, own_mark, delimiter, _boolean if cells else _text))
     return found
 
 
-def _marks(cells: set[str], allowed: str) -> set[str]:
-    """The decimal marks under which a column holds numbers. A stray word does not make it text, but a code does."""
-    unread = {mark: {cell for cell in cells if number(cell, mark) is None} for mark in allowed}
-    fewest = min(unread.values(), key=len)
+def _decimal_marks(cells: set[str], allowed: str) -> set[str]:
+    """The decimal marks under which a column holds numbers. A few words are allowed, but no code such as 12A."""
+    unparsed = {mark: {cell for cell in cells if number(cell, mark) is None} for mark in allowed}
+    fewest = min(unparsed.values(), key=len)
     if 2 * len(fewest) > len(cells) or any(map(_CODE.fullmatch, fewest)):
         return set()
-    return {mark for mark in allowed if len(unread[mark]) == len(fewest)}
+    return {mark for mark in allowed if len(unparsed[mark]) == len(fewest)}
 
 
 def _text(cell: str) -> str | None:
-    """A spreadsheet is told to keep the zeros of 007 by writing it as a formula."""
+    """Unwraps ="007", the formula that makes a spreadsheet keep leading zeros."""
     return (cell[2:-1] if cell.startswith('="') and cell.endswith('"') and cell.count('"') == 2 else cell) or None
 
 
@@ -95,13 +96,13 @@ def _id(cell: str) -> str | None:
     return _text(cell)
 
 
-def _floated_id(cell: str) -> str | None:
+def _id_from_float(cell: str) -> str | None:
     """A data frame writes a whole column of integers as 7.0 once one is missing."""
-    return cell[:-2] if _FLOATED.fullmatch(cell) else _id(cell)
+    return cell[:-2] if _INTEGER_AS_FLOAT.fullmatch(cell) else _id(cell)
 
 
-def _truth(cell: str) -> Any:
-    return None if cell.lower() in _MISSING else _TRUTH.get(cell.lower(), cell)
+def _boolean(cell: str) -> Any:
+    return None if cell.lower() in _MISSING else _BOOLEANS.get(cell.lower(), cell)
 
 
 def _numbers(name: str, mark: str | None, delimiter: str, otherwise: Convert) -> Convert:

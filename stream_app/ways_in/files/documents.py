@@ -1,6 +1,6 @@
 """JSON documents of any size: a FeatureCollection, an array, or one object after another.
 
-The standard library's decoder says where each value ends, so only one record is in memory, and it keeps its line.
+The standard library's decoder says where each value ends, so only one record is in memory, and its line is known.
 """
 
 import codecs
@@ -20,19 +20,19 @@ from .streams import CHUNK, Stream, Unreadable
 
 _SPACE = re.compile(r"[ \t\r\n\x1e\ufeff]*")
 _BATCH_RECORDS = 1000
-# The text of a record may be this many times the size limit, which applies to it without its indentation.
-_INDENTATION = 8
-# The door decodes a record again, and has the word on control characters. Floats are not needed to find its end.
+# The size limit applies to a record without its indentation, so its text may be this many times as long.
+_INDENTED_GROWTH_MAX = 8
+# This only finds a record's end, so it skips floats and allows control characters. The ingester decodes it strictly.
 _decode = json.JSONDecoder(strict=False, parse_float=len).raw_decode
 
 
 class _Cursor:
     def __init__(self, stream: Stream, size_max: int) -> None:
-        self._stream, self._length_max = stream, _INDENTATION * size_max
+        self._stream, self._length_max = stream, _INDENTED_GROWTH_MAX * size_max
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
         self._text = ""
-        self._start = self._at = 0  # Of the record in hand, and of what comes next.
-        self.line = 1  # Of the record in hand.
+        self._start = self._at = 0  # In the text: where the current record starts, and the next character.
+        self.line = 1  # Where the current record starts.
 
     def peek(self) -> str:
         """The next character that is not space, or nothing at the end."""
@@ -41,14 +41,14 @@ class _Cursor:
             if self._at < len(self._text) or not self._more():
                 return self._text[self._at : self._at + 1]
 
-    def skip(self, mark: str) -> bool:
-        found = self.peek() == mark
+    def skip(self, character: str) -> bool:
+        found = self.peek() == character
         self._at += found
         return found
 
-    def expect(self, mark: str) -> None:
-        if not self.skip(mark):
-            raise self._broken(f"expecting {mark}", self._at)
+    def expect(self, character: str) -> None:
+        if not self.skip(character):
+            raise self._broken(f"expecting {character}", self._at)
 
     def begin(self) -> None:
         """A record starts here."""
@@ -57,7 +57,7 @@ class _Cursor:
         self._start = self._at
 
     def value(self) -> Any:
-        is_number = self.peek() in "-0123456789"  # Its end may be the end of a read.
+        is_number = self.peek() in "-0123456789"  # The next chunk may have more of its digits.
         while True:
             try:
                 value, end = _decode(self._text, self._at)
@@ -82,11 +82,11 @@ class _Cursor:
         return InputRecord(self.line, value, crs_epsg=epsg)
 
     def _more(self) -> bool:
-        """Read as much again as is in hand, so that a long record is decoded only a few times."""
+        """Double the buffered text, so that a long record is decoded only a few times."""
         kept = len(self._text) - self._start
         if kept > self._length_max:
             raise Unreadable(f"has a record far past the size limit at line {self.line}: raise `max_record_size`.")
-        self._stream.look(kept if kept > CHUNK else 1)
+        self._stream.peek(kept if kept > CHUNK else 1)
         if not (chunk := self._stream.read(max(kept, CHUNK))):
             return False
         self._text = self._text[self._start :] + self._decoder.decode(chunk)
@@ -106,9 +106,9 @@ def read_document(stream: Stream, size_max: int, *, whole: bool) -> Iterator[lis
         while cursor.peek():
             cursor.begin()
             is_array = cursor.peek() == "["
-            for item in _array(cursor, None) if is_array else _object(cursor, whole):
-                batch.append(item)
-                size += len(item.value or b"")
+            for record in _array(cursor, None) if is_array else _object(cursor, whole):
+                batch.append(record)
+                size += len(record.value or b"")
                 if len(batch) == _BATCH_RECORDS or size > 8 * CHUNK:
                     yield batch
                     batch, size = [], 0

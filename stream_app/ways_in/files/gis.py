@@ -28,7 +28,7 @@ def read_layer(path: Path, settings: Settings, progress: Progress) -> Iterator[l
     name, count = str(path.resolve()), 0
     encoding = settings.encoding if "encoding" in settings.model_fields_set else None
     try:
-        layer = _choose(pyogrio.list_layers(name), settings.layer)
+        layer = _choose_layer(pyogrio.list_layers(name), settings.layer)
         # GDAL opens much else, but would make text of every column of a zipped CSV file.
         if (driver := pyogrio.read_info(name, layer=layer)["driver"]) not in ("GPKG", "ESRI Shapefile"):
             raise Unreadable(f"holds {driver}, not a GeoPackage or Shapefile: unpack it, or correct its name.")
@@ -49,7 +49,7 @@ def read_layer(path: Path, settings: Settings, progress: Progress) -> Iterator[l
     progress(path.stat().st_size)
 
 
-def _choose(layers: Any, wanted: str | None) -> str:
+def _choose_layer(layers: Any, wanted: str | None) -> str:
     names = [str(name) for name, _ in layers]
     spatial = [str(name) for name, kind in layers if kind] or names  # QGIS keeps its styles in a table of their own.
     if wanted in names or (wanted is None and len(spatial) == 1):
@@ -72,7 +72,8 @@ def _epsg(crs: str | None, setting: int | None) -> int | None:
 
 def _record(row: dict[str, Any], meta: dict[str, Any], settings: Settings) -> dict[str, Any]:
     geometry = row.pop(meta["geometry_name"] or "wkb_geometry", None)
-    # A Shapefile's row number changes when it is saved again, so it is no id. A GeoPackage's key is one, at need.
+    # A Shapefile's row number changes when it is saved again, so it is no id.
+    # A GeoPackage's key is kept if `id_field` names it, or if the record has no obvious id.
     key_name = meta["fid_column"]
     key = row.pop(key_name, None)
     record: dict[str, Any] = from_json(_encode(row))

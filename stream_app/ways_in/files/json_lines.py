@@ -14,9 +14,9 @@ _OPENS_COLLECTION = re.compile(rb'^\[\s*(\{|$)|"features"\s*:\s*\[')
 
 def is_document(stream: Stream, size_max: int, *, by_name: bool) -> bool:
     """Whether the first value is spread over lines, or is a collection too long to be one record."""
-    head = stream.look(1)
+    head = stream.peek(1)
     while len(head) <= size_max and not re.search(rb"\S[ \t]*[\r\n]", head):
-        if len(longer := stream.look(len(head) + 1 if len(head) < CHUNK else 2 * len(head))) == len(head):
+        if len(longer := stream.peek(len(head) + 1 if len(head) < CHUNK else 2 * len(head))) == len(head):
             break
         head = longer
     line = (head.lstrip().splitlines() or [b""])[0]
@@ -35,7 +35,7 @@ def opens_document(line: bytes) -> bool:
 
 
 def read_lines(stream: Stream, size_max: int) -> Iterator[list[InputRecord]]:
-    """Batches of what has arrived. Of a line that is too long, no more than the limit is kept."""
+    """Batches of the lines that have arrived. A line that is too long is cut just past the limit."""
     number, unfinished, dropped = 1, bytearray(), 0
     after_return = False
     while chunk := stream.read():
@@ -46,18 +46,18 @@ def read_lines(stream: Stream, size_max: int) -> Iterator[list[InputRecord]]:
         if end:
             lines = chunk[:end].splitlines()
             lines[0] = bytes(unfinished) + lines[0]
-            yield _items(lines, number, size_max, dropped)
+            yield _records(lines, number, size_max, dropped)
             number, unfinished, dropped = number + len(lines), bytearray(), 0
         unfinished += chunk[end:]
         dropped += max(0, len(unfinished) - size_max - 1)
         del unfinished[size_max + 1 :]
-    yield _items([bytes(unfinished)], number, size_max, dropped)
+    yield _records([bytes(unfinished)], number, size_max, dropped)
 
 
-def _items(lines: list[bytes], first: int, size_max: int, dropped: int) -> list[InputRecord]:
-    items = [InputRecord(number, line) for number, line in enumerate(lines, first) if line and not line.isspace()]
+def _records(lines: list[bytes], first: int, size_max: int, dropped: int) -> list[InputRecord]:
+    records = [InputRecord(number, line) for number, line in enumerate(lines, first) if line and not line.isspace()]
     if max(map(len, lines)) > size_max:
-        for item in items:
-            if (size := len(item.value or b"") + dropped * (item.offset == first)) > size_max:
-                item.decoded = too_large("The line", size, size_max)
-    return items
+        for record in records:
+            if (size := len(record.value or b"") + dropped * (record.offset == first)) > size_max:
+                record.decoded = too_large("The line", size, size_max)
+    return records

@@ -1,4 +1,4 @@
-"""Bytes that can be looked at before they are read, and that never wait for more than a pipe has to give."""
+"""A byte stream with look-ahead. A read returns what a pipe has now, and does not wait for a full chunk."""
 
 import codecs
 import io
@@ -11,7 +11,7 @@ Progress = Callable[[int], object]
 
 
 class Unreadable(Exception):
-    """The rest of a file cannot be read. The message goes on from the file's name."""
+    """The rest of a file cannot be read. The message is a sentence without its subject, the file's name."""
 
 
 class Stream(io.RawIOBase):
@@ -22,14 +22,14 @@ class Stream(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
-    def look(self, size: int) -> bytes:
-        """What comes next: at least this much, unless the stream ends first."""
+    def peek(self, size: int) -> bytes:
+        """The next bytes, without consuming them: at least `size`, unless the stream ends first."""
         while len(self._ahead) < size and (chunk := self._fetch()):
             self._ahead += chunk
         return bytes(self._ahead)
 
     def skip(self, prefix: bytes) -> None:
-        if self.look(len(prefix)).startswith(prefix):
+        if self.peek(len(prefix)).startswith(prefix):
             self.read(len(prefix))
 
     def read(self, size: int | None = CHUNK, /) -> bytes:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import NamedTuple
 
-from ...core.faults import InvalidEvent, shown, too_large
+from ...core.faults import InvalidEvent, Reason, shown, too_large
 from ...settings import Settings
 from ..ingester import InputRecord
 from ..mapping.fields import Finder
@@ -47,7 +47,7 @@ def read_table(stream: Stream, settings: Settings, mapper: Mapper) -> Iterator[l
         for row in _rows(chain(head, lines), delimiter, size_max)
         if row.line > header.line and (row.fault or _is_data(row, header))
     )
-    sample = _some(rows, _SAMPLE_ROWS, _SAMPLE_BYTES)
+    sample = _take(rows, _SAMPLE_ROWS, _SAMPLE_BYTES)
     if not sample and not all(mapper.key_columns(names)):
         raise Unreadable("has no row under its header: put the columns' names in a first row.")
     finder = Finder(dict.fromkeys(names))
@@ -61,12 +61,12 @@ def read_table(stream: Stream, settings: Settings, mapper: Mapper) -> Iterator[l
     columns = converters(names, regular, ids=ids, text=text, delimiter=delimiter, mark=settings.decimal_mark)
     unnamed = [name for name, cell in zip(names, header.cells, strict=True) if not cell]
     while sample:
-        yield [_item(row, names, columns, unnamed) for row in sample]
-        sample = _some(rows, 1000, 8 * CHUNK)
+        yield [_input_record(row, names, columns, unnamed) for row in sample]
+        sample = _take(rows, 1000, 8 * CHUNK)
 
 
 def _lines(file: io.TextIOWrapper, size_max: int) -> Iterator[str]:
-    """Of a line that is too long, only one character more than the limit."""
+    """A line that is too long is cut to one character more than the limit."""
     while line := file.readline(size_max + 1):
         rest = line
         while len(rest) > size_max and not rest.endswith(("\n", "\r")):
@@ -75,7 +75,7 @@ def _lines(file: io.TextIOWrapper, size_max: int) -> Iterator[str]:
 
 
 def _rows(lines: Iterable[str], delimiter: str, size_max: int) -> Iterator[_Row]:
-    """A quote that never closes spoils its own line only: the lines that it swallowed are read again."""
+    """A quote that never closes spoils its own line only: the lines after it are read again."""
     source, again, taken = iter(lines), deque[str](), list[str]()
 
     def feed() -> Iterator[str]:
@@ -99,19 +99,21 @@ def _rows(lines: Iterable[str], delimiter: str, size_max: int) -> Iterator[_Row]
             why = str(error)
         if not taken:
             return
-        yield _irregular(number, taken[0], delimiter, why, size_max)
+        yield _malformed_row(number, taken[0], delimiter, why, size_max)
         number += 1
         again.extendleft(reversed(taken[1:]))
         taken.clear()
 
 
-def _irregular(number: int, line: str, delimiter: str, why: str, size_max: int) -> _Row:
+def _malformed_row(number: int, line: str, delimiter: str, why: str, size_max: int) -> _Row:
     if len(line) > size_max:
         return _Row(number, line, [], too_large("The row", len(line), size_max))
     if not line.count('"') % 2:  # Such as a space after a closing quote.
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
         return _Row(number, line, [cell.strip() for cell in cells])
-    return _Row(number, line, [], InvalidEvent("bad_row", f"The row has a quote that is not closed ({why}): close it."))
+    return _Row(
+        number, line, [], InvalidEvent(Reason.BAD_ROW, f"The row has a quote that is not closed ({why}): close it.")
+    )
 
 
 def _find_header(head: list[str], mapper: Mapper, size_max: int) -> tuple[str, _Row] | None:
@@ -154,34 +156,36 @@ def _is_data(row: _Row, header: _Row) -> bool:
     )
 
 
-def _some(rows: Iterator[_Row], count_max: int, size_max: int) -> list[_Row]:
-    some, size = [], 0
+def _take(rows: Iterator[_Row], count_max: int, size_max: int) -> list[_Row]:
+    taken, size = [], 0
     for row in islice(rows, count_max):
-        some.append(row)
+        taken.append(row)
         if (size := size + len(row.text)) > size_max:
             break
-    return some
+    return taken
 
 
-def _item(row: _Row, names: list[str], columns: list[Convert], unnamed: list[str]) -> InputRecord:
-    item = InputRecord(row.line, row.text.rstrip("\r\n").encode(errors="surrogateescape"))
+def _input_record(row: _Row, names: list[str], columns: list[Convert], unnamed: list[str]) -> InputRecord:
+    record = InputRecord(row.line, row.text.rstrip("\r\n").encode(errors="surrogateescape"))
     try:
-        item.decoded = row.fault or _record(row, names, columns, unnamed)
+        record.decoded = row.fault or _fields(row, names, columns, unnamed)
     except InvalidEvent as fault:
-        item.decoded = fault.with_traceback(None)
-    return item
+        record.decoded = fault.with_traceback(None)
+    return record
 
 
-def _record(row: _Row, names: list[str], columns: list[Convert], unnamed: list[str]) -> dict[str, object]:
+def _fields(row: _Row, names: list[str], columns: list[Convert], unnamed: list[str]) -> dict[str, object]:
     if not row.text.isascii() and _UNDECODED.search(row.text):
-        raise InvalidEvent("bad_row", "The row is not UTF-8: save the file so, or set --encoding, perhaps to cp1252.")
+        raise InvalidEvent(
+            Reason.BAD_ROW, "The row is not UTF-8: save the file so, or set --encoding, perhaps to cp1252."
+        )
     if any(row.cells[len(names) :]):
         raise InvalidEvent(
-            "bad_row",
+            Reason.BAD_ROW,
             f"The row has {len(row.cells)} cells and the header {len(names)}: quote a cell that holds the delimiter.",
         )
     if len(row.cells) < len(names) and not row.text.endswith(("\n", "\r")):
-        raise InvalidEvent("bad_row", "The last row is short and has no line end: check that the file is whole.")
+        raise InvalidEvent(Reason.BAD_ROW, "The last row is short and has no line end: check that the file is whole.")
     cells = row.cells + [""] * (len(names) - len(row.cells))
     record = {name: convert(cell) for name, convert, cell in zip(names, columns, cells, strict=False)}
     for name in unnamed:

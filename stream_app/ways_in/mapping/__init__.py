@@ -1,1 +1,1 @@
-"""From a record of any shape to an event. Nothing here knows which door the record came through."""
+"""Mapping a record of any format to an event. Nothing here knows which way in the record took."""

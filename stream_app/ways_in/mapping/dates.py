@@ -1,4 +1,4 @@
-"""Times as people write them. What could mean two instants is refused, with the setting that decides."""
+"""Times as people write them. An ambiguous one is refused, with the name of the setting that would decide it."""
 
 import re
 from contextlib import suppress
@@ -16,7 +16,7 @@ _NUMERIC_DATE = re.compile(r"(\d{1,4})[./-] ?(\d\d?)[./-] ?(\d\d?)", re.ASCII)
 _YEAR_FIRST = re.compile(r"\d{4}\D")
 # dateutil reads GMT+2 as POSIX does, two hours behind; people mean ahead.
 _BEFORE_OFFSET = re.compile(r"(?:GMT|UTC) ?(?=[+-]\d)")
-# JavaScript and Java add the zone's name in brackets. With no offset before it, it is not noise.
+# JavaScript and Java add the zone's name in brackets. It is dropped only after an offset, which says the same.
 _AFTER_OFFSET = re.compile(r"(?:(?<=[+-]\d{4})|(?<=[+-]\d\d:\d\d)|(?<=\dZ)) ?[(\[][^()\[\]]*[)\]]$")
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 _SPREADSHEET_DAYS = (20_000, 80_000)  # 1954 to 2119; as epoch seconds, all on the first day of 1970.
@@ -37,7 +37,7 @@ class Dates:
             value = str(value)
         if isinstance(value, str) and len(value) <= _LENGTH_MAX:
             return self._from_text(value)
-        return _written(parse_time(value), value)
+        return _iso_text(parse_time(value), value)
 
     def read_parts(self, day: object, time_of_day: object) -> str:
         if day in (None, ""):
@@ -51,19 +51,19 @@ class Dates:
         if self._pattern not in (None, "epoch", "excel"):
             moment = self._by_pattern(text)
         elif self._pattern is None and _COMPACT.fullmatch(text):
-            moment = self._spelt_out(text)
+            moment = self._by_dateutil(text)
         elif _NUMBER.fullmatch(text):
-            return _written(self._from_number(text.replace(",", ".")), value)
+            return _iso_text(self._from_number(text.replace(",", ".")), value)
         else:
             with suppress(InvalidEvent):
-                return _written(parse_time(text, self._zone), value)
-            moment = self._spelt_out(text)
-        return _written(parse_time(moment.isoformat(), self._zone), value)
+                return _iso_text(parse_time(text, self._zone), value)
+            moment = self._by_dateutil(text)
+        return _iso_text(parse_time(moment.isoformat(), self._zone), value)
 
     def _from_number(self, text: str) -> int:
         number = float(text)
         if self._pattern == "excel" and 0 < number < 200_000:
-            # A fraction of a day is seldom saved finely enough to tell less than a second.
+            # A fraction of a day is seldom saved with enough digits for fractions of a second.
             return parse_time((_SPREADSHEET_EPOCH + timedelta(seconds=round(number * 86_400))).isoformat(), self._zone)
         if self._pattern == "excel":
             raise _bad(text, "is not a spreadsheet's day number: correct it, or --time-format")
@@ -79,18 +79,18 @@ class Dates:
         try:
             return datetime.strptime(text, self._pattern or "")
         except (ValueError, re.error):
-            with suppress(ValueError):  # ISO 8601 means one thing, so a punctuation or a mended row may use it.
+            with suppress(ValueError):  # ISO 8601 means one thing, so a punctuation or a corrected row may use it.
                 return datetime.fromisoformat(text)
             raise _bad(text, f"does not match the pattern {self._pattern!r}: correct it, or --time-format") from None
 
-    def _spelt_out(self, text: str) -> datetime:
+    def _by_dateutil(self, text: str) -> datetime:
         orders = ["ymd"] if _YEAR_FIRST.match(text) or text.isdigit() else [self._order] if self._order else _ORDERS
         plain = _BEFORE_OFFSET.sub(" ", _AFTER_OFFSET.sub("", text)).replace("(", " ").replace(")", "")
         readings: set[datetime] = set()
         for order in orders:
             day_first, year_first = _ORDERS[order]
             with suppress(ValueError, ArithmeticError):
-                # A part that the text lacks comes from the default, so two defaults show the gap.
+                # A part that the text lacks comes from the default, so the two results then differ.
                 one, other = (
                     parser.parse(plain, default=default, dayfirst=day_first, yearfirst=year_first, tzinfos=_zone_of)
                     for default in (datetime(2000, 1, 1), datetime(2004, 3, 2))
@@ -109,13 +109,13 @@ class Dates:
 
 
 def _zone_of(name: str | None, offset_s: int | None) -> tzinfo | int | None:
-    """Never the machine's zone, which dateutil would take for a name that it knows."""
+    """Refuses a zone's name with no offset. Left alone, dateutil would take the machine's zone if the names match."""
     if name and offset_s is None:
         raise _bad(name, "names several zones: write an offset, or put the letters in --time-format and set --timezone")
     return UTC if offset_s == 0 else offset_s
 
 
-def _written(time_ns: int, value: object) -> str:
+def _iso_text(time_ns: int, value: object) -> str:
     if not EARLIEST_NS <= time_ns <= LATEST_NS:
         raise _bad(value, "is outside the years 1678 to 2261: correct it")
     return format_time(time_ns).decode()

@@ -25,14 +25,14 @@ _DECIMAL_BYTES_MAX = 64
 
 
 class Envelope(Struct):
-    """What the wrapping says about the record. It gives way to settings, and comes before obvious names."""
+    """What the wrapping says about the record. Settings override it, and it overrides obvious names."""
 
     feature_id: Any = None
     id_template: str | None = None
     observed_at: Any = None
     version: Any = None
     op: str | None = None
-    is_row: bool = False  # A table's row: a column called `source` or `op` is only a column.
+    is_row: bool = False  # A table's row: a column called `source` or `op` is a property.
     # Debezium has no placeholder for a large geometry that an update left unchanged: it writes null.
     may_omit_geometry: bool = False
 
@@ -93,7 +93,7 @@ def _has_schema(message: Any) -> bool:
 
 def _with_decimals(value: Any, schema: Any) -> Any:
     """Kafka Connect writes a `numeric` column as the base64 of an integer, and its scale in the schema."""
-    with suppress(AttributeError, KeyError, TypeError, ValueError):  # Then it stays as it came.
+    with suppress(AttributeError, KeyError, TypeError, ValueError):  # A value that does not fit its schema is kept.
         if schema.get("name") == "org.apache.kafka.connect.data.Decimal":
             return _decimal(value, schema["parameters"]["scale"])
         if schema.get("name") == "io.debezium.data.VariableScaleDecimal":

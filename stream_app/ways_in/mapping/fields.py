@@ -11,13 +11,13 @@ from ...core.formats.codecs import to_json
 Fields = dict[str, Any]
 Path = tuple[str, ...]
 
-# Obvious names, folded, the likeliest first.
+# Obvious names, as `fold` spells them, the likeliest first.
 IDS = ("featureid", "id", "fid", "gid", "objectid", "uuid", "guid")
 TIMES = ("observedat", "updatedat", "timestamp", "updated", "lastupdated", "datetime", "time", "ts", "date")
 GEOMETRIES = ("geometry", "geom", "thegeom", "wkbgeometry", "wkt", "wkb", "geojson")
 LONS = ("lon", "longitude", "lng", "long", "decimallongitude", "longitudedeg", "londeg", "longitudedd")
 LATS = ("lat", "latitude", "decimallatitude", "latitudedeg", "latdeg", "latitudedd")
-PLACES = ("location", "position", "coordinates", "coords", "coord", "geo", "gps")  # Objects that hold those two.
+PLACES = ("location", "position", "coordinates", "coords", "coord", "geo", "gps")  # Objects with a lon and a lat.
 
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
@@ -26,7 +26,7 @@ _FALSE = ("", "false", "f", "no", "n", "0", "null")
 
 class Found(NamedTuple):
     value: Any
-    path: Path = ()  # Where it is in the record. Empty if it was made, or came from outside the record.
+    path: Path = ()  # Where it is in the record. Empty if it was computed, or came from outside the record.
 
 
 def fold(name: str) -> str:
@@ -58,7 +58,7 @@ class Finder:
             self._levels.append((("properties",), properties, _by_folded(tuple(properties))))
 
     def obvious(self, names: tuple[str, ...]) -> Found | None:
-        """The first of the names that is there, even if it is blank: another column is no stand-in for a gap."""
+        """The first of the names that the record has, even if it is blank: a blank is not filled from another field."""
         for prefix, fields, folded in self._levels:
             for name in names:
                 if name in folded:
@@ -78,7 +78,7 @@ class Finder:
         return blank
 
     def filled(self, template: str) -> Found | None:
-        """A field, or a template over fields. It is blank if any of them is."""
+        """A field, or a template over fields. The result is blank if any of its fields is."""
         if "{" not in template:
             return self.named(template)
         pieces = _PLACEHOLDER.split(template)
@@ -99,6 +99,7 @@ class Finder:
         return (text == (wanted.strip().casefold() or "null")) != name.endswith("!")
 
     def listing(self) -> str:
+        """The record's first 40 field names, for a message."""
         names = [name[:60] for name in islice(_names(self.record, depth=3), 41)]
         return ", ".join(names[:40]) + ", ..." * (len(names) > 40) or "no fields"
 

@@ -11,7 +11,7 @@ from ...core.faults import InvalidEvent, Reason
 from ...core.formats.parse import decode_object
 from ...core.rules import Rules
 from ...errors import UsageError
-from ...settings.mapping import Shape
+from ...settings.mapping import RecordMapping
 from . import fields
 from .dates import Dates
 from .envelopes import Envelope, key_id
@@ -20,10 +20,11 @@ from .geometries import named_epsg, read_geometry, read_point
 
 # Members of an event whose names no other data would use by chance.
 _UNMISTAKABLE = ("idempotency_key", "resolution_hint", "version_vector", "crs_epsg")
-_MEMBERS = (*_UNMISTAKABLE, "op", "source", "version", "revision")
-_FORMAT = {"feature_id", "id", "observed_at", "updated_at", "geometry", "type", *_MEMBERS}
+_OPTIONAL_MEMBERS = (*_UNMISTAKABLE, "op", "source", "version", "revision")
+_EVENT_FORMAT = {"feature_id", "id", "observed_at", "updated_at", "geometry", "type", *_OPTIONAL_MEMBERS}
 _STANDARD_TIMES = Dates(UTC)
-# Below this, in 1973, a number in a field with such a name is more likely a year, 20240713 or a spreadsheet's day.
+# In a field whose name matches _CALENDAR, a number below this (1973 as epoch seconds) is more likely a year,
+# a date such as 20240713 or a spreadsheet's day number.
 _EPOCH_SECONDS_MIN = 10**8
 _CALENDAR = re.compile(r"(?<!up)dat[eu]|year|day")
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d.*|\d{1,6}(\.\d+)?", re.ASCII)
@@ -32,28 +33,28 @@ Warn = Callable[[str], object]
 
 
 class Mapper:
-    def __init__(self, shape: Shape, rules: Rules, zone: tzinfo, warn: Warn) -> None:
-        self.shape = shape
+    def __init__(self, mapping: RecordMapping, rules: Rules, zone: tzinfo, warn: Warn) -> None:
+        self._mapping = mapping
         self._warn: Warn | None = warn
         try:
-            self._fixed_time = shape.fixed_time and Dates(zone, order=shape.date_order).read(shape.fixed_time)
+            self._fixed_time = mapping.fixed_time and Dates(zone, order=mapping.date_order).read(mapping.fixed_time)
         except InvalidEvent:
             raise UsageError("The setting `fixed_time` is wrong: write ISO 8601, such as 2026-07-13.") from None
-        self._dates = Dates(zone, shape.time_format, shape.date_order)
-        self._wrapped_times = Dates(zone)
+        self._dates = Dates(zone, mapping.time_format, mapping.date_order)
+        self._envelope_times = Dates(zone)
         self._expected = (
             _UNMISTAKABLE + ("version",) * (rules.order_by == "version") + ("source",) * bool(rules.sources)
         )
         # A nested property that is kept goes by its last name, unless another has the same.
-        last_names = Counter(path.rpartition(".")[2] for path in shape.keep_properties)
-        self._short = {path for path in shape.keep_properties if last_names[path.rpartition(".")[2]] == 1}
+        last_names = Counter(path.rpartition(".")[2] for path in mapping.keep_properties)
+        self._short = {path for path in mapping.keep_properties if last_names[path.rpartition(".")[2]] == 1}
 
     def event(self, record: Fields, envelope: Envelope, key: Any, message: Any, epsg: int | None) -> Fields | None:
         """An event or a punctuation in the product's format, or None for a record to skip."""
         if not is_blank(record.get("punctuation")) and is_blank(record.get("feature_id", record.get("id"))):
             return self.punctuation(record["punctuation"], record.get("source"))
-        finder, shape = Finder(record, message), self.shape
-        if shape.only_when and not finder.meets(shape.only_when):
+        finder, mapping = Finder(record, message), self._mapping
+        if mapping.only_when and not finder.meets(mapping.only_when):
             return None
         feature_id = self._id(finder, envelope, key)
         time = Found(self._fixed_time) if self._fixed_time else self._time(finder, envelope)
@@ -63,7 +64,7 @@ class Mapper:
             used.append(("punctuation",))
         self._add_members(event, finder, envelope, used)
         if event.get("op") not in ("delete", "reset"):
-            self._add_geometry(event, finder, epsg or shape.crs_epsg, used, envelope.is_row)
+            self._add_geometry(event, finder, epsg or mapping.crs_epsg, used, envelope.is_row)
             event["properties"] = self._properties(finder, envelope, used)
             if envelope.may_omit_geometry and event["geometry"] is None and self._may_be_omitted(finder):
                 event["op"] = "patch"
@@ -77,11 +78,11 @@ class Mapper:
         return {"punctuation": dates.read(time)} | ({"source": source} if source else {})
 
     def tombstone(self, key: Any, headers: dict[str, str]) -> Fields:
-        """A delete of the key, which is the id that a template over `id` or `feature_id` would have met."""
+        """The delete for a null value. The key gives the id, through `id_field` if that uses `id` or `feature_id`."""
         feature_id = key_id(key)
         if is_blank(feature_id):
             raise InvalidEvent(Reason.MISSING_ID, "A null value deletes its key, but this record has none: add one.")
-        found = Finder({"id": feature_id, "feature_id": feature_id}).filled(self.shape.id_field or "id")
+        found = Finder({"id": feature_id, "feature_id": feature_id}).filled(self._mapping.id_field or "id")
         return {
             "feature_id": found.value if found else feature_id,
             "observed_at": _STANDARD_TIMES.read(headers["observed_at"]),
@@ -97,33 +98,33 @@ class Mapper:
             found = map(finder.named, fields.placeholders(spec)) if spec else [finder.obvious(obvious)]
             return {one.path[0] for one in found if one and one.path}
 
-        ids = columns(self.shape.id_field, fields.IDS)
-        return ids, ids if self._fixed_time else columns(self.shape.time_field, fields.TIMES)
+        ids = columns(self._mapping.id_field, fields.IDS)
+        return ids, ids if self._fixed_time else columns(self._mapping.time_field, fields.TIMES)
 
     def _id(self, finder: Finder, envelope: Envelope, key: Any) -> Found:
-        if self.shape.id_from_key:
+        if self._mapping.id_from_key:
             if is_blank(feature_id := key_id(key)):
                 raise InvalidEvent(Reason.MISSING_ID, "The record has no Kafka key: name a field with --id-field.")
             return Found(feature_id)
-        template = self.shape.id_field or (None if "feature_id" in finder.record else envelope.id_template)
+        template = self._mapping.id_field or (None if "feature_id" in finder.record else envelope.id_template)
         if template:
             found = finder.filled(template)
         else:
-            found = _unset(finder, "feature_id", envelope.feature_id, "id", fields.IDS)
-        return _required(found, finder, Reason.MISSING_ID, "id", template)
+            found = _default_field(finder, "feature_id", envelope.feature_id, "id", fields.IDS)
+        return _filled(found, finder, Reason.MISSING_ID, "id", template)
 
     def _time(self, finder: Finder, envelope: Envelope) -> Found:
-        """In UTC, as ISO 8601."""
-        template = self.shape.time_field
-        if envelope.op == "delete" and envelope.observed_at is not None:  # A deleted row's own time is of its past.
+        """The event's time in UTC, as ISO 8601."""
+        template = self._mapping.time_field
+        if envelope.op == "delete" and envelope.observed_at is not None:  # The row's own time is of its last update.
             return Found(_STANDARD_TIMES.read(envelope.observed_at))
         if template:
             found = finder.filled(template)
         else:
-            found = _unset(finder, "observed_at", envelope.observed_at, "updated_at", fields.TIMES)
-        value, path = _required(found, finder, Reason.MISSING_TIME, "time", template)
-        if not template and not path:  # The envelope's, which `time_format` does not describe.
-            return Found(self._wrapped_times.read(value))
+            found = _default_field(finder, "observed_at", envelope.observed_at, "updated_at", fields.TIMES)
+        value, path = _filled(found, finder, Reason.MISSING_TIME, "time", template)
+        if not template and not path:  # The envelope's time, which `time_format` does not describe.
+            return Found(self._envelope_times.read(value))
         name = path[-1].lower() if path else ""
         if name == "time" and not template and _TIME_OF_DAY.fullmatch(str(value)):
             day = finder.obvious(("date",))
@@ -134,12 +135,17 @@ class Mapper:
         return Found(self._dates.read(value), path)
 
     def _add_members(self, event: Fields, finder: Finder, envelope: Envelope, used: list[Path]) -> None:
-        record, shape = finder.record, self.shape
+        record, mapping = finder.record, self._mapping
         names: Iterable[str] = self._expected
         if envelope.is_row:
             names = ()
-        elif "properties" in record or "feature_id" in record or "observed_at" in record or record.keys() <= _FORMAT:
-            names = _MEMBERS
+        elif (
+            "properties" in record
+            or "feature_id" in record
+            or "observed_at" in record
+            or record.keys() <= _EVENT_FORMAT
+        ):
+            names = _OPTIONAL_MEMBERS
         elif record.get("op", 0) in (*OP_NAMES, None):
             names = (*names, "op")
         for name in names:
@@ -147,8 +153,8 @@ class Mapper:
                 used.append((name,))
                 if not is_blank(value := record[name]):
                     event.setdefault("version" if name == "revision" else name, value)
-        if shape.version_field:
-            found = _there(finder.named(shape.version_field), finder, Reason.MISSING_VERSION, "version", shape)
+        if mapping.version_field:
+            found = _present(finder.named(mapping.version_field), finder, Reason.MISSING_VERSION, "version", mapping)
             event["version"] = found.value
             used.append(found.path)
         elif envelope.version is not None:
@@ -157,7 +163,7 @@ class Mapper:
             event["version"] = _integer(event["version"])
         if isinstance(event.get("version_vector"), str):
             event["version_vector"] = decode_object(event["version_vector"].encode())
-        if shape.delete_when and finder.meets(shape.delete_when):
+        if mapping.delete_when and finder.meets(mapping.delete_when):
             event["op"] = "delete"
         elif envelope.op:
             event["op"] = envelope.op
@@ -165,22 +171,22 @@ class Mapper:
     def _add_geometry(
         self, event: Fields, finder: Finder, default_epsg: int | None, used: list[Path], is_row: bool
     ) -> None:
-        shape, epsg = self.shape, None
+        mapping, epsg = self._mapping, None
         may_lack = event.get("op") == "patch"
         geometry = lon = lat = None
-        if shape.geometry_field:
-            geometry = finder.named(shape.geometry_field)
+        if mapping.geometry_field:
+            geometry = finder.named(mapping.geometry_field)
             if not may_lack:
-                _there(geometry, finder, Reason.BAD_GEOMETRY, "geometry", shape)
-        elif shape.lon_field and shape.lat_field:
-            lon, lat = finder.named(shape.lon_field), finder.named(shape.lat_field)
+                _present(geometry, finder, Reason.BAD_GEOMETRY, "geometry", mapping)
+        elif mapping.lon_field and mapping.lat_field:
+            lon, lat = finder.named(mapping.lon_field), finder.named(mapping.lat_field)
         else:
-            geometry, lon, lat = _obvious_place(finder)
+            geometry, lon, lat = _obvious_geometry(finder)
             if not (geometry or lon or lat or may_lack or is_row):
-                self._warn_of_no_place(finder)
-        if lon or lat or (shape.lon_field and not may_lack):
-            lon = _there(lon, finder, Reason.BAD_GEOMETRY, "lon", shape)
-            lat = _there(lat, finder, Reason.BAD_GEOMETRY, "lat", shape)
+                self._warn_of_no_geometry(finder)
+        if lon or lat or (mapping.lon_field and not may_lack):
+            lon = _present(lon, finder, Reason.BAD_GEOMETRY, "lon", mapping)
+            lat = _present(lat, finder, Reason.BAD_GEOMETRY, "lat", mapping)
             event["geometry"] = read_point(lon.value, lat.value)
         else:
             event["geometry"], epsg = read_geometry(geometry and geometry.value)
@@ -192,14 +198,14 @@ class Mapper:
             event["crs_epsg"] = epsg
 
     def _may_be_omitted(self, finder: Finder) -> bool:
-        """Whether a row with no geometry has a null that could be a geometry column. Two numbers are never left out."""
-        by_numbers = self.shape.lon_field or (not self.shape.geometry_field and finder.obvious(fields.LONS))
+        """Whether a null in the row could be an omitted geometry. Debezium never omits lon and lat."""
+        by_numbers = self._mapping.lon_field or (not self._mapping.geometry_field and finder.obvious(fields.LONS))
         return None in finder.record.values() and (not by_numbers or bool(finder.obvious(fields.GEOMETRIES)))
 
-    def _warn_of_no_place(self, finder: Finder) -> None:
-        """Once. An event needs no geometry, so this is no fault, but it is seldom what was meant."""
+    def _warn_of_no_geometry(self, finder: Finder) -> None:
+        """Warns once. An event needs no geometry, but a record without one often means a missing setting."""
         record = finder.record
-        if self._warn and "properties" not in record and not record.keys() <= _FORMAT:
+        if self._warn and "properties" not in record and not record.keys() <= _EVENT_FORMAT:
             self._warn(
                 "A record has no obvious geometry field, so its geometry is null: "
                 f"if it has one, set --geometry-field, or --lon-field and --lat-field, to one of {finder.listing()}."
@@ -207,7 +213,7 @@ class Mapper:
             self._warn = None
 
     def _properties(self, finder: Finder, envelope: Envelope, used: list[Path]) -> Any:
-        record, shape = finder.record, self.shape
+        record, mapping = finder.record, self._mapping
         if "properties" in record and not envelope.is_row:
             properties = record["properties"]
             if isinstance(properties, str) and properties.startswith("{"):  # A cell of a table.
@@ -216,32 +222,34 @@ class Mapper:
                 return properties or {}
         else:
             properties = without(record, used + [("type",)] * (record.get("type") == "Feature"))
-        if shape.keep_properties:
-            found = {path: follow(properties, path) or finder.named(path) for path in shape.keep_properties}
+        if mapping.keep_properties:
+            found = {path: follow(properties, path) or finder.named(path) for path in mapping.keep_properties}
             properties = {
                 one.path[-1] if one.path and path in self._short else path: one.value
                 for path, one in found.items()
                 if one
             }
-        if shape.drop_properties:
-            dropped = (follow(properties, path) for path in shape.drop_properties)
+        if mapping.drop_properties:
+            dropped = (follow(properties, path) for path in mapping.drop_properties)
             properties = without(properties, [one.path for one in dropped if one])
         return properties
 
 
-def _unset(finder: Finder, member: str, wrapped: Any, stand_in: str, obvious: tuple[str, ...]) -> Found | None:
-    """With no setting: the format's own member, what the envelope says, the member's stand-in, an obvious name."""
+def _default_field(
+    finder: Finder, member: str, from_envelope: Any, alias: str, obvious: tuple[str, ...]
+) -> Found | None:
+    """The field to use when no setting names one: the member itself, the envelope's, its alias, or an obvious name."""
     record = finder.record
     if record.get(member) is not None:
         return Found(record[member], (member,))
-    if wrapped is not None:
-        return Found(wrapped)
-    if record.get(stand_in) is not None:
-        return Found(record[stand_in], (stand_in,))
+    if from_envelope is not None:
+        return Found(from_envelope)
+    if record.get(alias) is not None:
+        return Found(record[alias], (alias,))
     return finder.obvious(obvious)
 
 
-def _obvious_place(finder: Finder) -> tuple[Found | None, Found | None, Found | None]:
+def _obvious_geometry(finder: Finder) -> tuple[Found | None, Found | None, Found | None]:
     """A geometry, or else a longitude and a latitude."""
     geometry = finder.obvious(fields.GEOMETRIES)
     if geometry and (not is_blank(geometry.value) or "properties" in finder.record):
@@ -260,7 +268,7 @@ def _obvious_place(finder: Finder) -> tuple[Found | None, Found | None, Found | 
     return (None, lon, lat) if lon and lat and "properties" not in finder.record else (None, None, None)
 
 
-def _required(found: Found | None, finder: Finder, reason: Reason, role: str, spec: str | None) -> Found:
+def _filled(found: Found | None, finder: Finder, reason: Reason, role: str, spec: str | None) -> Found:
     if found is None:
         raise _not_found(finder, reason, role, spec)
     if is_blank(found.value):
@@ -268,9 +276,9 @@ def _required(found: Found | None, finder: Finder, reason: Reason, role: str, sp
     return found
 
 
-def _there(found: Found | None, finder: Finder, reason: Reason, role: str, shape: Shape) -> Found:
+def _present(found: Found | None, finder: Finder, reason: Reason, role: str, mapping: RecordMapping) -> Found:
     if found is None:
-        raise _not_found(finder, reason, role, getattr(shape, f"{role}_field"))
+        raise _not_found(finder, reason, role, getattr(mapping, f"{role}_field"))
     return found
 
 

@@ -1,9 +1,9 @@
 // Calls to the server. Paths are relative, so a proxy may serve the page under a prefix.
 
-/** The server wants a token, or another one. */
+/** The server needs a token, or refused the one that was sent. */
 export class Locked extends Error {}
 
-/** It is kept for this tab alone, and never put in an address, where logs and history would keep it. */
+/** The token is kept for this tab alone, and never put in an address, where logs and history would keep it. */
 export const useToken = (token) => sessionStorage.setItem("token", token);
 
 export async function get(path, query = {}, signal = undefined) {

@@ -10,8 +10,8 @@ const TRAIL_MAX = 500;
 const SUGGESTIONS_MAX = 20;
 
 export const scene = new Scene(document.getElementById("map"), choose);
-let chosen = null; // Its id, its trail, and what cancels its requests.
-let steered = false; // Until the user takes over, the view follows the features as they load.
+let chosen = null; // The chosen feature's id, its trail, and what cancels its requests.
+let userMovedView = false; // Until then, the view is fitted to the features as they load.
 
 function choose(id) {
   chosen?.requests.abort();
@@ -20,7 +20,7 @@ function choose(id) {
   panel.openFeature(id);
   if (chosen) {
     loadFeature(chosen);
-    loadStory(chosen);
+    loadExplanation(chosen);
   }
 }
 
@@ -32,14 +32,14 @@ async function loadFeature({ id, requests }) {
   }
 }
 
-async function loadStory(feature) {
+async function loadExplanation(feature) {
   panel.showNote("Reading the log…");
   const known = feature.trail.length;
   try {
-    const story = await get("map/story", { id: feature.id }, feature.requests.signal);
-    panel.showStory(story);
-    // The story may end before the newest place that came while it was read.
-    feature.trail = [...story.trail.map((revision) => revision.geometry), ...feature.trail.slice(known).slice(-1)];
+    const explanation = await get("map/story", { id: feature.id }, feature.requests.signal);
+    panel.showExplanation(explanation);
+    // The explanation may lack the newest position, if that arrived while the log was read.
+    feature.trail = [...explanation.trail.map((revision) => revision.geometry), ...feature.trail.slice(known).slice(-1)];
     scene.showTrail(feature.trail);
   } catch (error) {
     if (!feature.requests.signal.aborted) panel.showNote(error.message);
@@ -50,7 +50,7 @@ async function followChanges() {
   let cursor = "";
   let fittedTo = 0;
   for (;;) {
-    const page = await get("map/changes", { cursor }).catch(() => null); // The verdict tells of a failure.
+    const page = await get("map/changes", { cursor }).catch(() => null); // `followStatus` shows a failure.
     if (page) {
       if (page.fresh) scene.clear();
       for (const [id, geometry] of page.changes) {
@@ -63,7 +63,7 @@ async function followChanges() {
       }
       cursor = page.cursor;
       panel.showCount(scene.ids.size);
-      if (!steered && scene.ids.size > fittedTo * 1.1 && scene.showAll()) fittedTo = scene.ids.size;
+      if (!userMovedView && scene.ids.size > fittedTo * 1.1 && scene.showAll()) fittedTo = scene.ids.size;
     }
     if (!page?.more) await sleep(CHANGES_EVERY_MS);
   }
@@ -105,14 +105,14 @@ wanted.oninput = () => {
 document.getElementById("search").onsubmit = (event) => {
   event.preventDefault();
   const id = scene.ids.has(wanted.value) ? wanted.value : wanted.value.trim();
-  steered = true;
+  userMovedView = true;
   choose(id);
   scene.goTo(id);
 };
 document.getElementById("close").onclick = () => choose(null);
-document.getElementById("again").onclick = () => loadStory(chosen);
+document.getElementById("again").onclick = () => loadExplanation(chosen);
 for (const gesture of ["pointerdown", "wheel", "keydown"]) {
-  scene.map.getContainer().addEventListener(gesture, () => (steered = true), { capture: true, passive: true });
+  scene.map.getContainer().addEventListener(gesture, () => (userMovedView = true), { capture: true, passive: true });
 }
 
 followChanges();

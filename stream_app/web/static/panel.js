@@ -65,7 +65,7 @@ export function showNote(text) {
   byId("story-note").replaceChildren(...sentence(text));
 }
 
-export function showStory({ events, counts, complete }) {
+export function showExplanation({ events, counts, complete }) {
   const total = Object.values(counts).reduce((sum, count) => sum + count, 0);
   const notes = [
     total === 0 && "The log has no event with this id.",

@@ -1,15 +1,15 @@
 // Point features on one canvas. Leaflet's markers cost an object and a path each, too much for 10,000 that move.
 
 const GLIDE_MS = 900;
-const FRESH_MS = 1500;
-const REACH_PX = 9;
-const WAKE_PLACES = 6;
-const CROWD = 2000; // More points in view than this are drawn plainly.
+const FRESH_MS = 1500; // How long a point that has moved is highlighted.
+const CLICK_RADIUS_PX = 9;
+const TAIL_PLACES = 6;
+const DETAIL_MAX = 2000; // More points in view than this are drawn as squares.
 const COLOURS = { still: "#4cc9f0", fresh: "#b5f0ff", chosen: "#fbbf24" };
 
 export class Points {
   // By id. x and y are pixels at zoom 0; a point glides there from fromX and fromY, starting at `movedAt`.
-  // `wake` has the x and y of its last few places, oldest first.
+  // `tail` has the x and y of its last few places, oldest first.
   byId = new Map();
   chosen = null;
   #frame = null;
@@ -28,9 +28,9 @@ export class Points {
     // A point that crosses the antimeridian jumps, or it would glide round the world.
     const glides = glide && before && Math.abs(before.x - x) < 128;
     const [fromX, fromY] = glides ? position(before, now) : [x, y];
-    const wake = glides ? before.wake : [];
-    if (glides && wake.push(fromX, fromY) > 2 * WAKE_PLACES) wake.splice(0, 2);
-    this.byId.set(id, { x, y, fromX, fromY, wake, movedAt: glide ? now : -Infinity });
+    const tail = glides ? before.tail : [];
+    if (glides && tail.push(fromX, fromY) > 2 * TAIL_PLACES) tail.splice(0, 2);
+    this.byId.set(id, { x, y, fromX, fromY, tail, movedAt: glide ? now : -Infinity });
     if (glide) this.#restsAt = now + FRESH_MS;
     this.redraw();
   }
@@ -48,7 +48,7 @@ export class Points {
   near(pixel) {
     const { scale, left, top } = this.#view();
     const now = performance.now();
-    let [nearest, best] = [null, REACH_PX ** 2];
+    let [nearest, best] = [null, CLICK_RADIUS_PX ** 2];
     for (const [id, point] of this.byId) {
       const [x, y] = position(point, now);
       const distance = (x * scale - left - pixel.x) ** 2 + (y * scale - top - pixel.y) ** 2;
@@ -93,15 +93,15 @@ export class Points {
       const y = (point.fromY + (point.y - point.fromY) * share) * scale - top;
       if (x > -9 && y > -9 && x < width + 9 && y < height + 9) {
         visible[now - point.movedAt < FRESH_MS - 100 ? "fresh" : "still"].push(x, y);
-        if (point.wake.length && moved.length < CROWD) moved.push([point.wake, x, y]);
+        if (point.tail.length && moved.length < DETAIL_MAX) moved.push([point.tail, x, y]);
       }
     }
     const count = (visible.still.length + visible.fresh.length) / 2;
-    if (count <= CROWD / 2) {
+    if (count <= DETAIL_MAX / 2) {
       Object.assign(context, { strokeStyle: COLOURS.still, globalAlpha: 0.4, lineWidth: 1 });
-      for (const [wake, x, y] of moved) {
+      for (const [tail, x, y] of moved) {
         context.beginPath();
-        for (let at = 0; at < wake.length; at += 2) context.lineTo(wake[at] * scale - left, wake[at + 1] * scale - top);
+        for (let at = 0; at < tail.length; at += 2) context.lineTo(tail[at] * scale - left, tail[at + 1] * scale - top);
         context.lineTo(x, y);
         context.stroke();
       }
@@ -126,13 +126,13 @@ function position(point, now) {
   return [point.fromX + (point.x - point.fromX) * share, point.fromY + (point.y - point.fromY) * share];
 }
 
-/** In a crowd a dot is a small square, which looks the same and is several times quicker to fill. */
-function dots(context, places, crowd, colour) {
+/** Among many, a dot is a small square, which looks the same and is several times quicker to fill. */
+function dots(context, places, count, colour) {
   context.fillStyle = colour;
-  context.globalAlpha = crowd > CROWD ? 0.75 : 0.9;
-  const radius = crowd > 100 ? 2.5 : 4;
+  context.globalAlpha = count > DETAIL_MAX ? 0.75 : 0.9;
+  const radius = count > 100 ? 2.5 : 4;
   for (let index = 0; index < places.length; index += 2) {
-    if (crowd > CROWD) {
+    if (count > DETAIL_MAX) {
       context.fillRect(places[index] - 1.25, places[index + 1] - 1.25, 2.5, 2.5);
     } else {
       context.beginPath();

@@ -7,7 +7,7 @@ const CHOSEN = { color: "#fbbf24", weight: 2, fillOpacity: 0.25 };
 const TRAIL = { color: "#fbbf24", weight: 2, opacity: 0.9, interactive: false, pane: "trail" };
 
 export class Scene {
-  ids = new Set(); // With the features that have no geometry.
+  ids = new Set(); // Including the features that have no geometry.
   #shapes = new Map();
   #chosen = null;
 
@@ -95,7 +95,7 @@ export class Scene {
     else this.#fit(this.#shapes.get(id)?.getBounds());
   }
 
-  /** In a crowd the outermost hundredth on each side is left out, so that a few strays do not shrink the rest. */
+  /** Of many points the outermost 1% on each side are left out, so that a few outliers do not shrink the rest. */
   showAll() {
     const bounds = this.shapes.getBounds();
     const points = [...this.points.byId.values()];

@@ -64,16 +64,18 @@ def test_a_sample_gives_these_events(name):
 
 
 def test_a_topic_has_its_own_mapping():
-    door = Ingester(Settings.load(MAPPINGS / "debezium.toml"), "gis.public.parcels")
-    assert door.admit([InputRecord(0, (MAPPINGS / "samples" / "debezium.jsonl").read_bytes())])[0].key == b"parcel:1"
+    ingester = Ingester(Settings.load(MAPPINGS / "debezium.toml"), "gis.public.parcels")
+    assert (
+        ingester.admit([InputRecord(0, (MAPPINGS / "samples" / "debezium.jsonl").read_bytes())])[0].key == b"parcel:1"
+    )
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("name", DATA)
 def test_public_data_goes_in_with_settings_alone(shared, name):
     folder, count, features = DATA[name]
-    events, letters = read(*(shared / "data" / folder).glob("*.gz"), config=MAPPINGS / f"{name}.toml")
-    assert (len(events), letters) == (count, [])
+    events, dead_letters = read(*(shared / "data" / folder).glob("*.gz"), config=MAPPINGS / f"{name}.toml")
+    assert (len(events), dead_letters) == (count, [])
     assert features in (None, len({one["feature_id"] for one in events}))
     assert sum(one.get("op") == "delete" for one in events) == (78 if name == "osm" else 0)
     assert sum(one.get("geometry", {}) is None for one in events) == (5 if name == "osm" else 0)
@@ -92,7 +94,7 @@ def test_every_conformance_file_gives_events_or_reasons_and_the_valid_ones_only_
     refused = set()
     for file in files:
         try:
-            if read(file, transform="tests.ways_in.test_examples:dated")[1]:
+            if read(file, transform="tests.ways_in.test_example_mappings:dated")[1]:
                 refused.add(file)
         except StreamAppError:
             refused.add(file)

@@ -4,7 +4,7 @@ import math
 import random
 from itertools import combinations
 
-# Places are complex numbers, in degrees of latitude from the centre. That far north, one of longitude is half as long.
+# Places are complex numbers, in degrees of latitude from the centre. At 60° N a degree of longitude is half as long.
 _CENTRE = (3.0, 60.0)
 _ISLANDS = {  # The place and the radius of each.
     "alder": (-0.21 + 0.12j, 0.040),
@@ -37,13 +37,13 @@ def shores() -> dict[str, list[list[float]]]:
     """Each island's ring, by its name."""
     rings = {}
     for name, (place, radius) in _ISLANDS.items():
-        chance = random.Random(name)
-        waves = [(count, chance.uniform(0.1, 0.4) / count, chance.uniform(0, math.tau)) for count in range(2, 19)]
+        generator = random.Random(name)
+        waves = [(count, generator.uniform(0.1, 0.4) / count, generator.uniform(0, math.tau)) for count in range(2, 19)]
         angles = [math.tau * step / _SHORE_POINTS for step in (*range(_SHORE_POINTS), 0)]
-        reaches = [1 + sum(size * math.sin(count * angle + shift) for count, size, shift in waves) for angle in angles]
+        scales = [1 + sum(size * math.sin(count * angle + shift) for count, size, shift in waves) for angle in angles]
         rings[name] = [
-            _coordinates(place + radius * reach * complex(math.cos(angle), math.sin(angle)))
-            for angle, reach in zip(angles, reaches, strict=True)
+            _coordinates(place + radius * scale * complex(math.cos(angle), math.sin(angle)))
+            for angle, scale in zip(angles, scales, strict=True)
         ]
     return rings
 

@@ -1,4 +1,4 @@
-"""The verdicts that a real worker passes through too quickly to be caught in them."""
+"""The findings of `status`, on snapshots of states that a real worker passes through too quickly to test."""
 
 import json
 import re
@@ -8,7 +8,7 @@ import pytest
 
 from stream_app.core.rules import Rules
 from stream_app.core.state.stored import Checkpoint, Counts
-from stream_app.operate.status.health import judge
+from stream_app.operate.status.health import diagnose
 from stream_app.operate.status.snapshot import PartitionStatus, Snapshot
 from stream_app.operate.status.staleness import stale_cause
 
@@ -33,7 +33,7 @@ FAULTY = Checkpoint(counts=Counts(read=100, applied=50, stale=50), tallies={"ove
 )
 def test_the_findings_of_a_partition(partition, expected):
     snapshot = Snapshot("features", NOW, [PartitionStatus(0, **partition)], workers=1)
-    assert [finding.code for finding in judge(snapshot, 30_000)] == expected
+    assert [finding.code for finding in diagnose(snapshot, 30_000)] == expected
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_a_stale_event_is_blamed_only_on_what_can_have_released_the_newer_one(ru
     assert stale_cause(json.dumps(times | {"kind": "tie"}).encode(), NOW, checkpoint) is None
 
 
-def test_the_docs_have_every_verdict():
+def test_the_docs_have_every_finding():
     root = Path(__file__).parents[2]
     source = "".join(path.read_text() for path in (root / "stream_app/operate").rglob("*.py"))
     codes = set(re.findall(r'Finding\(\s*"(\w+)"', source))

@@ -8,7 +8,7 @@ from stream_app.operate.status.report import status_report
 from stream_app.operate.status.snapshot import take_snapshot
 from stream_app.ways_out.dead_letters import DeadLetters
 from stream_app.ways_out.revision import revision_of
-from tests.operate.support import at, findings, punctuation, status, story
+from tests.operate.support import at, explained, findings, punctuation, status
 from tests.support.events import event
 from tests.support.instance import wait_for
 
@@ -36,11 +36,11 @@ def test_a_silent_source_and_then_a_stopped_worker(instance):
     stopped = instance.cli("status", "--check", status=1).stdout
     assert stopped.startswith("No worker is running, with 1 record unread and 1 held")
     del instance.config["sources"], instance.config["max_wait"]  # The stored rules count, not the command's.
-    told = story(instance, "a")
-    held, unread = told["events"]
+    explanation = explained(instance, "a")
+    held, unread = explanation["events"]
     assert held["reason"].startswith("it waits for source `south` (now at 2026-07-13T12:00:01Z) to punctuate")
     assert unread["outcome"] == "unread"
-    assert "no_worker" in findings(told)
+    assert "no_worker" in findings(explanation)
 
 
 def test_too_short_a_wait_a_wrong_clock_and_a_wrong_partitioner(instance):
@@ -58,13 +58,13 @@ def test_too_short_a_wait_a_wrong_clock_and_a_wrong_partitioner(instance):
     assert "1 late because `max_wait` (0s) is too short" in found["many_stale"]
     outcomes = {"applied": 2, "duplicate": 1, "stale": 1, "rejected": 2, "forwarded": 1, "control": 0}
     assert report["total"] == {"read": 7, "held": 0, "lag": 0, "held_bytes": 0} | outcomes
-    (rejected,) = story(instance, "fast")["events"]
+    (rejected,) = explained(instance, "fast")["events"]
     assert rejected["rejected_as"] == "future_time" and "clock" in rejected["reason"]
     assert [clock["feature_id"] for clock in json.loads(instance.cli("analyze", "--json").stdout)["wrong_clocks"]] == [
         "fast"
     ]
 
-    # Under a longer wait the same disorder is kept, and the earlier event is still told by the earlier rules.
+    # Under a longer wait the same disorder is kept, and the earlier event is still explained by the earlier rules.
     instance.stop(worker)
     instance.worker("--max-wait", "1h")
     instance.produce(at("a", 4), at("a", 3), punctuation(4))
@@ -80,7 +80,7 @@ def test_a_wrong_clock_is_named_although_send_kept_it_out_of_the_log(instance):
     line = json.dumps({"bus": 7, "seen": time.time() + 7200})
     instance.cli("send", "-", "--id-field", "bus", "--time-field", "seen", input=line, status=3)
     assert "wrong_clock" in findings(status(instance))
-    assert [row["rejected_as"] for row in story(instance, "7")["events"]] == ["future_time"]
+    assert [row["rejected_as"] for row in explained(instance, "7")["events"]] == ["future_time"]
 
 
 def test_a_clock_that_is_a_little_ahead_or_far_behind_is_told_apart_from_a_short_wait(instance):
@@ -100,8 +100,8 @@ def test_a_revision_that_a_way_out_gave_up_on_is_not_taken_for_a_rejected_event(
     (revision,) = map(revision_of, instance.messages("state"))
     DeadLetters(instance.settings, "sink").send("database_refused", [(revision, "It breaks a constraint.")])
     assert list(findings(status(instance))) == ["undelivered"]
-    told = story(instance, "a")
-    assert told["counts"] == {"applied": 1} and "It breaks a constraint." in findings(told)["undelivered"]
+    explanation = explained(instance, "a")
+    assert explanation["counts"] == {"applied": 1} and "It breaks a constraint." in findings(explanation)["undelivered"]
     assert json.loads(instance.cli("dead-letters", "--resend", "--json", status=3).stdout)["sent"] == 0
 
 
