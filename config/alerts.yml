@@ -1,4 +1,4 @@
-# Prometheus alert rules for stream-app's workers. docs/troubleshooting.md has the cure for each.
+# Prometheus alert rules for stream-app's workers. docs/troubleshooting.md says what to do about each.
 groups:
   - name: stream-app
     rules:
