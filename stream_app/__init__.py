@@ -3,27 +3,45 @@
 The names in `__all__` are the public Python API. Every module below this package is private.
 """
 
-from importlib import import_module
-from typing import Any
+import typing as _typing
+from importlib import import_module as _import_module
 
-# Imported on first use, so that a command pays only for what it needs.
-_HOMES = {
-    "LiveView": "stream_app.ways_out.reader",
-    "Revision": "stream_app.ways_out.reader",
-    "read_revisions": "stream_app.ways_out.reader",
-    "WorkQueue": "stream_app.ways_out.queue",
-    "Job": "stream_app.ways_out.queue",
-    "Sender": "stream_app.ways_in.sender",
-    "Settings": "stream_app.settings",
-    "StreamAppError": "stream_app.errors",
-}
+__all__ = [
+    "Job",
+    "LiveView",
+    "Revision",
+    "Revisions",
+    "Sender",
+    "Settings",
+    "StreamAppError",
+    "WorkQueue",
+    "read_revisions",
+]
 
-__all__ = list(_HOMES)
+# A type checker or an editor sees the imports. A program imports each name on first use, so that it loads only the
+# libraries that it needs.
+if _typing.TYPE_CHECKING:
+    from .errors import StreamAppError
+    from .settings import Settings
+    from .ways_in.sender import Sender
+    from .ways_out.queue import Job, WorkQueue
+    from .ways_out.reader import LiveView, Revision, Revisions, read_revisions
+else:
+    _MODULES = {
+        ".errors": ("StreamAppError",),
+        ".settings": ("Settings",),
+        ".ways_in.sender": ("Sender",),
+        ".ways_out.queue": ("Job", "WorkQueue"),
+        ".ways_out.reader": ("LiveView", "Revision", "Revisions", "read_revisions"),
+    }
 
+    def __getattr__(name: str) -> object:
+        if name == "app":  # `faust -A stream_app` looks for this name.
+            return _import_module(".runtime.worker.app", __name__).app_for_faust_command()
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(_import_module(module, __name__), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
-def __getattr__(name: str) -> Any:
-    if name == "app":  # What `faust -A stream_app` looks for.
-        return import_module("stream_app.runtime.worker.app").app_for_faust_command()
-    if name in _HOMES:
-        return getattr(import_module(_HOMES[name]), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    def __dir__() -> list[str]:
+        return [*globals(), *__all__]
