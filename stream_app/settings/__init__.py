@@ -98,5 +98,5 @@ def _error_text(error: ValidationError) -> str:
     if in_security:
         return f"Unknown setting `{name}`: use {', '.join(key.replace('_', '.') for key in Security.model_fields)}."
     close = get_close_matches(path[-1], Settings.model_fields, n=1)
-    cure = f"did you mean `{close[0]}`?" if close else "remove it; `stream-app COMMAND --help` lists the settings."
-    return f"Unknown setting `{name}`: {cure}"
+    remedy = f"did you mean `{close[0]}`?" if close else "remove it; `stream-app COMMAND --help` lists the settings."
+    return f"Unknown setting `{name}`: {remedy}"

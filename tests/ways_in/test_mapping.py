@@ -183,7 +183,7 @@ def test_times_as_people_write_them(text, settings):
 
 
 @pytest.mark.parametrize(
-    ("text", "cure"),
+    ("text", "remedy"),
     [
         ("03/04/2024", "could be 2024-03-04 or 2024-04-03: set --date-order"),
         ("12:00:00", "--time-field '{date} {time}'"),
@@ -195,8 +195,8 @@ def test_times_as_people_write_them(text, settings):
         ("soon", "--time-format"),
     ],
 )
-def test_an_ambiguous_time_names_its_cause_and_setting(text, cure):
-    assert cure in admit({"id": 1, "time": text})[0].message
+def test_an_ambiguous_time_names_its_cause_and_setting(text, remedy):
+    assert remedy in admit({"id": 1, "time": text})[0].message
 
 
 def test_a_date_and_a_time_of_day_are_joined():

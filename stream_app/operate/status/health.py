@@ -114,12 +114,12 @@ def _progress_findings(snapshot: Snapshot, stall_ms: int) -> Iterator[Finding]:
     if snapshot.rebalancing:
         yield Finding("rebalancing", "warning", "Rebalancing: the workers are sharing out the partitions again.")
     elif behind := [p for p in waiting if p not in stalled]:
-        cure = "add workers" if snapshot.workers < len(partitions) else "give the workers faster cores"
+        remedy = "add workers" if snapshot.workers < len(partitions) else "give the workers faster cores"
         yield Finding(
             "falling_behind",
             "warning",
             f"Falling behind: {counted(sum(p.lag for p in behind), 'record')} unread, the oldest for "
-            f"{span(max(_overdue_ms(p, now_ms) for p in behind))}. If that does not shrink, {cure}.",
+            f"{span(max(_overdue_ms(p, now_ms) for p in behind))}. If that does not shrink, {remedy}.",
         )
 
 
@@ -153,7 +153,7 @@ def _silent_sources(snapshot: Snapshot, stall_ms: int) -> Iterator[Finding]:
         until = "it punctuates"
         if rules.max_wait_ms is not None:
             until += f" or `max_wait` ({setting_text(rules.max_wait_ms)}) passes"
-        cure = (
+        remedy = (
             f"Restart it, run `stream-app punctuate TIME --source {source}`, or take it out of `sources`."
             if source
             else "Run `stream-app punctuate TIME`, or set `max_wait`."
@@ -161,7 +161,7 @@ def _silent_sources(snapshot: Snapshot, stall_ms: int) -> Iterator[Finding]:
         yield Finding(
             "silent_source",
             "warning",
-            f"Held back: {source_text(source)} {since}, so {counted(held, 'event')} will wait until {until}. {cure}",
+            f"Held back: {source_text(source)} {since}, so {counted(held, 'event')} will wait until {until}. {remedy}",
         )
 
 

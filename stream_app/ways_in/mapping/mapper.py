@@ -284,15 +284,15 @@ def _present(found: Found | None, finder: Finder, reason: Reason, role: str, map
 
 def _not_found(finder: Finder, reason: Reason, role: str, spec: str | None) -> InvalidEvent:
     lack = f"field `{spec}`" if spec else f"obvious {role} field"
-    cure = f"set --{role}-field to one of {finder.listing()}"
+    remedy = f"set --{role}-field to one of {finder.listing()}"
     lists = [
         name for name, value in finder.record.items() if isinstance(value, list) and value and type(value[0]) is dict
     ]
     if role == "id" and lists:
-        cure += f"; or, if `{lists[0][:60]}` holds the records, set --records-field"
+        remedy += f"; or, if `{lists[0][:60]}` holds the records, set --records-field"
     elif role == "time" and not spec:
-        cure += "; or, if the data has no times, set --fixed-time"
-    return InvalidEvent(reason, f"The record has no {lack}: {cure}.")
+        remedy += "; or, if the data has no times, set --fixed-time"
+    return InvalidEvent(reason, f"The record has no {lack}: {remedy}.")
 
 
 def _integer(value: Any) -> Any:
