@@ -12,8 +12,8 @@ from ..core.rules import Rules
 from ..errors import UsageError
 from .cluster import Connection, Layout, Limits, LocalBroker, Security, flat_security
 from .http import HttpAccess, Listening
-from .mapping import Inputs
-from .operating import Operating
+from .mapping import Files, NamedMappings, RecordMapping, SchemaRegistry
+from .operating import Health, Logs, MapPage
 from .outputs import Outputs
 from .processing import Clock, Conflicts, Folder, Holding, Membership
 
@@ -30,8 +30,8 @@ RULE_OF = {
 
 
 class Settings(
-    Operating, Outputs, HttpAccess, Listening, Inputs, LocalBroker, Membership, Folder, Conflicts, Holding, Clock,
-    Limits, Layout, Connection,
+    MapPage, Logs, Health, Outputs, HttpAccess, Listening, SchemaRegistry, NamedMappings, Files, RecordMapping,
+    LocalBroker, Membership, Folder, Conflicts, Holding, Clock, Limits, Layout, Connection,
 ):  # fmt: skip
     """The checked settings. Make them with `Settings.load`."""
 

@@ -60,7 +60,7 @@ def flat_security(table: dict[str, Any] | str) -> dict[str, Any]:
     return {"sasl_mechanism" if name == "sasl_mechanisms" else name: value for name, value in flat.items()}
 
 
-def _valid_addresses(brokers: tuple[str, ...]) -> tuple[str, ...]:
+def _host_ports(brokers: tuple[str, ...]) -> tuple[str, ...]:
     if not brokers or not all(
         (found := _ADDRESS.fullmatch(broker)) and 0 < int(found[2]) < 65536 for broker in brokers
     ):
@@ -79,9 +79,7 @@ class Connection(Group):
     name: Annotated[str, AfterValidator(instance_name)] = setting(
         "features", "The instance. Its topics, groups and transactional ids start with this and a dot."
     )
-    brokers: Annotated[Names, AfterValidator(_valid_addresses)] = setting(
-        "127.0.0.1:9092", "Kafka's host:port addresses."
-    )
+    brokers: Annotated[Names, AfterValidator(_host_ports)] = setting("127.0.0.1:9092", "Kafka's host:port addresses.")
     kafka: Security = setting({}, "TLS and SASL, by librdkafka's names: security.protocol=SSL,ssl.ca.location=ca.pem.")
 
 

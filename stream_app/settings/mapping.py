@@ -104,11 +104,5 @@ class NamedMappings(Group):
 
 class SchemaRegistry(Group):
     schema_registry: HttpUrl | None = setting(
-        None,
-        "The address of the Schema Registry for Avro topics, with user:password@ if it needs a login.",
-        repr=False,
+        None, "The address of the Schema Registry for Avro topics, with user:password@ if it needs a login.", repr=False
     )
-
-
-class Inputs(SchemaRegistry, NamedMappings, Files, RecordMapping):
-    pass

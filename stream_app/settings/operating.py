@@ -32,7 +32,3 @@ class MapPage(Group):
         None, "The map's background: a tile address with {z}, {x} and {y}. Without one the map needs no internet."
     )
     map_credit: str | None = setting(None, "A line of credit for the map's tiles and data, shown in its corner.")
-
-
-class Operating(MapPage, Logs, Health):
-    pass

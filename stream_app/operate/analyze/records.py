@@ -59,12 +59,8 @@ def analyze_log(settings: Settings, start: str | None, limit: int) -> Report:
         )
     # A way in refuses an event from the future before it reaches the log.
     since = "start" if not arrivals or (available <= limit and not start) else str(instant_ms(min(arrivals)))
-    dead_letters = read_letters(settings, admin, since, [Reason.FUTURE_TIME]).letters
-    refused = [
-        future_skew(dead_letter, written_ms, rules)
-        for written_ms, dead_letter in dead_letters
-        if dead_letter["stage"] != "core"
-    ]
+    rejected = read_letters(settings, admin, since, [Reason.FUTURE_TIME]).letters
+    refused = [future_skew(record, written_ms, rules) for written_ms, record in rejected if record["stage"] != "core"]
     if not (refused or any(simulation.features or simulation.from_the_future for simulation in simulations)):
         raise StreamAppError(f"There are no valid events to analyze in {events.name}: send some, or name a file.")
     return advise(simulations, rules, refused, estimated=False) | {"limited": available > limit}
@@ -80,16 +76,11 @@ def analyze_files(settings: Settings, names: Sequence[str], arrival_field: str |
         if (dead_letter := from_json(message[1] or b""))["reason"] == Reason.FUTURE_TIME:
             future.append(dead_letter)
 
+    def timestamp(mapped: MappedRecord) -> int:
+        return _arrival_ms(mapped, arrival_field, dates) if arrival_field else _event_time_ms(mapped, settings)
+
     accepted = chain.from_iterable(batch for _, batch in reading.batches(on_dead_letter))
-    records = [
-        LogRecord(
-            0,
-            _arrival_ms(one, arrival_field, dates) if arrival_field else _event_time_ms(one, settings),
-            one.key,
-            one.value,
-        )
-        for one in islice(accepted, limit)
-    ]
+    records = [LogRecord(0, timestamp(mapped), mapped.key, mapped.value) for mapped in islice(accepted, limit)]
     limited = next(accepted, None) is not None
     if not any(record.key for record in records):
         raise StreamAppError("There are no valid events to analyze: `stream-app send --dry-run` shows the mapping.")

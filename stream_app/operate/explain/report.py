@@ -119,21 +119,11 @@ def _replay(
 
 def _refused_elsewhere(trace: Trace, dead_letters: list[tuple[int, Letter]]) -> Iterator[Entry]:
     """The feature's records that never reached its partition: those refused by a way in, or on another partition."""
-    for written_ms, dead_letter in dead_letters:
-        in_log = dead_letter["stage"] == "core"
-        if not (
-            in_log
-            and dead_letter["offset"] in trace.entries
-            and dead_letter["partition"] == trace.engine.place.partition
-        ):
-            partition, offset = (dead_letter["partition"], dead_letter["offset"]) if in_log else (None, None)
+    for written_ms, record in dead_letters:
+        partition, offset = (record["partition"], record["offset"]) if record["stage"] == "core" else (None, None)
+        if offset not in trace.entries or partition != trace.engine.place.partition:
             yield Entry(
-                "rejected",
-                partition,
-                offset,
-                written_ms,
-                detail=dead_letter["message"],
-                reason_code=dead_letter["reason"],
+                "rejected", partition, offset, written_ms, detail=record["message"], reason_code=record["reason"]
             )
 
 

@@ -23,11 +23,8 @@ class Finding(NamedTuple):
 def diagnose(snapshot: Snapshot, stall_ms: int) -> list[Finding]:
     """Everything that is wrong, a cause before its effects; or one finding that says that all is well."""
     recent = recent_counts(snapshot)
-    findings = [
-        *_progress_findings(snapshot, stall_ms),
-        *_silent_sources(snapshot, stall_ms),
-        *_event_findings(recent, snapshot.stale_causes),
-    ]
+    findings = [*_progress_findings(snapshot, stall_ms), *_silent_sources(snapshot, stall_ms)]
+    findings += _event_findings(recent, snapshot.stale_causes)
     if undelivered := snapshot.undelivered:
         message = (
             f"Undelivered: a sink or a queue gave up on {counted(undelivered.total(), 'recent revision')} "
@@ -142,13 +139,11 @@ def _silent_sources(snapshot: Snapshot, stall_ms: int) -> Iterator[Finding]:
             quiet_ms = None if last is None else partition.clock_at(snapshot.now_ms) - last[1]
             if quiet_ms is None or quiet_ms > stall_ms:
                 silent.setdefault(source, []).append((partition, quiet_ms))
-    for source, partitions in sorted(silent.items()):
-        quiet = [quiet_ms for _, quiet_ms in partitions if quiet_ms is not None]
-        since = (
-            f"has been silent for {span(max(quiet))}" if len(quiet) == len(partitions) else "has sent no punctuation"
-        )
-        held = sum(partition.checkpoint.counts.held for partition, _ in partitions)
-        rules = partitions[0][0].checkpoint.rules
+    for source, waiting in sorted(silent.items()):
+        quiet = [quiet_ms for _, quiet_ms in waiting if quiet_ms is not None]
+        since = f"has been silent for {span(max(quiet))}" if len(quiet) == len(waiting) else "has sent no punctuation"
+        held = sum(partition.checkpoint.counts.held for partition, _ in waiting)
+        rules = waiting[0][0].checkpoint.rules
         assert rules is not None
         until = "it punctuates"
         if rules.max_wait_ms is not None:

@@ -111,9 +111,7 @@ def _malformed_row(number: int, line: str, delimiter: str, why: str, size_max: i
     if not line.count('"') % 2:  # Such as a space after a closing quote.
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
         return _Row(number, line, [cell.strip() for cell in cells])
-    return _Row(
-        number, line, [], InvalidEvent(Reason.BAD_ROW, f"The row has a quote that is not closed ({why}): close it.")
-    )
+    return _Row(number, line, [], _bad_row(f"The row has a quote that is not closed ({why}): close it."))
 
 
 def _find_header(head: list[str], mapper: Mapper, size_max: int) -> tuple[str, _Row] | None:
@@ -176,19 +174,20 @@ def _input_record(row: _Row, names: list[str], columns: list[Convert], unnamed: 
 
 def _fields(row: _Row, names: list[str], columns: list[Convert], unnamed: list[str]) -> dict[str, object]:
     if not row.text.isascii() and _UNDECODED.search(row.text):
-        raise InvalidEvent(
-            Reason.BAD_ROW, "The row is not UTF-8: save the file so, or set --encoding, perhaps to cp1252."
-        )
+        raise _bad_row("The row is not UTF-8: save the file so, or set --encoding, perhaps to cp1252.")
     if any(row.cells[len(names) :]):
-        raise InvalidEvent(
-            Reason.BAD_ROW,
-            f"The row has {len(row.cells)} cells and the header {len(names)}: quote a cell that holds the delimiter.",
+        raise _bad_row(
+            f"The row has {len(row.cells)} cells and the header {len(names)}: quote a cell that holds the delimiter."
         )
     if len(row.cells) < len(names) and not row.text.endswith(("\n", "\r")):
-        raise InvalidEvent(Reason.BAD_ROW, "The last row is short and has no line end: check that the file is whole.")
+        raise _bad_row("The last row is short and has no line end: check that the file is whole.")
     cells = row.cells + [""] * (len(names) - len(row.cells))
     record = {name: convert(cell) for name, convert, cell in zip(names, columns, cells, strict=False)}
     for name in unnamed:
         if record[name] is None:
             del record[name]
     return record
+
+
+def _bad_row(message: str) -> InvalidEvent:
+    return InvalidEvent(Reason.BAD_ROW, message)

@@ -139,12 +139,7 @@ class Mapper:
         names: Iterable[str] = self._expected
         if envelope.is_row:
             names = ()
-        elif (
-            "properties" in record
-            or "feature_id" in record
-            or "observed_at" in record
-            or record.keys() <= _EVENT_FORMAT
-        ):
+        elif record.keys() & {"properties", "feature_id", "observed_at"} or record.keys() <= _EVENT_FORMAT:
             names = _OPTIONAL_MEMBERS
         elif record.get("op", 0) in (*OP_NAMES, None):
             names = (*names, "op")
@@ -235,15 +230,13 @@ class Mapper:
         return properties
 
 
-def _default_field(
-    finder: Finder, member: str, from_envelope: Any, alias: str, obvious: tuple[str, ...]
-) -> Found | None:
+def _default_field(finder: Finder, member: str, enveloped: Any, alias: str, obvious: tuple[str, ...]) -> Found | None:
     """The field to use when no setting names one: the member itself, the envelope's, its alias, or an obvious name."""
     record = finder.record
     if record.get(member) is not None:
         return Found(record[member], (member,))
-    if from_envelope is not None:
-        return Found(from_envelope)
+    if enveloped is not None:
+        return Found(enveloped)
     if record.get(alias) is not None:
         return Found(record[alias], (alias,))
     return finder.obvious(obvious)
