@@ -4,7 +4,7 @@ from confluent_kafka.admin import AdminClient
 
 from ..core.state.stored import CHECKPOINT_KEY, SETUP_KEY, Checkpoint, Setup, read_json
 from ..settings import Settings
-from .reading import end_offsets, read, start_offsets
+from .reading import end_offsets, search, start_offsets
 from .topics import Topic
 
 
@@ -21,17 +21,7 @@ def read_setups(settings: Settings, admin: AdminClient, changelog: Topic) -> dic
 
 
 def last_values(settings: Settings, admin: AdminClient, changelog: Topic, key: bytes) -> dict[int, bytes]:
-    """A key's last committed value in each partition, searched backwards in growing steps."""
+    """A key's last committed value in each partition."""
     starts, ends = start_offsets(admin, changelog), end_offsets(admin, changelog, stable=True)
-    found: dict[int, bytes] = {}
-    step = 8
-    while ends := {
-        partition: end for partition, end in ends.items() if partition not in found and end > starts[partition]
-    }:
-        window = {partition: max(starts[partition], end - step) for partition, end in ends.items()}
-        for messages in read(settings, changelog.name, window, ends):
-            for message in messages:
-                if message.key() == key and (value := message.value()) is not None:
-                    found[message.partition() or 0] = value
-        ends, step = window, step * 64
-    return found
+    found = search(settings, changelog.name, starts, ends, key)
+    return {partition: value for partition, messages in found.items() if (value := messages[-1].value()) is not None}

@@ -1,7 +1,7 @@
 """confluent-kafka clients, each with the instance's address and security, and the settings that correctness needs."""
 
 import logging
-import time
+from collections.abc import Iterable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -11,13 +11,14 @@ from confluent_kafka.admin import AdminClient, ConsumerGroupDescription
 from ..core.rules import MIB
 from ..errors import StreamAppError
 from ..settings import Settings
+from .retry import retry
 
 # The deadline of a request to Kafka, in seconds.
 DEADLINE_S = 10.0
 # An open transaction blocks every reader of its partitions, so a dead writer's must end soon.
 TRANSACTION_TIMEOUT_MS = 10_000
 
-# librdkafka repeats each connection fault many times a second. What matters reaches us as an error.
+# librdkafka logs each connection fault many times a second. The faults that matter also arrive as errors.
 _library_log = logging.getLogger("stream_app.librdkafka")
 _library_log.setLevel(logging.CRITICAL + 1)
 
@@ -45,8 +46,31 @@ def base_config(settings: Settings) -> dict[str, Any]:
     }
 
 
-def new_producer(settings: Settings, config: dict[str, Any] | None = None) -> Producer:
-    """Idempotent, with Java's partitioner. For a transactional one, give `transactional.id`."""
+def aiokafka_config(settings: Settings) -> dict[str, Any]:
+    """The same address and security, as arguments for aiokafka's clients."""
+    from aiokafka.helpers import create_ssl_context
+
+    security, context = settings.kafka, None
+    if security.security_protocol.endswith("SSL"):
+        context = create_ssl_context(
+            cafile=security.ssl_ca_location,
+            certfile=security.ssl_certificate_location,
+            keyfile=security.ssl_key_location,
+            password=security.ssl_key_password and security.ssl_key_password.get_secret_value(),
+        )
+        context.check_hostname = security.ssl_endpoint_identification_algorithm == "https"
+    return {
+        "bootstrap_servers": list(settings.brokers),
+        "security_protocol": security.security_protocol,
+        "ssl_context": context,
+        "sasl_mechanism": security.sasl_mechanism or "PLAIN",
+        "sasl_plain_username": security.sasl_username,
+        "sasl_plain_password": security.sasl_password and security.sasl_password.get_secret_value(),
+    }
+
+
+def new_producer(settings: Settings, config: dict[str, Any] | None = None, topics: Iterable[str] = ()) -> Producer:
+    """Idempotent, with Java's partitioner. It looks up `topics` now, or the first write to each takes half a second."""
     own = {
         "enable.idempotence": True,
         "partitioner": "murmur2_random",
@@ -56,7 +80,10 @@ def new_producer(settings: Settings, config: dict[str, Any] | None = None) -> Pr
     }
     if config and "transactional.id" in config:
         own["transaction.timeout.ms"] = TRANSACTION_TIMEOUT_MS
-    return Producer(base_config(settings) | own | (config or {}))
+    producer = Producer(base_config(settings) | own | (config or {}))
+    for topic in topics:
+        producer.list_topics(topic, timeout=DEADLINE_S)
+    return producer
 
 
 def new_consumer(settings: Settings, config: dict[str, Any] | None = None) -> Consumer:
@@ -104,21 +131,18 @@ def answer(request: Future[T]) -> T:
 
 
 def describe_group(settings: Settings, role: str) -> ConsumerGroupDescription:
-    """By a new client each time: an old one never finds a coordinator again that has restarted."""
+    """It uses a new client each time, since an old one never finds a coordinator again that has restarted."""
     admin, name = connect(settings), settings.topic(role)
-    deadline = time.monotonic() + DEADLINE_S
-    while True:
-        request: Future[ConsumerGroupDescription]
-        request = admin.describe_consumer_groups([name], request_timeout=DEADLINE_S)[name]
-        try:
-            return answer(request)
-        except KafkaException as error:  # A coordinator that is new, or has moved, needs a moment.
-            if is_forbidden(error) or code_of(error) == KafkaError.GROUP_ID_NOT_FOUND or time.monotonic() > deadline:
-                raise
-        time.sleep(0.2)
+    group: ConsumerGroupDescription = retry(  # A coordinator that is new, or has moved, needs a moment.
+        lambda: answer(admin.describe_consumer_groups([name], request_timeout=DEADLINE_S)[name]),
+        lambda error: not is_forbidden(error) and code_of(error) not in (None, KafkaError.GROUP_ID_NOT_FOUND),
+        DEADLINE_S,
+    )
+    return group
 
 
-def describe(error: KafkaException | KafkaError) -> str:
+def describe(error: Exception | KafkaError) -> str:
+    """The cause alone, to stand inside a sentence."""
     cause = error.args[0] if isinstance(error, KafkaException) else error
     return (cause.str() if isinstance(cause, KafkaError) else str(cause)).rstrip(".")
 
@@ -137,8 +161,10 @@ def is_forbidden(error: BaseException) -> bool:
     )
 
 
-def explain(error: KafkaException) -> str:
-    """One sentence with the cure, for an error that nothing else handled."""
+def explain(error: Exception) -> str:
+    """One sentence with the cure. The product's own errors are such a sentence already."""
+    if not isinstance(error, KafkaException):
+        return str(error)
     if is_forbidden(error):
         return f"Kafka refused access ({describe(error)}): ask for the ACLs that `stream-app topics --print` lists."
     return f"Kafka failed ({describe(error)}): check that the brokers are up, and try again."

@@ -1,73 +1,104 @@
-"""A transaction that Kafka counts as ended, though some of its partitions never got their marker.
+"""Ending a transaction that Kafka counts as ended, though some of its partitions never got their marker.
 
-A broker drops the marker of a partition that has no leader at that moment, as after an outage of all its replicas
-(KAFKA-20734). The next commit under the same transactional id would then publish those records, whole or not.
-So each commit carries a manifest, by which the next owner tells which it is.
+Kafka 4.3 and 4.4 drop the marker of a partition that has no leader at that moment (KAFKA-20734). Readers then stop at
+the open records, until the next marker under the same transactional id commits or aborts them, rightly or not. So a
+new writer first sends the right marker to every partition, in a transaction that has no records.
 """
 
-from collections.abc import Mapping
-from typing import NamedTuple
-from zlib import crc32
+import asyncio
+import logging
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, NamedTuple
 
-from confluent_kafka import Message
 from confluent_kafka.admin import AdminClient
 
-from ..core.formats.codecs import from_json
 from ..settings import Settings
-from .reading import end_offsets, read, start_offsets
+from .clients import DEADLINE_S, aiokafka_config
+from .reading import TransientError, end_offsets
+from .retry import retry, wait_for
 from .topics import Topic
 
-# On the last changelog record of each transaction.
-MANIFEST_HEADER = "last"
-OUTPUTS = ("state", "audit", "dead-letter")
-# Only the partition's owner writes to these, so nothing else can be open there.
-_OWN = ("state", "audit", "changelog")
-_TAIL_OFFSETS = 1000
+log = logging.getLogger(__name__)
 
-Manifest = dict[str, int]  # For each output, the digest of the last record that the partition's owner wrote to it.
+# On a shared topic, a live writer's transaction ends within the first time, and a dead writer's within the second.
+_LIVE_S, DEAD_S = 2.0, 3 * DEADLINE_S
+_TRANSACTION_COORDINATOR = 1
 
 
-class Unended(NamedTuple):
-    manifest: Manifest
-    is_whole: bool  # Each of its records is open or committed. Then it may have been acknowledged, and has to stay.
+class Guard(NamedTuple):
+    """What differs between writers: where they write, how a hanging transaction shows, and how it must end."""
+
+    partitions: Mapping[str, Collection[int]]  # All that a transaction can write to, by topic.
+    is_closed: Callable[[float], bool]  # Whether what is open now ends within so many seconds.
+    # For each transactional id that the writer answers for, whether to commit. It is asked once the id is fenced.
+    must_commit: Mapping[str, Callable[[], bool]]
+    group: str | None = None  # The group whose offsets the transactions carry.
 
 
-def digest(key: bytes | None, value: bytes | None) -> int:
-    return crc32(value or b"", crc32(key or b""))
+def closes_within(
+    admin: AdminClient, topics: Iterable[Topic], timeout_s: float, only: Collection[int] | None = None
+) -> bool:
+    """Whether the transactions that are open now in these topics, or in `only` those partitions, end in time."""
+    ends = [(topic, end_offsets(admin, topic, only)) for topic in topics]
+
+    def are_stable() -> bool:
+        return all(
+            stable >= end[partition]
+            for topic, end in ends
+            for partition, stable in end_offsets(admin, topic, only, stable=True).items()
+        )
+
+    return wait_for(are_stable, timeout_s, every_s=0.02)
 
 
-def find_unended(settings: Settings, admin: AdminClient, topics: dict[str, Topic], partition: int) -> Unended | None:
-    """Among the outputs and the changelog. Call it after `init_transactions`, which should have left nothing open."""
-
-    def is_open(topic: Topic) -> bool:
-        end = end_offsets(admin, topic, [partition])[partition]
-        return end_offsets(admin, topic, [partition], stable=True)[partition] < end
-
-    if not any(is_open(topics[role]) for role in _OWN):
-        return None
-    opened = {role for role, topic in topics.items() if is_open(topic)}
-    tails = {role: _tail(settings, admin, topic, partition, role in opened) for role, topic in topics.items()}
-    last = tails.pop("changelog")[-1:]
-    header = dict(last[0].headers() or ()).get(MANIFEST_HEADER) if last else None
-    digests = {role: [digest(message.key(), message.value()) for message in tail] for role, tail in tails.items()}
-    return judge(None if header is None else from_json(header), digests, opened)
+def end_hanging(settings: Settings, guard: Guard) -> bool:
+    """Call it after fencing. Returns whether it sent markers, which do no harm where nothing hangs."""
+    if guard.is_closed(_LIVE_S):
+        return False
+    for transactional_id in guard.must_commit:
+        _send_markers(settings, transactional_id, guard)
+    if not guard.is_closed(DEAD_S):
+        raise still_open(guard)
+    return True
 
 
-def judge(manifest: Manifest | None, digests: Mapping[str, list[int]], opened: set[str]) -> Unended:
-    """`manifest` and `digests` are of the last records, which are open in the roles `opened` and else committed."""
-
-    def ends_as_listed(role: str) -> bool:
-        return manifest is not None and manifest.get(role) in (digests[role][-1:] if role in _OWN else digests[role])
-
-    if manifest is None:
-        return Unended({}, False)
-    # A changelog that is committed vouches for the other topics.
-    roles = (opened & {"state", "audit"}) | (manifest.keys() if "changelog" in opened else set())
-    return Unended(manifest, all(map(ends_as_listed, roles)))
+def still_open(guard: Guard) -> TransientError:
+    return TransientError(
+        f"A transaction stays open in {' or '.join(guard.partitions)}: find it with kafka-transactions.sh find-hanging."
+    )
 
 
-def _tail(settings: Settings, admin: AdminClient, topic: Topic, partition: int, is_open: bool) -> list[Message]:
-    end = end_offsets(admin, topic, [partition])[partition]
-    start = max(start_offsets(admin, topic, [partition])[partition], end - _TAIL_OFFSETS)
-    batches = read(settings, topic.name, {partition: start}, {partition: end}, uncommitted=is_open)
-    return [message for batch in batches for message in batch]
+def _send_markers(settings: Settings, transactional_id: str, guard: Guard) -> None:
+    """With aiokafka's requests, since librdkafka adds a partition to a transaction only by writing a record to it."""
+    from aiokafka import AIOKafkaClient, errors  # Slow to import, and rarely needed.
+    from aiokafka.protocol import transaction
+
+    def send(request: object) -> Any:
+        response = run(client.send(coordinator, request))
+        codes = [code for _, partitions in getattr(response, "errors", ()) for _, code in partitions]
+        if code := next(filter(None, codes or [response.error_code]), None):
+            raise errors.for_code(code)()
+        return response
+
+    def ask(request: object) -> Any:
+        return retry(lambda: send(request), lambda error: isinstance(error, errors.ConcurrentTransactions), DEADLINE_S)
+
+    with asyncio.Runner() as runner:
+        run, timeout_ms = runner.run, int(DEADLINE_S * 1000)
+        client = AIOKafkaClient(loop=runner.get_loop(), request_timeout_ms=timeout_ms, **aiokafka_config(settings))
+        try:
+            run(client.bootstrap())
+            coordinator = run(client.coordinator_lookup(_TRANSACTION_COORDINATOR, transactional_id))
+            fenced = ask(transaction.InitProducerIdRequest(transactional_id, timeout_ms))
+            writer = transactional_id, fenced.producer_id, fenced.producer_epoch
+            commit = guard.must_commit[transactional_id]()
+            log.warning("A transaction is open: %s what %s left.", "committing" if commit else "aborting", writer[0])
+            partitions = [(topic, list(numbers)) for topic, numbers in guard.partitions.items()]
+            ask(transaction.AddPartitionsToTxnRequest(*writer, partitions))
+            if guard.group is not None:
+                ask(transaction.AddOffsetsToTxnRequest(*writer, guard.group))
+            ask(transaction.EndTxnRequest(*writer, commit))
+        except (errors.KafkaError, OSError) as error:
+            raise TransientError(f"Kafka did not end an open transaction ({error!r}): check the brokers.") from None
+        finally:
+            run(client.close())

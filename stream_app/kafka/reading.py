@@ -1,8 +1,8 @@
-"""Reading a range of a topic, by default its committed records only, and saying where a range starts and ends."""
+"""Reading topics: the poll loop, the search for the nearest record, and where a range starts and ends."""
 
 import re
 import time
-from collections.abc import Generator, Iterable
+from collections.abc import Collection, Generator, Iterable
 from contextlib import closing, suppress
 from datetime import UTC, tzinfo
 
@@ -15,12 +15,15 @@ from ..core.records import LogRecord
 from ..errors import StreamAppError, UsageError
 from ..settings import Settings
 from .clients import DEADLINE_S, answer, code_of, new_consumer
+from .retry import retry
 from .topics import Topic
 
 Offsets = dict[int, int]  # By partition.
 
 # Longer than a dead writer's transaction can block a reader.
 _STALL_S = 45.0
+OUT_OF_RANGE = (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE)
+_DISCONNECTED = (KafkaError._TRANSPORT, KafkaError._ALL_BROKERS_DOWN)
 _OFFSETS = re.compile(r"\d+:\d+(,\d+:\d+)*")
 _LEADER_MOVING = (
     KafkaError.NOT_LEADER_FOR_PARTITION,
@@ -93,13 +96,21 @@ def read(
     *,
     wait_s: float = 0.1,
     uncommitted: bool = False,
+    records_max: int = 10_000,
+    reached: Offsets | None = None,
+    tolerated: Collection[int] = (),
 ) -> Generator[list[Message], None, None]:
-    """Batches of the records from `starts` up to but not including `ends`, or for ever. An idle wait gives []."""
+    """Batches of the records from `starts` up to but not including `ends`, or for ever. An idle wait gives [].
+
+    `reached` is kept at each partition's next offset, which also moves past transaction markers. The consumer's
+    errors are raised, except a lost connection, which the client mends, and those whose codes are `tolerated`.
+    """
     unfinished = {partition for partition, start in starts.items() if ends is None or start < ends[partition]}
     if not unfinished:
         return
     isolation = "read_uncommitted" if uncommitted else "read_committed"
-    config = {"enable.partition.eof": ends is not None, "isolation.level": isolation}
+    config = {"enable.partition.eof": ends is not None or reached is not None, "isolation.level": isolation}
+    reached = {} if reached is None else reached
     with closing(new_consumer(settings, config)) as consumer:
         consumer.list_topics(topic, timeout=DEADLINE_S)  # Or the first fetch waits half a second for metadata.
         consumer.assign([TopicPartition(topic, partition, starts[partition]) for partition in unfinished])
@@ -107,22 +118,22 @@ def read(
         while unfinished:
             # consume() waits for a full batch, so wait for one record and then take what is there.
             first = consumer.poll(wait_s)
-            messages = [] if first is None else [first, *consumer.consume(10_000, 0)]
+            messages = [] if first is None else [first, *consumer.consume(records_max - 1, 0)]
             records = []
             for message in messages:
-                error, partition = message.error(), message.partition()
+                error, partition, offset = message.error(), message.partition() or 0, message.offset() or 0
                 if error is not None and error.code() != KafkaError._PARTITION_EOF:
-                    _raise_unless_passing(error, topic, partition)
+                    _raise_unless_transient(error, topic, partition, tolerated)
                     continue
-                if ends is not None:
-                    assert partition is not None
-                    offset, end = message.offset() or 0, ends[partition]
-                    if offset + (error is None) >= end and partition in unfinished:
+                if error is None and (ends is None or offset < ends[partition]):
+                    records.append(message)
+                    offset += 1
+                if ends is not None and offset >= ends[partition]:
+                    offset = ends[partition]
+                    if partition in unfinished:
                         unfinished.remove(partition)
                         consumer.pause([TopicPartition(topic, partition)])
-                    if error is not None or offset >= end:
-                        continue
-                records.append(message)
+                reached[partition] = offset
             if ends is not None and not records and time.monotonic() - moved_at > _STALL_S:
                 raise TransientError(f"Kafka gave nothing more of {topic} for {_STALL_S:.0f} s: check the brokers.")
             yield records
@@ -130,15 +141,47 @@ def read(
                 moved_at = time.monotonic()
 
 
+def search(
+    settings: Settings,
+    topic: str,
+    starts: Offsets,
+    ends: Offsets,
+    key: bytes | None = None,
+    *,
+    forwards: bool = False,
+    uncommitted: bool = False,
+    step: int = 16,
+) -> dict[int, list[Message]]:
+    """The records nearest to `ends`, or with `forwards` to `starts`, that have this key, or any key if it is None.
+
+    It reads windows of `step` offsets and more. For each partition that has a match, it returns all the matches of
+    the first window that has one, in the order of their offsets.
+    """
+    found: dict[int, list[Message]] = {}
+    while starts := {n: start for n, start in starts.items() if n not in found and start < ends[n]}:
+        if forwards:
+            window = starts, {n: min(ends[n], start + step) for n, start in starts.items()}
+            starts = window[1]
+        else:
+            window = {n: max(start, ends[n] - step) for n, start in starts.items()}, ends
+            ends = window[0]
+        for messages in read(settings, topic, *window, uncommitted=uncommitted):
+            for message in messages:
+                if key is None or message.key() == key:
+                    found.setdefault(message.partition() or 0, []).append(message)
+        step *= 16
+    return found
+
+
 def as_record(message: Message) -> LogRecord:
     """A record for the core."""
     return LogRecord(message.offset(), message.timestamp()[1], message.key(), message.value(), message.headers() or ())  # type: ignore[arg-type]
 
 
-def _raise_unless_passing(error: KafkaError, topic: str, partition: int | None) -> None:
-    if error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE):
+def _raise_unless_transient(error: KafkaError, topic: str, partition: int, tolerated: Collection[int]) -> None:
+    if error.code() in OUT_OF_RANGE:
         raise PositionLost(f"The wanted offset is not in partition {partition} of {topic}: read from `start`.")
-    if error.code() not in (KafkaError._TRANSPORT, KafkaError._ALL_BROKERS_DOWN) and not error.retriable():
+    if error.code() not in (*_DISCONNECTED, *tolerated) and not error.retriable():
         raise KafkaException(error)
 
 
@@ -150,14 +193,14 @@ def _list_offsets(
     only: Iterable[int] | None = None,
 ) -> Offsets:
     request = {TopicPartition(topic.name, partition): spec for partition in only or range(topic.partitions)}
-    deadline = time.monotonic() + DEADLINE_S
-    while True:
+
+    def ask() -> Offsets:
         futures = admin.list_offsets(request, isolation_level=isolation, request_timeout=DEADLINE_S)
         try:
-            return {place.partition: answer(future).offset for place, future in futures.items()}
-        except KafkaException as error:
-            if code_of(error) not in _LEADER_MOVING or time.monotonic() > deadline:
-                raise
-        time.sleep(0.1)
-        with suppress(KafkaException):  # The client would go on trusting the leaders that it knew.
-            admin.list_topics(topic.name, timeout=1)
+            return {one.partition: answer(future).offset for one, future in futures.items()}
+        except KafkaException:
+            with suppress(KafkaException):  # Refresh the leaders, or the client would ask the same ones again.
+                admin.list_topics(topic.name, timeout=1)
+            raise
+
+    return retry(ask, lambda error: code_of(error) in _LEADER_MOVING, DEADLINE_S)

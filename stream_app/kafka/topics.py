@@ -1,6 +1,5 @@
 """An instance's topics: what they should be, making them, and checking them."""
 
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -12,6 +11,7 @@ from ..core.rules import MIB
 from ..errors import StreamAppError
 from ..settings import Settings
 from .clients import DEADLINE_S, answer, code_of, connect, is_forbidden, message_bytes_max
+from .retry import wait_for
 
 ROLES = ("events", "state", "audit", "dead-letter", "changelog")
 
@@ -76,7 +76,7 @@ def ensure_topics(settings: Settings, admin: AdminClient | None = None, *, updat
 
 
 def existing_topic(settings: Settings, role: str, admin: AdminClient | None = None) -> Topic:
-    """For readers, which make nothing."""
+    """Raises if the topic is missing, since a reader must not create it."""
     return existing_topics(settings, [role], admin or connect(settings))[role]
 
 
@@ -132,11 +132,13 @@ def create_topics(
                 ) from None
             if code_of(error) != KafkaError.TOPIC_ALREADY_EXISTS:
                 raise
-    deadline = time.monotonic() + DEADLINE_S
-    while len(found := describe_topics(admin, configs)) < len(configs):
-        if time.monotonic() > deadline:
-            raise StreamAppError("Kafka made the topics but does not list them yet: try again.")
-        time.sleep(0.05)
+
+    def all_listed() -> dict[str, Topic]:
+        found = describe_topics(admin, configs)
+        return found if len(found) == len(configs) else {}
+
+    if not (found := wait_for(all_listed, DEADLINE_S, 0.05)):
+        raise StreamAppError("Kafka made the topics but does not list them yet: try again.")
     return found
 
 

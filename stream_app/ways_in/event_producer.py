@@ -1,14 +1,15 @@
-"""Writing what a door has admitted: events by their key, punctuations everywhere, and dead letters."""
+"""Writing what an `Ingester` has admitted: events by their key, punctuations everywhere, and dead letters."""
 
-import time
+import math
 from collections.abc import Iterable
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import KafkaException
 
-from ..core.records import Message
+from ..core.records import Headers, Message
 from ..errors import StreamAppError
-from ..kafka.clients import DEADLINE_S, connect, describe, is_forbidden, new_producer, partition_of
+from ..kafka.clients import connect, describe, is_forbidden, new_producer, partition_of
+from ..kafka.deliveries import Deliveries
 from ..kafka.topics import ensure_topics
 from ..settings import Settings
 
@@ -26,18 +27,15 @@ class EventProducer:
         topics = ensure_topics(settings, connect(settings))
         self.events, self.dead_letters = topics["events"].name, topics["dead-letter"].name
         self.partitions = topics["events"].partitions
-        self._failures: list[KafkaError] = []
-        failures = self._failures
+        self._deliveries = Deliveries()
         own = {
             "linger.ms": 20,
             "queue.buffering.max.kbytes": max(65_536, 8 * int(settings.max_record_size) // 1024),
             "message.timeout.ms": _DELIVERY_MS,
             "delivery.report.only.error": True,
-            "on_delivery": lambda error, _: failures.append(error) if error else None,
+            "on_delivery": self._deliveries.note,
         }
-        self.producer = new_producer(settings, own if config is None else config)
-        for name in (self.events, self.dead_letters):
-            self.producer.list_topics(name, timeout=DEADLINE_S)
+        self.producer = new_producer(settings, own if config is None else config, (self.events, self.dead_letters))
 
     def partitions_of(self, key: bytes | None) -> Iterable[int]:
         return range(self.partitions) if key is None else (partition_of(key, self.partitions),)
@@ -46,23 +44,23 @@ class EventProducer:
         """An event, or with no key a punctuation."""
         if key is None:
             for partition in range(self.partitions):
-                self._produce(self.events, value, None, partition)
+                self.produce(self.events, value, None, partition)
             return
         try:
             self.producer.produce(self.events, value, key)
         except BufferError:
-            self._produce(self.events, value, key, -1)
+            self.produce(self.events, value, key, -1)
 
     def write_letter(self, letter: Message) -> None:
-        self._produce(self.dead_letters, letter[1], letter[0], -1)
+        self.produce(self.dead_letters, letter[1], letter[0], -1)
 
     def check(self) -> None:
         """Raise if Kafka has failed to take a record."""
         self.producer.poll(0)
-        if not self._failures:
+        if not (failures := self._deliveries.failures):
             return
-        error, count = self._failures[0], len(self._failures)
-        self._failures.clear()
+        error, count = failures[0], len(failures)
+        failures.clear()
         if is_forbidden(KafkaException(error)):
             raise KafkaException(error)
         raise StreamAppError(
@@ -72,15 +70,20 @@ class EventProducer:
 
     def flush(self) -> None:
         """Wait until Kafka has acknowledged everything."""
-        while self.producer.flush(0.2):  # In steps, so that Ctrl-C is heard.
-            self.check()
-        self.check()
+        try:
+            self._deliveries.wait(self.producer, math.inf)
+        except KafkaException:
+            self.check()  # It raises a failed delivery with its cure.
+            raise
 
-    def _produce(self, topic: str, value: bytes | None, key: bytes | None, partition: int) -> None:
+    def produce(
+        self, topic: str, value: bytes | None, key: bytes | None, partition: int, headers: Headers = ()
+    ) -> None:
+        """Any record. While the producer's queue is full, it waits."""
         while True:
             try:
-                self.producer.produce(topic, value, key, partition)
+                self.producer.produce(topic, value, key, partition, headers=list(headers))
                 return
             except BufferError:
+                self.producer.poll(0.005)
                 self.check()
-                time.sleep(0.005)

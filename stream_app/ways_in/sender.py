@@ -32,8 +32,8 @@ class Sender:
         self._settings = settings or Settings.load()
         self._source = source
         # Its events are in the product's format, whatever mapping the files of the same instance need.
-        self._door = Ingester(self._settings.model_copy(update=dict(Shape())))
-        self._outlet = EventProducer(self._settings)
+        self._ingester = Ingester(self._settings.model_copy(update=dict(Shape())))
+        self._producer = EventProducer(self._settings)
 
     def send(
         self,
@@ -52,7 +52,7 @@ class Sender:
         """Send one event. Raises ValueError, and sends nothing, if a worker would reject it."""
         event = {
             "feature_id": feature_id,
-            "observed_at": _spelt(observed_at),
+            "observed_at": _as_json(observed_at),
             "geometry": getattr(geometry, "__geo_interface__", geometry),
             "properties": properties,
             "op": op,
@@ -67,11 +67,11 @@ class Sender:
             value = _encode({name: member for name, member in event.items() if member is not None})
         except (TypeError, RecursionError) as error:
             raise ValueError(f"The event cannot be written as JSON ({error}): use plain values.") from None
-        (passage,) = self._door.admit([InputRecord(0, value)])
-        if passage.fault is not None:
-            raise ValueError(passage.fault.message)
-        self._outlet.check()
-        self._outlet.write(passage.key, passage.value)
+        (mapped,) = self._ingester.admit([InputRecord(0, value)])
+        if mapped.fault is not None:
+            raise ValueError(mapped.fault.message)
+        self._producer.check()
+        self._producer.write(mapped.key, mapped.value)
 
     def delete(self, feature_id: str | int, observed_at: Time, *, version: int | None = None) -> None:
         self.send(feature_id, observed_at, op="delete", version=version)
@@ -79,14 +79,14 @@ class Sender:
     def punctuate(self, time: Time) -> None:
         """Say that this source has nothing more at or before a time."""
         try:
-            value = punctuation(self._door, self._settings, _spelt(time), self._source)
+            value = punctuation(self._ingester, self._settings, _as_json(time), self._source)
         except UsageError as error:
             raise ValueError(str(error)) from None
-        self._outlet.write(None, value)
+        self._producer.write(None, value)
 
     def flush(self) -> None:
         """Wait until Kafka has acknowledged everything sent so far. Raises StreamAppError if it has not."""
-        self._outlet.flush()
+        self._producer.flush()
 
     def __enter__(self) -> Self:
         return self
@@ -95,7 +95,7 @@ class Sender:
         self.flush()
 
 
-def _spelt(time: Time) -> str | int | float:
+def _as_json(time: Time) -> str | int | float:
     return time.isoformat() if isinstance(time, datetime) else time
 
 

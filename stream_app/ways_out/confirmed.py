@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 
-from confluent_kafka import KafkaError, KafkaException, Producer
+from confluent_kafka import Producer
 
 from ..core.records import Message
 from ..kafka.clients import DEADLINE_S, new_producer
+from ..kafka.deliveries import Deliveries
 from ..settings import Settings
 
 
@@ -16,15 +17,10 @@ class ConfirmedWriter:
 
     def write(self, messages: Iterable[Message]) -> None:
         """Returns once Kafka has them all, or raises."""
-        errors: list[KafkaError | None] = []
-        if self._producer is None:
-            self._producer = new_producer(self._settings, {"message.timeout.ms": int(DEADLINE_S * 1000)})
-            self._producer.list_topics(self._topic, timeout=DEADLINE_S)
+        config = {"message.timeout.ms": int(DEADLINE_S * 1000)}
+        producer = new_producer(self._settings, config, [self._topic]) if self._producer is None else self._producer
+        self._producer, deliveries = None, Deliveries()  # A producer that fails is not used again.
         for key, value, headers in messages:
-            self._producer.produce(
-                self._topic, value, key, headers=list(headers or ()), on_delivery=lambda error, _: errors.append(error)
-            )
-        self._producer.flush()
-        if error := next((error for error in errors if error is not None), None):
-            self._producer = None
-            raise KafkaException(error)
+            producer.produce(self._topic, value, key, headers=list(headers or ()), on_delivery=deliveries.note)
+        deliveries.wait(producer)
+        self._producer = producer

@@ -1,6 +1,6 @@
 """Dead letters of revisions that a way out could not deliver."""
 
-from ..core.faults import InvalidEvent
+from ..core.faults import InvalidEvent, Reason
 from ..core.formats.messages import dead_letter
 from ..core.records import Message
 from ..settings import Settings
@@ -13,7 +13,7 @@ class DeadLetters:
         self._settings, self._stage, self._about = settings, stage, about
         self._writer = ConfirmedWriter(settings, settings.topic("dead-letter"))
 
-    def send(self, reason: str, refused: list[tuple[Revision, str]]) -> None:
+    def send(self, reason: Reason, refused: list[tuple[Revision, str]]) -> None:
         """Each revision with its sentence. Returns once Kafka has them all, or raises."""
         self._writer.write(self._letter(revision, InvalidEvent(reason, message)) for revision, message in refused)
 

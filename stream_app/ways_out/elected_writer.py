@@ -7,113 +7,92 @@ checkpoint record, so the topic itself says where the next writer goes on.
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from typing import Protocol
+from functools import partial
+from typing import Any, Protocol
 
 import msgspec
-from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
+from confluent_kafka import OFFSET_END, Consumer, KafkaException, Message, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from ..core.records import Headers
 from ..errors import StreamAppError
 from ..kafka.clients import DEADLINE_S, connect, explain, is_forbidden, message_bytes_max, new_consumer, new_producer
-from ..kafka.reading import end_offsets, read, start_offsets
+from ..kafka.deliveries import Deliveries
+from ..kafka.hanging_transactions import Guard, closes_within
+from ..kafka.reading import end_offsets, read, search, start_offsets
+from ..kafka.retry import keep_trying
 from ..kafka.topics import Topic, create_topics, describe_topics, existing_topic
+from ..kafka.writing import TransactionalWriter
 from ..settings import Settings
-from .following import Position, Step, follow, log, now_ms
+from .following import StatePosition, Step, follow, log, now_ms
 
 # No feature id is these bytes, since they are not UTF-8.
 CHECKPOINT_KEY = b"\xffcheckpoint"
 
 _PAUSE_S = 0.1  # Between small transactions: committing flat out takes most of a core.
-_RETRY_S = 1.0
 _HOUR_MS = 3_600_000
 
 
-class Checkpoint(msgspec.Struct, frozen=True):
-    position: Position
+class CopyCheckpoint(msgspec.Struct, frozen=True):
+    position: StatePosition
     caught_up: bool
-    own: msgspec.Raw  # The copier's state.
+    own: msgspec.Raw  # The copier's own state.
     format: int = 1
 
 
-class Transaction:
-    """Begins with its first record."""
+class CopyWriter:
+    """Writes the steps of one turn as the writer. A step begins with its first record, and ends with a checkpoint.
 
-    def __init__(self, producer: Producer, topic: str) -> None:
-        self._producer, self._topic = producer, topic
+    With `plain_config` it uses no transactions, and so leaves no markers. A crash can then repeat a step's records.
+    """
+
+    def __init__(
+        self, settings: Settings, admin: AdminClient, topic: Topic, plain_config: dict[str, Any] | None
+    ) -> None:
+        self._topic, self._deliveries = topic.name, Deliveries()
         self.begun = False
+        config = {"on_delivery": self._deliveries.note}
+        self._transactions: TransactionalWriter | None = None
+        if plain_config is not None:
+            self._producer = new_producer(settings, config | plain_config, [topic.name])
+            return
+        # No reader has seen a hanging step, so it is aborted and written again from the checkpoint before it.
+        name = f"{topic.name}.writer"
+        guard = Guard({topic.name: [0]}, partial(closes_within, admin, [topic]), {name: lambda: False})
+        self._transactions = TransactionalWriter(settings, name, guard, config)
+        self._producer = self._transactions.producer
 
-    @staticmethod
-    def take_over(settings: Settings, topic: str, config: dict[str, object]) -> Producer:
-        """Only after this is the last checkpoint sure to be the last."""
-        producer = new_producer(settings, config | {"transactional.id": f"{topic}.writer"})
-        producer.list_topics(topic, timeout=DEADLINE_S)
-        producer.init_transactions(3 * DEADLINE_S)
-        return producer
-
-    def write(self, key: bytes | None, value: bytes | None, headers: Headers = (), **options: object) -> None:
-        if not self.begun:
-            self._begin()
-            self.begun = True
-        self._producer.produce(self._topic, value, key, partition=0, headers=list(headers), **options)  # type: ignore[arg-type]
+    def write(self, key: bytes | None, value: bytes | None, headers: Headers = ()) -> None:
+        if self._transactions is not None and not self.begun:
+            self._transactions.begin()
+        self.begun = True
+        self._producer.produce(self._topic, value, key, partition=0, headers=list(headers))
 
     def write_and_locate(self, key: bytes, value: bytes) -> int:
         """Wait for the record's offset."""
-        reports: list[tuple[KafkaError | None, Message]] = []
-        self.write(key, value, on_delivery=lambda *report: reports.append(report))
-        self._producer.flush(DEADLINE_S)
-        if not reports or reports[0][0] is not None:
-            raise KafkaException(reports[0][0] if reports else KafkaError(KafkaError._TIMED_OUT))
-        return reports[0][1].offset() or 0
+        self.write(key, value)
+        self._deliveries.wait(self._producer)
+        return self._deliveries.last_offset
 
-    def commit(self, checkpoint: Checkpoint) -> None:
-        self.write(CHECKPOINT_KEY, msgspec.json.encode(checkpoint))
-        self._producer.commit_transaction(DEADLINE_S)
-
-    def _begin(self) -> None:
-        self._producer.begin_transaction()
-
-
-class Unfenced(Transaction):
-    """Plain writes, which leave no markers. A crash can repeat them, and loses none."""
-
-    def __init__(self, producer: Producer, topic: str) -> None:
-        super().__init__(producer, topic)
-        self._reports: list[KafkaError | None] = []
-
-    @staticmethod
-    def take_over(settings: Settings, topic: str, config: dict[str, object]) -> Producer:
-        producer = new_producer(settings, config)
-        producer.list_topics(topic, timeout=DEADLINE_S)
-        return producer
-
-    def write(self, key: bytes | None, value: bytes | None, headers: Headers = (), **options: object) -> None:
-        super().write(key, value, headers, on_delivery=lambda error, _: self._reports.append(error), **options)
-
-    def commit(self, checkpoint: Checkpoint) -> None:
-        self._flush()  # First, so that no checkpoint is ahead of a record that failed.
-        self.write(CHECKPOINT_KEY, msgspec.json.encode(checkpoint))
-        self._flush()
-
-    def _begin(self) -> None:
-        """There is nothing to open."""
-
-    def _flush(self) -> None:
-        if self._producer.flush(DEADLINE_S):
-            raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
-        if errors := [error for error in self._reports if error is not None]:
-            raise KafkaException(errors[0])
+    def commit(self, checkpoint: CopyCheckpoint) -> None:
+        if self._transactions is None:
+            self._deliveries.wait(self._producer)  # First, so that no checkpoint is ahead of a record that failed.
+            self.write_and_locate(CHECKPOINT_KEY, msgspec.json.encode(checkpoint))
+        else:
+            self.write(CHECKPOINT_KEY, msgspec.json.encode(checkpoint))
+            self._transactions.commit()
+        self.begun = False
 
 
 class Copier(Protocol):
-    """What a relay writes. A new one is made from the last checkpoint for each turn as the writer."""
+    """Turns revisions into the topic's records. Each turn as the writer makes a new one from the last checkpoint."""
 
-    def copy(self, step: Step, transaction: Transaction) -> None: ...
+    def copy(self, step: Step, writer: CopyWriter) -> None: ...
 
     def state(self) -> object: ...
 
 
-def relay_topic_config(settings: Settings) -> dict[str, str]:
+def copy_topic_config(settings: Settings) -> dict[str, str]:
     return {
         "cleanup.policy": "delete",
         "retention.ms": str(settings.retention or -1),
@@ -121,9 +100,9 @@ def relay_topic_config(settings: Settings) -> dict[str, str]:
     }
 
 
-def ensure_relay_topic(settings: Settings, admin: AdminClient, name: str) -> Topic:
+def ensure_copy_topic(settings: Settings, admin: AdminClient, name: str) -> Topic:
     topic = describe_topics(admin, [name]).get(name)
-    topic = topic or create_topics(admin, settings, {name: relay_topic_config(settings)}, 1)[name]
+    topic = topic or create_topics(admin, settings, {name: copy_topic_config(settings)}, 1)[name]
     if topic.partitions != 1 or topic.config["cleanup.policy"] != "delete":
         raise StreamAppError(f"The topic {name} needs one partition and cleanup.policy=delete: make it again so.")
     return topic
@@ -134,51 +113,46 @@ def records(settings: Settings, topic: str, start: int, end: int) -> Iterator[Me
         yield from messages
 
 
-def last_checkpoint(settings: Settings, topic: str, start: int, end: int) -> tuple[int, Checkpoint] | None:
-    """With its offset. It is near the end, unless aborted transactions follow it."""
-    window = 2
-    while end > start:
-        begin = max(start, end - window)
-        found = [message for message in records(settings, topic, begin, end) if message.key() == CHECKPOINT_KEY]
-        if found:
-            return found[-1].offset() or 0, checkpoint_of(found[-1])
-        end, window = begin, window * 16
-    return None
+def last_checkpoint(settings: Settings, topic: str, start: int, end: int) -> tuple[int, CopyCheckpoint] | None:
+    """The last committed checkpoint in this range, with its offset."""
+    found = search(settings, topic, {0: start}, {0: end}, CHECKPOINT_KEY, step=2).get(0)
+    return (found[-1].offset() or 0, checkpoint_of(found[-1])) if found else None
 
 
-def checkpoint_of(message: Message) -> Checkpoint:
-    checkpoint = msgspec.json.decode(message.value() or b"", type=Checkpoint)
+def checkpoint_of(message: Message) -> CopyCheckpoint:
+    checkpoint = msgspec.json.decode(message.value() or b"", type=CopyCheckpoint)
     if checkpoint.format != 1:
         raise StreamAppError(f"{message.topic()} was written by a newer stream-app: upgrade this one.")
     return checkpoint
 
 
 def refresh_ms(*kept_ms: str) -> int:
-    """How often to write when nothing happens, so that neither retention nor compaction overtakes the last record."""
+    """How often an idle writer writes, so that its last record never gets as old as any of these retention times."""
     return min(_HOUR_MS, *(int(kept) // 4 if int(kept) > 0 else _HOUR_MS for kept in kept_ms))
 
 
 class ElectedWriter:
-    """A thread that stands for the writer of a topic, and tries again after any failure."""
+    """A thread that writes the topic while its group chooses it, and tries again after any failure."""
 
     def __init__(
         self,
         settings: Settings,
         topic: str,
-        new_copier: Callable[[Topic, Checkpoint | None], Copier],
+        new_copier: Callable[[Topic, CopyCheckpoint | None], Copier],
         *,
-        first: Position | None = None,
+        first: StatePosition | None = None,
         records_max: int = 10_000,
-        producer_config: dict[str, object] | None = None,
-        writes: type[Transaction] = Transaction,
+        plain_config: dict[str, Any] | None = None,
     ) -> None:
         """`first` is where to begin if the topic was never written; by default, the start of `state`."""
         self._settings, self._topic, self._new_copier = settings, topic, new_copier
         self._first, self._records_max = first, records_max
-        self._writes, self._producer_config = writes, producer_config or {}
+        self._plain_config = plain_config
         self._chosen = False
         self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._run, name=topic, daemon=True)
+        self._thread = threading.Thread(
+            target=keep_trying, args=(self._join_election, self._report, self._closing), name=topic, daemon=True
+        )
         self.refusal: str | None = None  # Set while Kafka's ACLs keep it from working.
 
     def start(self) -> None:
@@ -188,22 +162,15 @@ class ElectedWriter:
         self._closing.set()
         self._thread.join(DEADLINE_S)
 
-    def _run(self) -> None:
-        while not self._closing.is_set():
-            try:
-                self._stand()
-            except (KafkaException, StreamAppError) as error:
-                reason = explain(error) if isinstance(error, KafkaException) else str(error)
-                self.refusal = reason if is_forbidden(error) else None
-                log.warning("The writer of %s will try again. %s", self._topic, reason)
-            except Exception:
-                log.exception("The writer of %s failed, and will try again.", self._topic)
-            self._closing.wait(_RETRY_S)
+    def _report(self, error: Exception) -> None:
+        self.refusal = explain(error) if is_forbidden(error) else None
+        is_known = isinstance(error, KafkaException | StreamAppError)
+        log.warning("The writer of %s will try again. %s", self._topic, explain(error), exc_info=not is_known and error)
 
-    def _stand(self) -> None:
+    def _join_election(self) -> None:
         admin = connect(self._settings)
         existing_topic(self._settings, "state", admin)
-        ensure_relay_topic(self._settings, admin, self._topic)
+        ensure_copy_topic(self._settings, admin, self._topic)
         timeout_ms = self._settings.session_timeout
         config = {"group.id": f"{self._topic}.writer", "session.timeout.ms": timeout_ms}
         config |= {"heartbeat.interval.ms": min(1000, timeout_ms // 4), "max.poll.interval.ms": max(timeout_ms, 60_000)}
@@ -215,8 +182,8 @@ class ElectedWriter:
                     self._write(admin, member)
 
     def _on_assign(self, member: Consumer, partitions: list[TopicPartition]) -> None:
-        member.assign([TopicPartition(self._topic, place.partition, OFFSET_END) for place in partitions])
-        member.pause(partitions)  # It is here to be chosen, not to read.
+        member.assign([TopicPartition(self._topic, one.partition, OFFSET_END) for one in partitions])
+        member.pause(partitions)  # The consumer serves only for the election.
         self._chosen = bool(partitions)
 
     def _on_revoke(self, member: Consumer, partitions: list[TopicPartition]) -> None:
@@ -229,10 +196,10 @@ class ElectedWriter:
         return self._chosen and not self._closing.is_set()
 
     def _write(self, admin: AdminClient, member: Consumer) -> None:
-        """One turn. Any error ends it: a producer that aborted and went on could be a fenced one."""
+        """Copy until the group chooses another member, or until any error."""
         settings = self._settings
-        topic = ensure_relay_topic(settings, admin, self._topic)
-        producer = self._writes.take_over(settings, topic.name, self._producer_config)
+        topic = ensure_copy_topic(settings, admin, self._topic)
+        writer = CopyWriter(settings, admin, topic, self._plain_config)  # First: only now is the last checkpoint final.
         start, end = start_offsets(admin, topic)[0], end_offsets(admin, topic)[0]
         _, stored = last_checkpoint(settings, topic.name, start, end) or (0, None)
         if stored is None and start > 0:
@@ -247,12 +214,13 @@ class ElectedWriter:
                     return
                 if step.start_over:
                     log.warning("%s: %s starts over.", step.start_over, topic.name)
-                transaction = self._writes(producer, topic.name)
-                copier.copy(step, transaction)
-                news = stored is None or stored.caught_up != step.caught_up
-                if transaction.begun or (step.caught_up and (news or now_ms() - written_ms > idle_ms)):
-                    stored = Checkpoint(step.position, step.caught_up, msgspec.Raw(msgspec.json.encode(copier.state())))
-                    transaction.commit(stored)
+                copier.copy(step, writer)
+                has_changed = stored is None or stored.caught_up != step.caught_up
+                if writer.begun or (step.caught_up and (has_changed or now_ms() - written_ms > idle_ms)):
+                    stored = CopyCheckpoint(
+                        step.position, step.caught_up, msgspec.Raw(msgspec.json.encode(copier.state()))
+                    )
+                    writer.commit(stored)
                     written_ms = now_ms()
                     if step.caught_up and len(step.messages) < self._records_max // 2:
                         self._closing.wait(_PAUSE_S)

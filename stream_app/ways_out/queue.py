@@ -1,7 +1,7 @@
 """A work queue of revisions, on a share group.
 
 Kafka hands a share consumer whole record batches, and starts the timeout of all their records at once. A batch of
-`state` can hold thousands, which would use up their attempts while slow work is done on the first. So a relay copies
+`state` can hold thousands, which would use up their attempts during slow work on the first. So one consumer copies
 `state` into the queue's own topic, a revision to a batch, and the group consumes that.
 
 Kafka's delivery count is no count of attempts: when several consumers die at once, it hands a record to one dead
@@ -17,6 +17,7 @@ from typing import Literal, Self
 from confluent_kafka import AcknowledgeType, KafkaError, KafkaException, Message, ShareConsumer
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 
+from ..core.faults import Reason
 from ..errors import StreamAppError, UsageError
 from ..kafka.clients import DEADLINE_S, answer, base_config, connect, describe, explain, is_forbidden
 from ..kafka.reading import end_offsets
@@ -24,15 +25,15 @@ from ..kafka.topics import existing_topic
 from ..settings import Settings
 from .confirmed import ConfirmedWriter
 from .dead_letters import DeadLetters
-from .elected_writer import CHECKPOINT_KEY, ElectedWriter, Transaction, Unfenced, ensure_relay_topic
-from .following import Position, Step, log, now_ms
+from .elected_writer import CHECKPOINT_KEY, CopyWriter, ElectedWriter, ensure_copy_topic
+from .following import StatePosition, Step, log, now_ms
 from .revision import Revision, line_of
 
 __all__ = ["Job", "WorkQueue"]
 
-_RELAYED_MAX = 200  # A round trip each, and the most that a crash repeats.
+_STEP_RECORDS_MAX = 200  # Each record costs a round trip, and a crash repeats at most one step.
 # A revision to a batch. With more requests in flight, librdkafka spins while it waits for them.
-_RELAY = {"batch.num.messages": 1, "linger.ms": 0, "max.in.flight": 1, "compression.type": "none"}
+_COPY = {"batch.num.messages": 1, "linger.ms": 0, "max.in.flight": 1, "compression.type": "none"}
 # The broker scans all that a fetch may hold to hand out one record. A larger record still comes whole.
 _FETCH = {"max.poll.records": 1, "fetch.max.bytes": 4096, "message.max.bytes": 4096, "fetch.wait.max.ms": 100}
 
@@ -63,11 +64,11 @@ class Job:
     def release(self, reason: str = "it was released") -> None:
         """The work failed. The revision goes to the back of the queue or, after its last attempt, is dead-lettered."""
         if self._outcome is None:
-            # After the timeout the next delivery has gone out, and whoever has it follows the failure up.
+            # After the timeout the next delivery has gone out, and its consumer writes the next attempt.
             if time.monotonic() >= self._visible_at:
                 self._queue._answer(self._message, AcknowledgeType.RELEASE)
             else:
-                self._queue._follow_failure(self, reason)
+                self._queue._retry_or_dead_letter(self, reason)
             self._outcome = False
 
     def __repr__(self) -> str:
@@ -103,9 +104,9 @@ class WorkQueue:
         try:
             admin = connect(settings)
             state = existing_topic(settings, "state", admin)
-            first = Position(state.id, end_offsets(admin, state), now_ms()) if start == "end" else None
+            first = StatePosition(state.id, end_offsets(admin, state), now_ms()) if start == "end" else None
             _configure_group(admin, topic, round(visibility_timeout * 1000))
-            self._kept_ms = int(ensure_relay_topic(settings, admin, topic).config["retention.ms"])
+            self._kept_ms = int(ensure_copy_topic(settings, admin, topic).config["retention.ms"])
         except KafkaException as error:
             raise StreamAppError(explain(error)) from None
         own = {"group.id": topic, "share.acknowledgement.mode": "explicit"}
@@ -118,16 +119,15 @@ class WorkQueue:
         self._retries = ConfirmedWriter(settings, topic)
         # No transactions: librdkafka never acknowledges a marker that is fetched alone, and the share group's window
         # of 2,000 records would stand still until the marker had timed out five times.
-        self._relay = ElectedWriter(
+        self._copy = ElectedWriter(
             settings,
             topic,
             lambda *_: _Copier(),
             first=first,
-            records_max=_RELAYED_MAX,
-            producer_config=_RELAY,
-            writes=Unfenced,
+            records_max=_STEP_RECORDS_MAX,
+            plain_config=_COPY,
         )
-        self._relay.start()
+        self._copy.start()
 
     def receive(self, timeout: float | None = None) -> Job | None:
         """The next job, or None after `timeout` seconds. The job before it is released, unless it was answered."""
@@ -148,7 +148,7 @@ class WorkQueue:
                     self._warn_if_old(message)
                     self._job = job
                     return job
-                self._follow_failure(job, "its consumer died or took too long")
+                self._retry_or_dead_letter(job, "its consumer died or took too long")
             if deadline is not None and time.monotonic() >= deadline:
                 return None
 
@@ -164,7 +164,7 @@ class WorkQueue:
             finally:
                 self._closed = True
                 self._consumer.close()
-                self._relay.close()
+                self._copy.close()
 
     def __enter__(self) -> Self:
         return self
@@ -177,8 +177,8 @@ class WorkQueue:
             self.close()
 
     def _poll(self, wait_s: float) -> None:
-        if self._relay.refusal:
-            raise StreamAppError(self._relay.refusal)
+        if self._copy.refusal:
+            raise StreamAppError(self._copy.refusal)
         self._polled_at = time.monotonic()
         try:
             for message in self._consumer.poll(wait_s):
@@ -209,7 +209,7 @@ class WorkQueue:
             self._job.release(reason)
             self._job = None
 
-    def _follow_failure(self, job: Job, reason: str) -> None:
+    def _retry_or_dead_letter(self, job: Job, reason: str) -> None:
         """Write the next attempt or the dead letter. Only then is this record done with, so a crash loses none."""
         try:
             if job.attempt < self._max_attempts:
@@ -220,7 +220,7 @@ class WorkQueue:
                     f"The queue {self._name} gave up after attempt {job.attempt} ({reason[:500]}): "
                     "mend the cause, and work on the revision in this record."
                 )
-                self._dead_letters.send("attempts_exhausted", [(job.revision, sentence)])
+                self._dead_letters.send(Reason.ATTEMPTS_EXHAUSTED, [(job.revision, sentence)])
         except KafkaException as error:
             raise StreamAppError(explain(error)) from None
         self._answer(job._message, AcknowledgeType.ACCEPT)
@@ -234,10 +234,10 @@ class WorkQueue:
 
 
 class _Copier:
-    def copy(self, step: Step, transaction: Transaction) -> None:
+    def copy(self, step: Step, writer: CopyWriter) -> None:
         for message in step.messages:
             place = f"{message.partition()} {message.offset()} {message.value() is None:d}"
-            transaction.write(message.key(), line_of(message), [("place", place.encode())])
+            writer.write(message.key(), line_of(message), [("place", place.encode())])
 
     def state(self) -> None:
         return None

@@ -38,7 +38,7 @@ def setup(app: web.Application, settings: Settings) -> None:
         app.router.add_get(f"/snapshot/{_NAME}/{_RANGE}", routes.snapshot_page)
 
 
-class _Lane:
+class _Pool:
     """Threads of its own, so that a slow snapshot or an absent Kafka holds up no other route."""
 
     def __init__(self, threads: int) -> None:
@@ -56,7 +56,7 @@ class _Lane:
         except Unknown:
             raise _failure(web.HTTPNotFound, "There is no such page: follow the links of /feed or /snapshot.") from None
         except (StreamAppError, KafkaException) as error:
-            raise _unavailable(explain(error) if isinstance(error, KafkaException) else str(error)) from None
+            raise _unavailable(explain(error)) from None
         finally:
             self._waiting -= 1
 
@@ -66,20 +66,20 @@ class _Routes:
         self._settings = settings
         self._pages = Pages(settings)
         self._snapshots = Snapshots(settings, self._pages)
-        self._feed_lane, self._snapshot_lane = _Lane(4), _Lane(1)
+        self._feed_pool, self._snapshot_pool = _Pool(4), _Pool(1)
 
     async def running(self, app: web.Application) -> AsyncIterator[None]:
-        relay = ElectedWriter(self._settings, self._pages.topic, partial(PageWriter, self._settings.feed_page_size))
-        relay.start()
+        writer = ElectedWriter(self._settings, self._pages.topic, partial(PageWriter, self._settings.feed_page_size))
+        writer.start()
         yield
-        for lane in (self._feed_lane, self._snapshot_lane):
-            lane.threads.shutdown(wait=False, cancel_futures=True)
-        await asyncio.to_thread(relay.close)
+        for pool in (self._feed_pool, self._snapshot_pool):
+            pool.threads.shutdown(wait=False, cancel_futures=True)
+        await asyncio.to_thread(writer.close)
 
     async def feed(self, request: web.Request) -> web.Response:
         base, path = self._base(request), request.match_info
         wanted = (path["chain"], int(path["number"])) if "chain" in path else None
-        chain, number, page = await self._feed_lane.run(self._pages.page, wanted)
+        chain, number, page = await self._feed_pool.run(self._pages.page, wanted)
         response = _page_response(request, page, None if page.next is None else _SEALED_S)
         for relation, target in (("self", number), ("prev", page.previous), ("next", page.next)):
             if target is not None:  # A line each, with `rel` unquoted: the Java consumer reads no other form.
@@ -88,7 +88,7 @@ class _Routes:
 
     async def snapshot(self, request: web.Request) -> web.Response:
         base = self._base(request)
-        index = await self._snapshot_lane.run(self._snapshots.newest)
+        index = await self._snapshot_pool.run(self._snapshots.newest)
         name = f"{index.chain}-{index.number}"
         body = {
             "id": name,
@@ -99,8 +99,8 @@ class _Routes:
 
     async def snapshot_page(self, request: web.Request) -> web.Response:
         path = request.match_info
-        place = path["chain"], int(path["number"]), int(path["first"], 16), int(path["last"], 16)
-        return _page_response(request, await self._snapshot_lane.run(self._snapshots.page, *place), KEPT_MS // 1000)
+        wanted = path["chain"], int(path["number"]), int(path["first"], 16), int(path["last"], 16)
+        return _page_response(request, await self._snapshot_pool.run(self._snapshots.page, *wanted), KEPT_MS // 1000)
 
     def _base(self, request: web.Request) -> str:
         if self._settings.feed_url is None and not _HOST.fullmatch(request.host):

@@ -1,4 +1,4 @@
-"""The HTTP door. A post is answered only once Kafka has acknowledged all of it, dead letters included."""
+"""The webhook. A post is answered only once Kafka has acknowledged all of it, dead letters included."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -16,10 +16,10 @@ from aiohttp.http import HttpProcessingError
 from ..core.faults import shown
 from ..core.formats.codecs import to_json
 from ..settings import Settings
+from ..ways_in.async_producer import ACKNOWLEDGE_S, AsyncEventProducer, NotWritten, RecordPosition
 from ..ways_in.event_producer import Outgoing
 from ..ways_in.files.json_lines import opens_document
 from ..ways_in.ingester import Ingester, InputRecord, MappedRecord, TooMany
-from ..ways_in.receipts import ACKNOWLEDGE_S, NotWritten, Receipt, Receipts
 from .access import SIGNATURE, WEBHOOK, Access, refusal, unauthorised
 
 RECORDS_MAX = 10_000
@@ -48,14 +48,14 @@ class Webhook:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._access = Access(settings)
-        self._doors = {name: Ingester(settings, name) for name in (None, *settings.mappings)}
+        self._ingesters = {name: Ingester(settings, name) for name in (None, *settings.mappings)}
         self._size_max, self._pending_max = int(settings.max_record_size), int(settings.max_pending_size)
         self._pending = 0  # Bytes of the posts that have no answer yet.
         self._writing = 0
         self._away = False
 
     async def running(self, app: web.Application) -> AsyncIterator[None]:
-        self._receipts = Receipts(self._settings)
+        self._producer = AsyncEventProducer(self._settings)
         with ThreadPoolExecutor(1, "mapping") as self._thread:
             yield
 
@@ -87,19 +87,19 @@ class Webhook:
         if not self._access.may_post(request, body):
             return unauthorised(f"{SIGNATURE} must be sha256= and the body's HMAC in hex: check the secret.")
         name = request.query.get("mapping") if request.query_string else None
-        if (door := self._doors.get(name)) is None:
+        if (ingester := self._ingesters.get(name)) is None:
             return refusal(404, f"There is no mapping {shown(name)}: add [mappings.NAME] to the settings file.")
         try:
             if len(body) <= _INLINE_MAX:
-                passages, records = self._admit(door, request, body)
+                admitted, records = self._admit(ingester, request, body)
             else:
                 loop = asyncio.get_running_loop()
-                passages, records = await loop.run_in_executor(self._thread, self._admit, door, request, body)
+                admitted, records = await loop.run_in_executor(self._thread, self._admit, ingester, request, body)
         except TooMany:
             return refusal(413, f"The post has more than {RECORDS_MAX:,} records: send them in several.")
         self._writing += 1
         try:
-            receipts = await self._receipts.write(records)
+            positions = await self._producer.write(records)
         except BufferError:
             return _busy()
         except NotWritten as error:
@@ -108,9 +108,11 @@ class Webhook:
         finally:
             self._writing -= 1
         self._away = False
-        return self._answer(passages, receipts)
+        return self._answer(admitted, positions)
 
-    def _admit(self, door: Ingester, request: web.Request, body: bytes) -> tuple[list[MappedRecord], list[Outgoing]]:
+    def _admit(
+        self, ingester: Ingester, request: web.Request, body: bytes
+    ) -> tuple[list[MappedRecord], list[Outgoing]]:
         items = _split(body)
         if "ce-specversion" in request.headers:  # A CloudEvent in binary mode.
             names = [name for name in ("specversion", "subject", "time") if f"ce-{name}" in request.headers]
@@ -119,28 +121,28 @@ class Webhook:
                     (f"ce_{name}", unquote_to_bytes(request.headers[f"ce-{name}"].encode(errors="replace")))
                     for name in names
                 ]
-        passages, outlet = door.admit(items, RECORDS_MAX), self._receipts.outlet
+        admitted, target = ingester.admit(items, RECORDS_MAX), self._producer.target
         records: list[Outgoing] = []
-        for passage in passages:
-            if passage.fault is not None:
-                key, letter, _ = door.letter(passage, "webhook", _place(passage))
-                records.append((outlet.dead_letters, key, letter, -1))
+        for mapped in admitted:
+            if mapped.fault is not None:
+                key, letter, _ = ingester.letter(mapped, "webhook", _index_of(mapped))
+                records.append((target.dead_letters, key, letter, -1))
             else:
-                records += [(outlet.events, passage.key, passage.value, at) for at in outlet.partitions_of(passage.key)]
-        return passages, records
+                records += [(target.events, mapped.key, mapped.value, at) for at in target.partitions_of(mapped.key)]
+        return admitted, records
 
-    def _answer(self, passages: list[MappedRecord], receipts: list[Receipt]) -> web.Response:
-        accepted, rejected, remaining = [], [], iter(receipts)
-        for passage in passages:
-            entry = _place(passage)
-            if passage.fault is not None:
+    def _answer(self, admitted: list[MappedRecord], positions: list[RecordPosition]) -> web.Response:
+        accepted, rejected, remaining = [], [], iter(positions)
+        for mapped in admitted:
+            entry = _index_of(mapped)
+            if mapped.fault is not None:
                 next(remaining)
-                rejected.append(entry | {"reason": passage.fault.reason, "message": passage.fault.message})
+                rejected.append(entry | {"reason": mapped.fault.reason, "message": mapped.fault.message})
                 continue
-            if passage.key is None:
-                entry["offsets"] = [offset for _, offset in islice(remaining, self._receipts.outlet.partitions)]
+            if mapped.key is None:
+                entry["offsets"] = [offset for _, offset in islice(remaining, self._producer.target.partitions)]
             else:
-                entry["feature_id"] = passage.key.decode()
+                entry["feature_id"] = mapped.key.decode()
                 entry["partition"], entry["offset"] = next(remaining)
             accepted.append(entry)
         body = to_json({"accepted": accepted, "rejected": rejected})
@@ -172,11 +174,11 @@ def _is_one_value(text: bytes) -> bool:
     return True
 
 
-def _place(passage: MappedRecord) -> dict[str, Any]:
+def _index_of(mapped: MappedRecord) -> dict[str, Any]:
     """A record's place in its post; or, for one of a collection, its place there and the collection's as `part`."""
-    if passage.index is None:
-        return {"index": passage.item.offset}
-    return {"index": passage.index, "part": passage.item.offset}
+    if mapped.index is None:
+        return {"index": mapped.item.offset}
+    return {"index": mapped.index, "part": mapped.item.offset}
 
 
 def _busy() -> web.Response:

@@ -18,7 +18,7 @@ def store(request, tmp_path):
 
 
 @pytest.fixture(params=["fake", "kafka"])
-def new_journal(request):
+def new_transactions(request):
     if request.param == "fake":
         kafka = FakeKafka()
         yield lambda: FakeJournal(kafka, 0)
@@ -29,26 +29,25 @@ def new_journal(request):
         yield lambda: stack.enter_context(closing(KafkaTransactions(instance.settings, instance.admin, 0)))
 
 
-def read_back(journal, start=0):
-    steps = list(journal.read_to_barrier(start))
+def read_back(transactions, start=0):
+    steps = list(transactions.read_to_barrier(start))
     return [change for changes, _ in steps for change in changes], steps[-1][1]
 
 
-def leave_open(journal, result):
+def leave_open(transactions, result):
     """Write it all, and die before the commit."""
-    if isinstance(journal, KafkaTransactions):
-        journal._producer.begin_transaction()
-        journal._produce(result)
-        assert journal._producer.flush(10) == 0
+    if isinstance(transactions, KafkaTransactions):
+        transactions._produce(transactions._writer.begin(), result)
+        assert transactions._writer.producer.flush(10) == 0
         return
 
     def die(name):
         if name == "in_commit":
             raise KeyError
 
-    journal.step = die
+    transactions.step = die
     with pytest.raises(KeyError):
-        journal.commit(result)
+        transactions.commit(result)
 
 
 def test_a_store_applies_changes_in_order(store):
@@ -68,15 +67,15 @@ def test_a_cleared_store_is_empty_and_usable(store):
     assert list(store.scan(b"")) == [(b"b", b"2")]
 
 
-def test_an_empty_changelog_reads_as_nothing(new_journal):
-    journal = new_journal()
-    assert journal.fence()[1:3] == (0, 0)
-    assert read_back(journal) == ([], 1)
-    assert not journal.has_revisions()
+def test_an_empty_changelog_reads_as_nothing(new_transactions):
+    transactions = new_transactions()
+    assert transactions.fence()[1:3] == (0, 0)
+    assert read_back(transactions) == ([], 1)
+    assert not transactions.has_revisions()
 
 
-def test_the_next_owner_reads_what_was_committed_and_each_commit_leaves_one_marker(new_journal):
-    first, second = new_journal(), new_journal()
+def test_the_next_task_reads_what_was_committed_and_each_commit_leaves_one_marker(new_transactions):
+    first, second = new_transactions(), new_transactions()
     first.fence()
     first.commit(Result(changes=[(b"a", b"1"), (b"b", None)], revisions=[(b"a", b"{}", None)]))
     first.commit(Result(changes=[(b"c", b"3")]))
@@ -87,8 +86,8 @@ def test_the_next_owner_reads_what_was_committed_and_each_commit_leaves_one_mark
     assert second.has_revisions()
 
 
-def test_an_open_transaction_is_aborted_by_the_next_owner(new_journal):
-    first, second = new_journal(), new_journal()
+def test_an_open_transaction_is_aborted_by_the_next_task(new_transactions):
+    first, second = new_transactions(), new_transactions()
     first.fence()
     leave_open(first, Result(changes=[(b"a", b"1")], revisions=[(b"a", b"{}", None)]))
     second.fence()
@@ -96,8 +95,8 @@ def test_an_open_transaction_is_aborted_by_the_next_owner(new_journal):
     assert not second.has_revisions()
 
 
-def test_a_fenced_owner_commits_nothing(new_journal):
-    first, second = new_journal(), new_journal()
+def test_a_fenced_task_commits_nothing(new_transactions):
+    first, second = new_transactions(), new_transactions()
     first.fence()
     second.fence()
     with pytest.raises((Interrupted, KafkaException)):

@@ -14,8 +14,8 @@ from stream_app.core.event import TICK, Control
 from stream_app.core.formats.codecs import to_json
 from stream_app.kafka.local import LocalKafka
 from stream_app.kafka.reading import TransientError, end_offsets
-from stream_app.ways_in.intake.punctuations import Gate, Mark, Progress
-from stream_app.ways_in.intake.waiting import within
+from stream_app.kafka.writing import within
+from stream_app.ways_in.intake.punctuations import Gate, LastPunctuation, Progress
 from tests.support.events import event, point
 from tests.support.instance import Instance, cli, wait_for
 from tests.ways_in.support import Foreign, change, lines, wkb_point
@@ -130,8 +130,8 @@ def test_a_punctuation_follows_the_events_of_every_partition(instance, marked):
     assert list(last.values()) == [{"punctuation": NOON, "source": "north"}] * 2
 
 
-def test_the_owner_of_the_slowest_partition_passes_a_punctuation_on():
-    partitions = {0: Progress(5, marks={"": Mark(30)}), 1: Progress(5, marks={"": Mark(10)})}
+def test_the_member_with_the_slowest_partition_passes_a_punctuation_on():
+    partitions = {0: Progress(5, marks={"": LastPunctuation(30)}), 1: Progress(5, marks={"": LastPunctuation(10)})}
     fast, slow = (Gate(lambda: {0: 5, 1: 9}) for _ in range(2))
     assert fast.due(partitions, [0], now=0) == fast.due(partitions, [0], now=60) == []
     assert slow.due(partitions, [1], now=0) == [("", 10)]

@@ -9,7 +9,7 @@ import pytest
 
 from stream_app import StreamAppError
 from stream_app.ways_out.postgis.sink import Sink
-from stream_app.ways_out.postgis.table import Overtaken, Table
+from stream_app.ways_out.postgis.table import FeatureTable, Overtaken
 from tests.support.events import box, point
 from tests.support.instance import wait_for
 from tests.ways_out.postgis import rows_of, table_rows
@@ -84,7 +84,7 @@ def test_a_sink_that_was_overtaken_cannot_bring_back_a_deleted_row(instance, sta
     state.put("a")
     load(instance, database)
     with psycopg.connect(database.dsn, autocommit=True) as connection:
-        frozen = Table(connection, None, "features", state.topic)
+        frozen = FeatureTable(connection, None, "features", state.topic)
         position, _ = frozen.load_position(take_over=False)
         state.put("a")
         state.delete("a")

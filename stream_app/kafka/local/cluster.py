@@ -3,13 +3,13 @@
 import base64
 import socket
 import subprocess
-import time
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
 from ...errors import StreamAppError
+from ..retry import wait_for
 from .java import java, kafka_classpath
 
 _START_S = 90.0
@@ -111,11 +111,9 @@ class LocalKafka:
             )
 
     def _wait_for(self, node: int) -> None:
-        deadline = time.monotonic() + _START_S
-        while not answers(self.ports[node]):
-            if self.processes[node].poll() is not None or time.monotonic() > deadline:
-                raise self._failure(node)
-            time.sleep(0.1)
+        wait_for(lambda: answers(self.ports[node]) or self.processes[node].poll() is not None, _START_S)
+        if not answers(self.ports[node]):
+            raise self._failure(node)
 
     def _failure(self, node: int) -> StreamAppError:
         return StreamAppError(f"Kafka did not start: see {self.log_path(node)}.")

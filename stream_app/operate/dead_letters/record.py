@@ -28,7 +28,7 @@ def _member(letter: Letter, *names: str) -> object:
 
 
 def feature_of(letter: Letter) -> str | None:
-    """The id that a door's mapping found, or the one in the record, or else its key."""
+    """The id that the mapping of a way in found, or the one in the record, or else its key."""
     try:
         return to_feature_id(letter.get("feature_id") or _member(letter, "feature_id", "id"))
     except InvalidEvent:

@@ -19,7 +19,7 @@ from ...ways_in.ingester import Ingester, InputRecord
 from .record import Letter, record_of
 
 # A record, with the partition that it must go to, or None to go by its key.
-_Placed = tuple[LogRecord, int | None]
+_Addressed = tuple[LogRecord, int | None]
 
 
 class Resending:
@@ -30,14 +30,14 @@ class Resending:
         # The workers will judge these records, so their rules count, and not this command's.
         self._parser = Parser(next((one.rules for one in checkpoints.values() if one.rules), settings.rules))
         self._settings, self._preview = settings, preview
-        self._door = cache(lambda mapping: Ingester(settings, mapping))
+        self._ingester = cache(lambda mapping: Ingester(settings, mapping))
 
     def send(self, letters: Iterable[tuple[int, Letter]]) -> Iterator[tuple[int, Letter]]:
         """Yields the letters that are still refused, with the present reason."""
-        outlet = None if self._preview else EventProducer(self._settings)
+        producer = None if self._preview else EventProducer(self._settings)
         for written_ms, letter in letters:
             try:
-                records = self._mended(letter)
+                records = self._readmitted(letter)
             except InvalidEvent as fault:
                 yield written_ms, letter | {"reason": fault.reason, "message": fault.message}
                 continue
@@ -46,12 +46,14 @@ class Resending:
             for record, partition in records:
                 if self._preview is not None:
                     self._preview.write(revision_line(record.key, record.value, record.headers) + b"\n")
-                elif outlet is not None:
-                    _write(outlet, record, partition)
-        if outlet is not None:
-            outlet.flush()
+                elif producer is not None and partition is None:
+                    producer.write(record.key, record.value)
+                elif producer is not None and partition is not None:
+                    producer.produce(producer.events, record.value, record.key, partition, record.headers)
+        if producer is not None:
+            producer.flush()
 
-    def _mended(self, letter: Letter) -> list[_Placed]:
+    def _readmitted(self, letter: Letter) -> list[_Addressed]:
         if letter["topic"] == self._settings.topic("state"):
             raise InvalidEvent(letter["reason"], f"It is a revision that `{letter['stage']}` gave up on, not an event.")
         if letter.get("cut"):
@@ -59,27 +61,15 @@ class Resending:
         record = record_of(letter, time.time_ns() // 1_000_000)
         # A worker refuses a punctuation once on each partition, so each letter goes back to its own.
         found = [(record, letter["partition"])] if letter["stage"] == "core" else self._mapped(letter, record)
-        for verdict in self._parser.parse([record for record, _ in found]):
-            if isinstance(verdict, InvalidEvent):
-                raise verdict
+        for parsed in self._parser.parse([record for record, _ in found]):
+            if isinstance(parsed, InvalidEvent):
+                raise parsed
         return found
 
-    def _mapped(self, letter: Letter, record: LogRecord) -> list[_Placed]:
-        door = self._door(letter.get("mapping") or letter["topic"])
-        passages = door.admit([InputRecord(0, record.value, record.key, record.headers)])
-        for passage in passages:
-            if passage.fault is not None:
-                raise passage.fault
-        return [(LogRecord(0, record.timestamp, passage.key, passage.value), None) for passage in passages]
-
-
-def _write(outlet: EventProducer, record: LogRecord, partition: int | None) -> None:
-    if partition is None:
-        outlet.write(record.key, record.value)
-        return
-    while True:
-        try:
-            outlet.producer.produce(outlet.events, record.value, record.key, partition, headers=list(record.headers))
-            return
-        except BufferError:
-            outlet.flush()
+    def _mapped(self, letter: Letter, record: LogRecord) -> list[_Addressed]:
+        ingester = self._ingester(letter.get("mapping") or letter["topic"])
+        mapped = ingester.admit([InputRecord(0, record.value, record.key, record.headers)])
+        for one in mapped:
+            if one.fault is not None:
+                raise one.fault
+        return [(LogRecord(0, record.timestamp, one.key, one.value), None) for one in mapped]

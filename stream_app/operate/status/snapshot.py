@@ -15,15 +15,16 @@ from ...core.state.stored import CHECKPOINT_KEY, Checkpoint, read_json
 from ...errors import StreamAppError
 from ...kafka.checkpoints import read_checkpoints
 from ...kafka.clients import code_of, describe_group, explain
-from ...kafka.reading import Offsets, end_offsets, read, resolve_offsets, start_offsets
+from ...kafka.reading import end_offsets, read, resolve_offsets, search, start_offsets
 from ...kafka.topics import Topic, existing_topic
 from ...settings import Settings
 from ...text import instant_ms
 from .staleness import stale_cause
 
-# What a look at Kafka can end with.
+# The errors that taking a snapshot can raise.
 FAULTS = (StreamAppError, KafkaException, CorruptState, IncompatibleState)
-# Faults are judged on this much of the past, so that a verdict clears once its cause is mended.
+fault_text = explain
+# Faults are judged on this much of the past, so that a warning clears once its cause is mended.
 RECENT_MS = 15 * 60_000
 # On a busy partition the recent past is shorter: older checkpoints are soon compacted away.
 _RECENT_RECORDS_MAX = 200_000
@@ -75,7 +76,7 @@ class Snapshot:
     stale_causes: Counter[str] = field(default_factory=Counter)  # Of the latest stale events.
 
 
-class _Refusal(msgspec.Struct):
+class _LetterSummary(msgspec.Struct):
     reason: str
     stage: str
     topic: str | None
@@ -83,7 +84,7 @@ class _Refusal(msgspec.Struct):
 
 def take_snapshot(settings: Settings, admin: AdminClient) -> Snapshot:
     events, changelog = existing_topic(settings, "events", admin), existing_topic(settings, "changelog", admin)
-    # In this order, so that no count is ahead of the one that it is taken from.
+    # In this order, so that the earlier counts never pass the current ones, nor a position the end offset.
     earlier = _earlier_checkpoints(settings, admin, changelog, time.time_ns() // 10**6 - RECENT_MS)
     checkpoints = read_checkpoints(settings, admin, changelog)
     starts, ends = start_offsets(admin, events), end_offsets(admin, events)
@@ -100,16 +101,11 @@ def take_snapshot(settings: Settings, admin: AdminClient) -> Snapshot:
     return snapshot
 
 
-def fault_text(error: Exception) -> str:
-    return explain(error) if isinstance(error, KafkaException) else str(error)
-
-
 def _note_last_commits(
     settings: Settings, admin: AdminClient, changelog: Topic, partitions: list[PartitionStatus]
 ) -> None:
     starts, ends = start_offsets(admin, changelog), end_offsets(admin, changelog, stable=True)
-    window = {number: max(starts[number], end - _NEAR) for number, end in ends.items()}
-    for number, messages in _by_partition(settings, changelog, window, ends).items():
+    for number, messages in search(settings, changelog.name, starts, ends).items():
         partitions[number].committed_ms = messages[-1].timestamp()[1]
         partitions[number].restoring = messages[-1].key() == _BARRIER_KEY
 
@@ -117,42 +113,22 @@ def _note_last_commits(
 def _note_unread(settings: Settings, admin: AdminClient, events: Topic, partitions: list[PartitionStatus]) -> None:
     starts = {partition.number: max(partition.start, partition.position) for partition in partitions if partition.lag}
     ends = end_offsets(admin, events, stable=True) if starts else {}
-    step = _NEAR
-    while starts := {number: start for number, start in starts.items() if start < ends[number]}:
-        window = {number: min(ends[number], start + step) for number, start in starts.items()}
-        for number, messages in _by_partition(settings, events, starts, window).items():
-            partitions[number].unread_since_ms = messages[0].timestamp()[1]
-            del window[number]
-        starts, step = window, step * 16
+    for number, messages in search(settings, events.name, starts, ends, forwards=True).items():
+        partitions[number].unread_since_ms = messages[0].timestamp()[1]
 
 
 def _earlier_checkpoints(
     settings: Settings, admin: AdminClient, changelog: Topic, since_ms: int
 ) -> dict[int, Checkpoint]:
-    """The checkpoint just before this time, or else the first after it. None where the changelog is younger."""
+    """The checkpoint just before this time, or else the first after it. A changelog that is younger has none."""
     firsts, ends = start_offsets(admin, changelog), end_offsets(admin, changelog, stable=True)
     since = resolve_offsets(admin, changelog, str(instant_ms(since_ms)), others="end")
     cuts = {n: max(min(since[n], end), end - _RECENT_RECORDS_MAX) for n, end in ends.items()}
     starts = {number: max(firsts[number], cut - _NEAR) for number, cut in cuts.items() if cut > 0}
-    found, step = {}, 2 * _NEAR
-    while starts := {number: start for number, start in starts.items() if start < ends[number]}:
-        window = {number: min(ends[number], start + step) for number, start in starts.items()}
-        for number, messages in _by_partition(settings, changelog, starts, window, CHECKPOINT_KEY).items():
-            before = [message for message in messages if (message.offset() or 0) < cuts[number]]
-            found[number] = read_json((before[-1] if before else messages[0]).value() or b"", Checkpoint)
-            del window[number]
-        starts, step = window, min(step * 16, 16_384)
-    return found
-
-
-def _by_partition(
-    settings: Settings, topic: Topic, starts: Offsets, ends: Offsets, key: bytes | None = None
-) -> dict[int, list[Message]]:
-    found: dict[int, list[Message]] = {}
-    for messages in read(settings, topic.name, starts, ends):
-        for message in messages:
-            if key is None or message.key() == key:
-                found.setdefault(message.partition() or 0, []).append(message)
+    found = {}
+    for number, messages in search(settings, changelog.name, starts, ends, CHECKPOINT_KEY, forwards=True).items():
+        before = [message for message in messages if (message.offset() or 0) < cuts[number]]
+        found[number] = read_json((before[-1] if before else messages[0]).value() or b"", Checkpoint)
     return found
 
 
@@ -167,11 +143,11 @@ def _latest(settings: Settings, admin: AdminClient, role: str, now_ms: int, most
 
 def _note_letters(settings: Settings, admin: AdminClient, snapshot: Snapshot) -> None:
     letters = _latest(settings, admin, "dead-letter", snapshot.now_ms, _RECENT_LETTERS_MAX)
-    for refusal in (msgspec.json.decode(letter.value() or b"", type=_Refusal) for letter in letters):
-        if refusal.topic == settings.topic("state"):
-            snapshot.undelivered[refusal.reason] += 1
-        elif refusal.stage != "core":
-            snapshot.refused_at_doors[refusal.reason] += 1
+    for letter in (msgspec.json.decode(message.value() or b"", type=_LetterSummary) for message in letters):
+        if letter.topic == settings.topic("state"):
+            snapshot.undelivered[letter.reason] += 1
+        elif letter.stage != "core":
+            snapshot.refused_at_doors[letter.reason] += 1
 
 
 def _note_stale(settings: Settings, admin: AdminClient, snapshot: Snapshot) -> None:
@@ -191,7 +167,7 @@ def _note_workers(settings: Settings, snapshot: Snapshot) -> None:
         return
     snapshot.workers, snapshot.rebalancing = len(group.members), group.state in _SETTLING
     for member in group.members:
-        for place in member.assignment.topic_partitions if member.assignment else ():
-            if place.topic == settings.topic("events"):
+        for assigned in member.assignment.topic_partitions if member.assignment else ():
+            if assigned.topic == settings.topic("events"):
                 # Workers on one host differ only in the random end of their member id.
-                snapshot.partitions[place.partition].worker = f"{member.host.lstrip('/')}/{member.member_id[-6:]}"
+                snapshot.partitions[assigned.partition].worker = f"{member.host.lstrip('/')}/{member.member_id[-6:]}"

@@ -1,27 +1,25 @@
-"""One partition's share of Kafka: the transaction that it writes, and the changelog that it reads back."""
+"""One partition's use of Kafka: the transactions that it writes, and the changelog that it reads back."""
 
-import logging
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from typing import NamedTuple, Protocol
 
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
 
-from ...core.event import TICK
 from ...core.formats.codecs import to_json
 from ...core.result import Result
 from ...core.state.stored import Change
 from ...errors import StreamAppError
-from ...kafka.clients import DEADLINE_S, code_of, new_producer
-from ...kafka.hanging_transactions import MANIFEST_HEADER, OUTPUTS, Manifest, Unended, digest, find_unended
+from ...kafka.clients import DEADLINE_S, code_of
+from ...kafka.hanging_transactions import Guard, closes_within
 from ...kafka.reading import end_offsets, read, start_offsets
 from ...kafka.topics import ROLES, existing_topic, existing_topics
+from ...kafka.writing import TransactionalWriter
 from ...settings import Settings
-
-log = logging.getLogger(__name__)
+from .manifest import MANIFEST_HEADER, OUTPUTS, UNSHARED, Manifest, digest, last_is_whole
 
 BARRIER_KEY = b"!barrier"
 # A restore that reads nothing for this long has failed.
@@ -29,7 +27,7 @@ _SILENCE_S = 3 * DEADLINE_S
 
 
 class Changelog(NamedTuple):
-    """A changelog partition as it stands once the last owner is fenced."""
+    """A changelog partition as it stands once the previous task is fenced."""
 
     id: str  # Differs once the topic is made again.
     start: int
@@ -38,14 +36,14 @@ class Changelog(NamedTuple):
 
 
 class Interrupted(Exception):
-    """This owner cannot go on, though a new one could."""
+    """This task cannot go on, though a new one could."""
 
 
 class PartitionTransactions(Protocol):
-    """After any exception a journal is spent: close it, and make another."""
+    """After any exception it cannot be used again: close it, and make another."""
 
     def fence(self) -> Changelog:
-        """End the last owner's open transaction, and refuse its commits from now on."""
+        """End the previous task's open transaction, and refuse its commits from now on."""
 
     def read_to_barrier(self, start: int) -> Iterator[tuple[list[Change], int]]:
         """Commit a barrier. Then yield what was committed from `start` up to it, each time with the next offset."""
@@ -65,25 +63,18 @@ class KafkaTransactions:
         self._manifest: Manifest = {}
 
     def fence(self) -> Changelog:
-        topics = existing_topics(self._settings, ("changelog", *OUTPUTS), self._admin)
-        topic = topics["changelog"]
-        self._producer = new_producer(
-            self._settings,
-            {
-                # It names the partition and not the worker, which is what lets a new owner fence the last.
-                "transactional.id": self._settings.topic(f"partition-{self._partition}"),
-                "linger.ms": 100,  # The commit flushes.
-                "queue.buffering.max.messages": 0,  # A result's size is bounded already.
-                "delivery.report.only.error": True,
-            },
+        settings, admin, only = self._settings, self._admin, [self._partition]
+        topics = existing_topics(settings, ROLES, admin)
+        topic, events = topics["changelog"], topics["events"]
+        # The id names the partition and not the worker, which is what lets a new task fence the previous one.
+        transactional_id = settings.topic(f"partition-{self._partition}")
+        guard = Guard(
+            {one.name: range(events.partitions) if one is events else only for one in topics.values()},
+            lambda timeout_s: closes_within(admin, [topics[role] for role in UNSHARED], timeout_s, only),
+            {transactional_id: lambda: last_is_whole(settings, admin, topics, self._partition)},
         )
-        # A topic that the producer has not asked for yet would cost it half a second.
-        for role in ROLES:
-            self._producer.list_topics(self._settings.topic(role), timeout=DEADLINE_S)
-        self._producer.init_transactions(DEADLINE_S)
-        if unended := find_unended(self._settings, self._admin, topics, self._partition):
-            self._end_again(unended, topic.partitions)
-        only = [self._partition]
+        config = {"linger.ms": 100, "delivery.report.only.error": True}  # The commit flushes.
+        self._writer = TransactionalWriter(settings, transactional_id, guard, config)
         start = start_offsets(self._admin, topic, only)[self._partition]
         self._end = end_offsets(self._admin, topic, only)[self._partition]
         return Changelog(topic.id, start, self._end, int(topic.config["delete.retention.ms"]))
@@ -112,9 +103,9 @@ class KafkaTransactions:
                 yield changes, position
 
     def commit(self, result: Result) -> None:
-        self._producer.begin_transaction()
+        produce = self._writer.begin()
         try:
-            self._produce(result)
+            self._produce(produce, result)
         except KafkaException as error:
             if code_of(error) != KafkaError.MSG_SIZE_TOO_LARGE:
                 raise
@@ -122,7 +113,7 @@ class KafkaTransactions:
                 f"Partition {self._partition} has to write a record that is past the size limit: "
                 "raise `max_record_size`, and run `stream-app topics --update`."
             ) from None
-        self._producer.commit_transaction(DEADLINE_S)
+        self._writer.commit()
 
     def has_revisions(self) -> bool:
         topic, only = existing_topic(self._settings, "state", self._admin), [self._partition]
@@ -130,28 +121,11 @@ class KafkaTransactions:
         return any(read(self._settings, topic.name, starts, ends))
 
     def close(self) -> None:
-        # Never abort and go on: that could bring a fenced owner back. The next `fence` ends what is open.
-        with suppress(AttributeError):  # It never had one.
-            del self._producer
+        with suppress(AttributeError):  # It never fenced.
+            del self._writer  # The next `fence` aborts what it left open.
 
-    def _end_again(self, unended: Unended, partitions: int) -> None:
-        fate = "is whole, so the next commits end it" if unended.is_whole else "is not whole, so it is aborted"
-        log.warning("Kafka left the last transaction of partition %d open. It %s.", self._partition, fate)
-        if unended.is_whole:
-            self._manifest = unended.manifest
-            return
-        # A marker goes only where the transaction has a record. No reader is given these.
-        self._producer.begin_transaction()
-        for role in (*OUTPUTS, "changelog"):
-            self._producer.produce(self._settings.topic(role), b"", BARRIER_KEY, self._partition)
-        for target in range(partitions):
-            self._producer.produce(self._settings.topic("events"), TICK, None, target)
-        if self._producer.flush(DEADLINE_S):
-            raise Interrupted("Kafka did not answer in time")
-        self._producer.abort_transaction(DEADLINE_S)
-
-    def _produce(self, result: Result) -> None:
-        produce, partition = self._producer.produce, self._partition
+    def _produce(self, produce: Callable[..., None], result: Result) -> None:
+        partition = self._partition
         for role, messages in zip(OUTPUTS, (result.revisions, result.audit, result.dead_letters), strict=True):
             topic = self._settings.topic(role)
             if messages:

@@ -4,7 +4,6 @@ import re
 import signal
 import sys
 import threading
-import uuid
 from collections.abc import Sequence
 
 from confluent_kafka import KafkaException
@@ -12,12 +11,11 @@ from confluent_kafka import KafkaException
 from ...errors import StreamAppError, UsageError
 from ...kafka.clients import connect, describe, is_forbidden
 from ...kafka.reading import TransientError, end_offsets, resolve_offsets
+from ...kafka.retry import keep_trying
 from ...kafka.topics import ROLES, describe_topics, ensure_topics
 from ...settings import Settings
+from .decoding import Decoder
 from .member import Member, Plan, Source, Totals
-from .opening import Opener
-
-_BACK_OFF_S = (0.2, 1, 2, 5)
 
 
 def intake(settings: Settings, names: Sequence[str], start: str | None, *, follow: bool) -> Totals:
@@ -26,21 +24,16 @@ def intake(settings: Settings, names: Sequence[str], start: str | None, *, follo
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
     print(f"Reading {', '.join(plan.sources)} into {settings.topic('events')}.", file=sys.stderr)
-    totals, failures = Totals(), 0
-    while not stop.is_set():
-        commits = totals.commits
-        try:
-            # After any error the clients are thrown away. The next member starts from what Kafka says was committed.
-            Member(settings, plan, totals).work(stop)
-            break
-        except (KafkaException, TransientError) as error:
-            if is_forbidden(error):
-                raise
-            failures = 0 if totals.commits > commits else failures + 1
-            why = describe(error) if isinstance(error, KafkaException) else str(error)
-            print(f"Warning: starting again from the last commit ({why}).", file=sys.stderr)
-            stop.wait(_BACK_OFF_S[min(failures, len(_BACK_OFF_S) - 1)])
+    totals = Totals()
+    # After any error the clients are thrown away. The next member starts from what Kafka says was committed.
+    keep_trying(lambda: Member(settings, plan, totals).work(stop), _warn_or_raise, stop)
     return totals
+
+
+def _warn_or_raise(error: Exception) -> None:
+    if not isinstance(error, KafkaException | TransientError) or is_forbidden(error):
+        raise error
+    print(f"Warning: starting again from the last commit ({describe(error)}).", file=sys.stderr)
 
 
 def _plan(settings: Settings, names: Sequence[str], start: str | None, *, follow: bool) -> Plan:
@@ -55,10 +48,10 @@ def _plan(settings: Settings, names: Sequence[str], start: str | None, *, follow
     sources = {
         name: Source(
             topic,
-            Opener(settings, name),
+            Decoder(settings, name),
             starts=resolve_offsets(admin, topic, start, others="start", zone=settings.rules.zone) if start else {},
             ends=None if follow else end_offsets(admin, topic, stable=True),
         )
         for name, topic in sorted(topics.items())
     }
-    return Plan(admin, sources, ensure_topics(settings, admin), start, settings.topic(f"intake.{uuid.uuid4().hex}"))
+    return Plan(admin, sources, ensure_topics(settings, admin), start)

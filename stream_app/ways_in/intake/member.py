@@ -2,6 +2,15 @@
 
 A transaction holds a batch's events, its dead letters and its offsets. The offsets carry the generation in which
 their partitions were assigned, so Kafka refuses the commit of a member that has lost them.
+
+Other producers share the target topics, so the offsets are what tells how a hanging transaction must end:
+
+- A member's transactional id names its first partition, and it answers for the ids of all its partitions. So after a
+  rebalance some member answers for every id, also for that of a member that has died.
+- Each transaction commits that partition's offset as `unconfirmed`. The member clears the flag, outside a transaction,
+  once the markers have arrived, and only then begins the next.
+- So if the flag is set, whatever hangs under that id was committed. If it is not, the offsets did not move, and
+  whatever hangs is aborted and read again.
 """
 
 import sys
@@ -13,35 +22,42 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    ConsumerGroupTopicPartitions,
+    KafkaError,
+    KafkaException,
+    Message,
+    TopicPartition,
+)
 from confluent_kafka.admin import AdminClient
 
 from ...core.formats.codecs import from_json, to_json
 from ...core.formats.times import format_time, parse_time
 from ...core.rules import MIB
 from ...errors import StreamAppError
-from ...kafka.clients import DEADLINE_S, new_consumer, new_producer, partition_of
-from ...kafka.reading import Offsets, TransientError, end_offsets
+from ...kafka.clients import DEADLINE_S, answer, connect, is_forbidden, new_consumer, partition_of
+from ...kafka.hanging_transactions import DEAD_S, Guard, closes_within, still_open
+from ...kafka.reading import OUT_OF_RANGE, Offsets, TransientError, end_offsets, start_offsets
 from ...kafka.topics import Topic
+from ...kafka.writing import TransactionalWriter, within
 from ...settings import Settings
 from ...text import printable
 from ..event_producer import Outgoing
-from .opening import Opener
+from .decoding import Decoder
 from .punctuations import Gate, Progress
-from .waiting import within
 
 _BATCH_RECORDS, _BATCH_BYTES, _BATCH_S = 10_000, 8 * MIB, 0.1
-# Committed offsets cannot be read while a dead member's transaction is open, which Kafka ends within 20 s.
-_OFFSETS_S = 30.0
 _SHOWN_MAX = 20
 
-Place = tuple[str, int]  # A topic and one of its partitions.
+SourcePartition = tuple[str, int]  # A source topic and one of its partitions.
 
 
 @dataclass
 class Source:
     topic: Topic
-    opener: Opener
+    decoder: Decoder
     starts: Offsets
     ends: Offsets | None  # Where to stop.
 
@@ -52,14 +68,12 @@ class Plan:
     sources: dict[str, Source]
     targets: dict[str, Topic]  # By role.
     start: str | None
-    transactional_id: str
 
 
 @dataclass
 class Totals:
-    """Of what was committed."""
+    """Counts of what was committed."""
 
-    commits: int = 0
     events: int = 0
     skipped: int = 0
     reasons: Counter[str] = field(default_factory=Counter)
@@ -75,38 +89,29 @@ class _Batch:
 
 class Member:
     def __init__(self, settings: Settings, plan: Plan, totals: Totals) -> None:
-        self._plan, self._totals = plan, totals
+        self._settings, self._plan, self._totals = settings, plan, totals
+        self._group = settings.topic("intake")
         self._events, self._dead_letters = plan.targets["events"], plan.targets["dead-letter"]
-        self._producer = new_producer(
-            settings,
-            {
-                "transactional.id": plan.transactional_id,  # The same after an error, which fences the last producer.
-                "delivery.report.only.error": True,
-                "queue.buffering.max.messages": 0,
-            },
-        )
         self._consumer = new_consumer(
             settings,
             {
-                "group.id": settings.topic("intake"),
+                "group.id": self._group,
                 "session.timeout.ms": settings.session_timeout,
                 "heartbeat.interval.ms": min(1000, settings.session_timeout // 3),
-                "partition.assignment.strategy": "roundrobin",  # Eager: a rebalance ends every ownership.
+                "partition.assignment.strategy": "roundrobin",  # Eager: a rebalance revokes every partition.
                 "enable.partition.eof": True,  # It gives the position past a transaction's marker.
                 "topic.metadata.refresh.interval.ms": 30_000,
             },
         )
         self._generation: Any = None
-        self._owned: dict[Place, Progress] = {}
-        self._stored: dict[Place, tuple[int, str]] = {}
-        self._fetched: dict[Place, list[Message]] = {}
+        self._owned: dict[SourcePartition, Progress] = {}
+        self._stored: dict[SourcePartition, tuple[int, str]] = {}  # The committed offset and metadata.
+        self._unconfirmed = False
+        self._fetched: dict[SourcePartition, list[Message]] = {}
         self._gates: dict[str, Gate] = {}
 
     def work(self, stop: threading.Event) -> None:
         try:
-            for topic in (self._events, self._dead_letters):
-                self._producer.list_topics(topic.name, timeout=DEADLINE_S)
-            within(DEADLINE_S + 2, partial(self._producer.init_transactions, DEADLINE_S))
             self._consumer.subscribe(list(self._plan.sources), on_assign=self._assigned, on_revoke=self._revoked)
             while not stop.is_set() and not self._is_done():
                 self._fetch()
@@ -114,19 +119,20 @@ class Member:
                 for place, messages in self._fetched.items():
                     self._map(place, messages, batch)
                 self._pass_punctuations(batch)
+                self._confirm()
                 self._commit(batch)
-        except KafkaException:
-            # Only to free readers sooner. Nothing is written through this producer again.
-            with suppress(KafkaException, TransientError):
-                within(2, partial(self._producer.abort_transaction, 1))
-            raise
+            self._confirm()
         finally:
             with suppress(KafkaException, TransientError):
                 within(3, self._consumer.close)
 
     def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         self._generation = consumer.consumer_group_metadata()
-        self._owned = self._committed([(one.topic, one.partition) for one in partitions], _OFFSETS_S)
+        places = sorted((one.topic, one.partition) for one in partitions)
+        if places:
+            self._take_over(places)
+        self._owned = self._committed(places, DEAD_S)
+        self._unconfirmed = bool(places) and self._owned[places[0]].unconfirmed
         self._stored = {place: (one.offset, one.metadata()) for place, one in self._owned.items()}
         admin, sources = self._plan.admin, self._plan.sources
         self._gates = {name: Gate(partial(end_offsets, admin, source.topic)) for name, source in sources.items()}
@@ -135,6 +141,9 @@ class Member:
             if partition in sources[topic].starts and progress.start != self._plan.start:
                 progress.offset, progress.start = sources[topic].starts[partition], self._plan.start
                 progress.marks.clear()
+        for topic, partition in places[:1]:
+            if (first := self._owned[topic, partition]).offset < 0:  # Every transaction commits this one.
+                first.offset = start_offsets(admin, sources[topic].topic, [partition])[partition]
         consumer.assign(
             [
                 TopicPartition(*place, one.offset if one.offset >= 0 else OFFSET_BEGINNING)
@@ -142,8 +151,31 @@ class Member:
             ]
         )
 
+    def _take_over(self, places: list[SourcePartition]) -> None:
+        targets = self._events, self._dead_letters
+
+        def is_closed(timeout_s: float) -> bool:
+            try:
+                self._committed(places, timeout_s)  # Kafka gives no offset that an open transaction holds.
+            except KafkaException as error:
+                if is_forbidden(error):
+                    raise
+                return False
+            return closes_within(self._plan.admin, targets, timeout_s)
+
+        def is_unconfirmed(place: SourcePartition) -> bool:
+            admin = connect(self._settings)  # Unlike the consumer, it answers while offsets are open.
+            request = ConsumerGroupTopicPartitions(self._group, [TopicPartition(*place)])
+            found = answer(admin.list_consumer_group_offsets([request], request_timeout=DEADLINE_S)[self._group])
+            return _progress(found.topic_partitions)[place].unconfirmed
+
+        must_commit = {f"{self._group}.{place[0]}-{place[1]}": partial(is_unconfirmed, place) for place in places}
+        self._guard = Guard({one.name: range(one.partitions) for one in targets}, is_closed, must_commit, self._group)
+        config = {"delivery.report.only.error": True}
+        self._writer = TransactionalWriter(self._settings, next(iter(must_commit)), self._guard, config)
+
     def _revoked(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        self._owned = {}
+        self._owned, self._unconfirmed = {}, False
         self._fetched.clear()
 
     def _fetch(self) -> None:
@@ -153,7 +185,7 @@ class Member:
         while count < _BATCH_RECORDS and size < _BATCH_BYTES and (left := deadline - time.monotonic()) > 0:
             if (message := self._poll(left)) is None:
                 return
-            place: Place = message.topic(), message.partition()  # type: ignore[assignment]
+            place: SourcePartition = message.topic(), message.partition()  # type: ignore[assignment]
             error, offset = message.error(), message.offset() or 0
             if error is not None and error.code() != KafkaError._PARTITION_EOF:
                 raise _failure(error, place)
@@ -169,24 +201,24 @@ class Member:
             # What the client raises inside a rebalance callback comes out without its wrapper.
             raise KafkaException(error) from None
 
-    def _map(self, place: Place, messages: list[Message], batch: _Batch) -> None:
+    def _map(self, place: SourcePartition, messages: list[Message], batch: _Batch) -> None:
         source, events = self._plan.sources[place[0]], self._events
-        passages, skipped = source.opener.admit(messages)
+        admitted, skipped = source.decoder.admit(messages)
         batch.skipped += skipped
-        for passage in passages:
-            if passage.key is not None:
+        for mapped in admitted:
+            if mapped.key is not None:
                 batch.events += 1
                 batch.records.append(
-                    (events.name, passage.key, passage.value, partition_of(passage.key, events.partitions))
+                    (events.name, mapped.key, mapped.value, partition_of(mapped.key, events.partitions))
                 )
-            elif passage.fault is not None:
-                where = {"topic": place[0], "partition": place[1], "offset": passage.item.offset}
-                key, letter, _ = source.opener.door.letter(passage, "intake", where)
+            elif mapped.fault is not None:
+                where = {"topic": place[0], "partition": place[1], "offset": mapped.item.offset}
+                key, letter, _ = source.decoder.ingester.letter(mapped, "intake", where)
                 batch.records.append((self._dead_letters.name, key, letter, -1))
-                line = f"{place[0]} {place[1]}:{passage.item.offset}: {passage.fault.reason}: {passage.fault.message}"
-                batch.faults.append((passage.fault.reason, line))
+                line = f"{place[0]} {place[1]}:{mapped.item.offset}: {mapped.fault.reason}: {mapped.fault.message}"
+                batch.faults.append((mapped.fault.reason, line))
             else:
-                members = from_json(passage.value or b"")
+                members = from_json(mapped.value or b"")
                 name, time_ns = members.get("source", ""), parse_time(members["punctuation"])
                 if source.topic.partitions == 1 or not self._owned[place].hold(name, time_ns):
                     self._punctuate(name, time_ns, batch)
@@ -204,24 +236,34 @@ class Member:
 
     def _commit(self, batch: _Batch) -> None:
         now = {place: (one.offset, one.metadata()) for place, one in self._owned.items() if one.offset >= 0}
-        offsets = [TopicPartition(*place, *state) for place, state in now.items() if state != self._stored[place]]
-        if not offsets and not batch.records:
+        changed = {place: state for place, state in now.items() if state != self._stored[place]}
+        if not changed and not batch.records:
             return
-        producer, generation = self._producer, self._generation
-        producer.begin_transaction()
+        first = min(now)
+        changed[first] = self._owned[first].offset, self._owned[first].metadata(unconfirmed=True)
+        produce = self._writer.begin()
         for topic, key, value, partition in batch.records:
-            producer.produce(topic, value, key, partition)
-        within(DEADLINE_S + 2, lambda: producer.send_offsets_to_transaction(offsets, generation, DEADLINE_S))
-        within(DEADLINE_S + 2, lambda: producer.commit_transaction(DEADLINE_S))
-        self._stored |= now
+            produce(topic, value, key, partition)
+        self._writer.commit([TopicPartition(*place, *state) for place, state in changed.items()], self._generation)
+        self._stored, self._unconfirmed = self._stored | now, True
         totals = self._totals
-        totals.commits += 1
         totals.events += batch.events
         totals.skipped += batch.skipped
         for reason, line in batch.faults:
             totals.reasons[reason] += 1
             if totals.reasons[reason] <= _SHOWN_MAX or totals.reasons[reason] % 1000 == 0:
                 print(printable(line), file=sys.stderr)
+
+    def _confirm(self) -> None:
+        """Wait for the markers of the last commit, and clear its flag."""
+        if not self._unconfirmed:
+            return
+        if not closes_within(self._plan.admin, (self._events, self._dead_letters), DEAD_S):
+            raise still_open(self._guard)
+        # All of the offsets, in case it was their own marker that Kafka dropped.
+        offsets = [TopicPartition(*place, *state) for place, state in self._stored.items() if state[0] >= 0]
+        within(DEADLINE_S, lambda: _progress(self._consumer.commit(offsets=offsets, asynchronous=False)))
+        self._unconfirmed = False
 
     def _is_done(self) -> bool:
         for name, source in self._plan.sources.items():
@@ -244,16 +286,21 @@ class Member:
             return None
         return {partition: progress for (name, partition), progress in found.items() if name == topic}
 
-    def _committed(self, places: list[Place], timeout_s: float) -> dict[Place, Progress]:
-        found = self._consumer.committed([TopicPartition(*place) for place in places], timeout_s) if places else []
-        for one in found:
-            if one.error is not None:
-                raise KafkaException(one.error)
-        return {(one.topic, one.partition): Progress.committed(one.offset, one.metadata) for one in found}
+    def _committed(self, places: list[SourcePartition], timeout_s: float) -> dict[SourcePartition, Progress]:
+        wanted = [TopicPartition(*place) for place in places]
+        return _progress(self._consumer.committed(wanted, timeout_s)) if places else {}
 
 
-def _failure(error: KafkaError, place: Place) -> Exception:
-    if error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE):
+def _progress(offsets: list[TopicPartition]) -> dict[SourcePartition, Progress]:
+    """From Kafka's answer about group offsets. Raises the error of any partition."""
+    for one in offsets:
+        if one.error is not None:
+            raise KafkaException(one.error)
+    return {(one.topic, one.partition): Progress.committed(one.offset, one.metadata) for one in offsets}
+
+
+def _failure(error: KafkaError, place: SourcePartition) -> Exception:
+    if error.code() in OUT_OF_RANGE:
         return StreamAppError(
             f"The next offset is not in partition {place[1]} of {place[0]}, perhaps through its retention: "
             "say where to go on with a new --from."

@@ -1,6 +1,6 @@
 """When a punctuation from a topic of several partitions may be passed on.
 
-It speaks for events in all of them, which are read at different speeds and perhaps by other members. So it waits until
+It covers the events of all of them, which are read at different speeds and perhaps by other members. So it waits until
 every partition has reached a punctuation as late. One that was not written to every partition waits until they have
 all been read as far as they had been written a moment after it was seen.
 """
@@ -16,10 +16,10 @@ from ...core.formats.codecs import to_json
 # Time for a punctuation's other copies, and the events before them, to be written.
 SETTLE_S = 1.0
 # Kafka keeps 4,096 characters with an offset.
-_NOTE_BYTES_MAX = 4000
+_METADATA_BYTES_MAX = 4000
 
 
-class Mark(Struct, array_like=True):
+class LastPunctuation(Struct, array_like=True):
     """A source's latest punctuation in one partition."""
 
     time_ns: int
@@ -31,7 +31,8 @@ class Progress(Struct, omit_defaults=True):
 
     offset: int = -1
     start: str | None = None  # The `--from` that was last obeyed.
-    marks: dict[str, Mark] = {}  # By source; the unnamed one is "".
+    marks: dict[str, LastPunctuation] = {}  # By source; the unnamed one is "".
+    unconfirmed: bool = False  # Committed in a transaction whose markers have not been seen yet.
 
     @classmethod
     def committed(cls, offset: int, metadata: str | None) -> "Progress":
@@ -41,21 +42,21 @@ class Progress(Struct, omit_defaults=True):
         progress.offset = offset
         return progress
 
-    def metadata(self) -> str:
-        return to_json(Progress(start=self.start, marks=self.marks)).decode()
+    def metadata(self, *, unconfirmed: bool = False) -> str:
+        return to_json(Progress(start=self.start, marks=self.marks, unconfirmed=unconfirmed)).decode()
 
     def hold(self, source: str, time_ns: int) -> bool:
         """False if there is no room to remember it, so that it must be passed on at once."""
-        self.marks[source] = Mark(time_ns)
-        if len(self.metadata().encode()) > _NOTE_BYTES_MAX:
-            self.marks = {name: mark for name, mark in self.marks.items() if not mark.passed}
-        if len(self.metadata().encode()) > _NOTE_BYTES_MAX:
+        self.marks[source] = LastPunctuation(time_ns)
+        if len(self.metadata().encode()) > _METADATA_BYTES_MAX:
+            self.marks = {name: last for name, last in self.marks.items() if not last.passed}
+        if len(self.metadata().encode()) > _METADATA_BYTES_MAX:
             del self.marks[source]
         return source in self.marks
 
     @property
     def waits(self) -> bool:
-        return not all(mark.passed for mark in self.marks.values())
+        return not all(last.passed for last in self.marks.values())
 
 
 class _Barrier(Struct):
@@ -65,7 +66,7 @@ class _Barrier(Struct):
 
 
 class Gate:
-    """For one topic, while one set of its partitions is owned."""
+    """Decides which punctuations of one topic are due. Each assignment has a new one."""
 
     def __init__(self, end_offsets: Callable[[], Mapping[int, int]]) -> None:
         self._end_offsets = end_offsets
@@ -73,11 +74,11 @@ class Gate:
 
     def due(self, partitions: Mapping[int, Progress], owned: Collection[int], now: float) -> list[tuple[str, int]]:
         """The sources and times to pass on now. Their marks in the owned partitions are set to passed."""
-        waiting: dict[str, list[Mark]] = {}
+        waiting: dict[str, list[LastPunctuation]] = {}
         for partition in owned:
-            for source, mark in partitions[partition].marks.items():
-                if not mark.passed:
-                    waiting.setdefault(source, []).append(mark)
+            for source, last in partitions[partition].marks.items():
+                if not last.passed:
+                    waiting.setdefault(source, []).append(last)
         due = []
         for source, marks in waiting.items():
             time_ns = _reached_everywhere(source, marks, partitions)
@@ -86,14 +87,14 @@ class Gate:
             if time_ns is not None:
                 due.append((source, time_ns))
                 self._barriers.pop(source, None)
-                for mark in marks:
-                    mark.passed = mark.time_ns <= time_ns
+                for last in marks:
+                    last.passed = last.time_ns <= time_ns
         return due
 
     def _behind_barrier(
-        self, source: str, marks: list[Mark], partitions: Mapping[int, Progress], now: float
+        self, source: str, marks: list[LastPunctuation], partitions: Mapping[int, Progress], now: float
     ) -> int | None:
-        barrier = self._barriers.setdefault(source, _Barrier(max(mark.time_ns for mark in marks), now))
+        barrier = self._barriers.setdefault(source, _Barrier(max(last.time_ns for last in marks), now))
         if now - barrier.seen_at < SETTLE_S:
             return None
         barrier.ends = barrier.ends or self._end_offsets()
@@ -101,9 +102,9 @@ class Gate:
         return barrier.time_ns if is_read else None
 
 
-def _reached_everywhere(source: str, marks: list[Mark], partitions: Mapping[int, Progress]) -> int | None:
-    """The lowest of the partitions' latest, if it is one of these marks: the slowest partition's owner speaks."""
+def _reached_everywhere(source: str, marks: list[LastPunctuation], partitions: Mapping[int, Progress]) -> int | None:
+    """The earliest of the partitions' latest, if it is among `marks`: the slowest partition's member passes it on."""
     if not all(source in progress.marks for progress in partitions.values()):
         return None
     lowest = min(progress.marks[source].time_ns for progress in partitions.values())
-    return lowest if any(mark.time_ns == lowest for mark in marks) else None
+    return lowest if any(last.time_ns == lowest for last in marks) else None

@@ -13,7 +13,7 @@ from ...kafka.clients import connect
 from ...kafka.reading import PositionLost, end_offsets, start_offsets
 from ...kafka.topics import describe_topics
 from ...settings import Settings
-from ..elected_writer import CHECKPOINT_KEY, Checkpoint, last_checkpoint, records
+from ..elected_writer import CHECKPOINT_KEY, CopyCheckpoint, last_checkpoint, records
 from .writer import DELETE, Chunk, Head
 
 
@@ -30,7 +30,7 @@ class Extent(msgspec.Struct, frozen=True):
 
     start: int
     offset: int  # Of the last checkpoint.
-    checkpoint: Checkpoint
+    checkpoint: CopyCheckpoint
     head: Head
 
 

@@ -23,7 +23,7 @@ from .writer import Head
 
 # How long a snapshot can be read once the features have moved on.
 KEPT_MS = 3_600_000
-_PAGE_BYTES_MAX = 16_000_000  # Before its last feature: twice what `feed_page_size` allows.
+_PAGE_BYTES_MAX = 16_000_000  # Not counting a page's last feature. It is twice what `feed_page_size` allows.
 _DIGEST_MAX = 2**56 - 1
 
 _SCHEMA = """
@@ -97,7 +97,7 @@ class Snapshots:
         began_ms, deletes_kept_ms = now_ms(), int(state.config["delete.retention.ms"])
         if history is None or history.chain != extent.head.chain or began_ms - history.as_of_ms > deletes_kept_ms // 2:
             history = _History(extent.head.chain, start_offsets(self._pages.admin, state), began_ms)
-        self._history = None  # Unless all of this succeeds.
+        self._history = None  # If the reading below fails, the half-updated index is dropped.
         if any(history.offsets[partition] < end for partition, end in (needed or position.offsets).items()):
             try:
                 for messages in read(self._settings, state.name, history.offsets, position.offsets):
@@ -114,7 +114,7 @@ class _History:
 
     def __init__(self, chain: str, offsets: Offsets, as_of_ms: int) -> None:
         self.chain, self.offsets, self.as_of_ms = chain, offsets, as_of_ms
-        self._forgotten: Offsets = {}  # A cut at or before these lacks something.
+        self._forgotten: Offsets = {}  # A snapshot at or before these offsets needs a revision that is deleted.
         self._database = sqlite3.connect("", check_same_thread=False)  # No name: private, and removed however we end.
         self._database.executescript(_SCHEMA)
 

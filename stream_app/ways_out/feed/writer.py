@@ -3,9 +3,10 @@
 A page is a run of chunk records, and its number is the offset of the first. The next page's first chunk seals it.
 A chunk's key is a `Chunk` as JSON. Its value has a line for each entry: P (put) or D (delete), then the Feature.
 
-A chain is the pages since the feed last started over. It opens with a page of its own, dated no earlier than anything
-before it and earlier than anything after. A consumer resumes behind a page that is strictly older than its checkpoint,
-so each one of this chain can, and one that may have missed a delete cannot.
+A chain is the run of pages since the feed last started over. A consumer can resume only if it finds a page that is
+strictly older than the last entry that it read. So a chain opens with a filler page, dated no earlier than the old
+chain's entries and earlier than its own. A consumer of this chain then finds an older page, and a consumer of the old
+chain, which may have missed a delete, finds none.
 """
 
 import secrets
@@ -13,7 +14,7 @@ import secrets
 import msgspec
 
 from ...kafka.topics import Topic
-from ..elected_writer import Checkpoint, Transaction, refresh_ms
+from ..elected_writer import CopyCheckpoint, CopyWriter, refresh_ms
 from ..following import Step, now_ms
 from ..revision import line_of
 
@@ -28,7 +29,7 @@ _CHUNKS_MAX = 1000  # Of one page.
 
 class Chunk(msgspec.Struct, frozen=True):
     chain: str
-    time_s: int  # Of its entries: the writer's clock, held from falling.
+    time_s: int  # Of its entries: the writer's clock, but never earlier than the chunk before.
     opens: bool  # Whether it begins a page.
     previous: int | None  # The page before the one that it begins.
 
@@ -45,12 +46,12 @@ class Head(msgspec.Struct):
     chunks: int = 0
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint) -> "Head":
+    def of(cls, checkpoint: CopyCheckpoint) -> "Head":
         return msgspec.json.decode(checkpoint.own, type=cls)
 
 
 class PageWriter:
-    def __init__(self, page_bytes: int, topic: Topic, checkpoint: Checkpoint | None) -> None:
+    def __init__(self, page_bytes: int, topic: Topic, checkpoint: CopyCheckpoint | None) -> None:
         self._page_bytes = page_bytes
         kept_ms = int(topic.config["retention.ms"])
         # Retention takes a page by its first chunk, so one stays open for only a part of that time.
@@ -62,12 +63,12 @@ class PageWriter:
     def state(self) -> Head:
         return self._head
 
-    def copy(self, step: Step, transaction: Transaction) -> None:
+    def copy(self, step: Step, writer: CopyWriter) -> None:
         if step.start_over:
             self._head = _new_head(self._head.time_s)
         head, now_s = self._head, now_ms() // 1000
         if head.page is None:
-            self._write([_FILLER], transaction, opens=True)
+            self._write([_FILLER], writer, opens=True)
         entries = [(DELETE if message.value() is None else PUT) + line_of(message) for message in step.messages]
         at_origin = head.time_s == head.origin_s
         is_quiet = at_origin or (self._quiet_s is not None and now_s - head.time_s >= self._quiet_s)
@@ -80,20 +81,20 @@ class PageWriter:
         for entry in entries or [_FILLER]:
             if size and size + len(entry) > self._page_bytes:
                 if chunk:
-                    self._write(chunk, transaction, opens=opens)
+                    self._write(chunk, writer, opens=opens)
                 chunk, size, opens = [], 0, True
             chunk.append(entry)
             size += len(entry)
-        self._write(chunk, transaction, opens=opens)
+        self._write(chunk, writer, opens=opens)
 
-    def _write(self, entries: list[bytes], transaction: Transaction, *, opens: bool) -> None:
+    def _write(self, entries: list[bytes], writer: CopyWriter, *, opens: bool) -> None:
         head = self._head
         key = msgspec.json.encode(Chunk(head.chain, head.time_s, opens, head.page if opens else None))
         if opens:
-            head.page = transaction.write_and_locate(key, b"\n".join(entries))
+            head.page = writer.write_and_locate(key, b"\n".join(entries))
             head.opened_s, head.size, head.chunks = head.time_s, 0, 0
         else:
-            transaction.write(key, b"\n".join(entries))
+            writer.write(key, b"\n".join(entries))
         head.size += sum(map(len, entries))
         head.chunks += 1
 

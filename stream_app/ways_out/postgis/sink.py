@@ -10,21 +10,23 @@ import psycopg
 from confluent_kafka import KafkaException
 from psycopg.conninfo import conninfo_to_dict
 
+from ...core.faults import Reason
 from ...core.formats.codecs import from_json
 from ...errors import StreamAppError, UsageError
 from ...kafka.clients import connect, describe, is_forbidden
 from ...kafka.reading import TransientError
+from ...kafka.retry import keep_trying
 from ...settings import Settings
 from ..dead_letters import DeadLetters
-from ..following import Position, Step, follow, log
+from ..following import StatePosition, Step, follow, log
 from ..printing import Latest
 from ..revision import Revision, line_of, revision_of
 from .schema import check_name
-from .table import Overtaken, Refusals, Table
+from .table import FeatureTable, Overtaken, Refusals
 
-_RETRY_S = 1.0
+_OVERTAKEN_PAUSE_S = 1.0
 _BATCH_GIVES_UP_S = 120.0
-# Unless the DSN says otherwise. A server that vanishes with no word is noticed in about half a minute.
+# Defaults for the DSN. With them, a server that vanishes with no word is noticed in about half a minute.
 _CONNECTION = {"connect_timeout": 10, "keepalives_idle": 15, "keepalives_interval": 5, "keepalives_count": 3}
 
 
@@ -45,27 +47,29 @@ class Sink:
         self.refused = 0
 
     def run(self, *, until_caught_up: bool, start_over: bool = False) -> None:
-        """A failure at the start is an error. Later, what may pass is waited for."""
+        """A failure at the start is raised. After that, a transient one is retried."""
         self._take_over = start_over
         self._admin = connect(self._settings)
-        while True:
-            try:
-                with psycopg.connect(**self._address, client_encoding="UTF8", autocommit=True) as connection:
-                    # So that a frozen sink loses its locks, and another can go on.
-                    timeout = f"{self._settings.session_timeout}ms"
-                    connection.execute("SELECT set_config('idle_in_transaction_session_timeout', %s, false)", [timeout])
-                    table = Table(connection, self._schema, self._table, self._settings.topic("state"))
-                    return self._keep_current(table, until_caught_up)
-            except (psycopg.Error, KafkaException, TransientError) as error:
-                away_s = None if self._worked_at is None else time.monotonic() - self._worked_at
-                if away_s is None or not _may_pass(error) or (until_caught_up and away_s > _BATCH_GIVES_UP_S):
-                    if not isinstance(error, psycopg.Error):
-                        raise
-                    raise StreamAppError(f"PostgreSQL failed ({_cause(error)}): {_cure(error)}.") from None
-                log.warning("The sink was interrupted (%s): trying again.", _cause(error))
-                time.sleep(_RETRY_S)
 
-    def _keep_current(self, table: Table, until_caught_up: bool) -> None:
+        def work() -> None:
+            with psycopg.connect(**self._address, client_encoding="UTF8", autocommit=True) as connection:
+                # With this timeout a frozen sink loses its locks, and another can go on.
+                timeout = f"{self._settings.session_timeout}ms"
+                connection.execute("SELECT set_config('idle_in_transaction_session_timeout', %s, false)", [timeout])
+                table = FeatureTable(connection, self._schema, self._table, self._settings.topic("state"))
+                self._keep_current(table, until_caught_up)
+
+        def on_failure(error: Exception) -> None:
+            away_s = None if self._worked_at is None else time.monotonic() - self._worked_at
+            if away_s is None or not _is_transient(error) or (until_caught_up and away_s > _BATCH_GIVES_UP_S):
+                if not isinstance(error, psycopg.Error):
+                    raise error
+                raise StreamAppError(f"PostgreSQL failed ({_cause(error)}): {_cure(error)}.") from None
+            log.warning("The sink was interrupted (%s): trying again.", _cause(error))
+
+        keep_trying(work, on_failure)
+
+    def _keep_current(self, table: FeatureTable, until_caught_up: bool) -> None:
         log.info("Keeping %s current.", table.name)
         while True:
             position, lost = table.load_position(take_over=self._take_over)
@@ -84,18 +88,18 @@ class Sink:
                 return
             except Overtaken:
                 log.info("Something else wrote to %s: going on from there.", table.name)
-                time.sleep(_RETRY_S)
+                time.sleep(_OVERTAKEN_PAUSE_S)
 
-    def _write_step(self, table: Table, step: Step) -> None:
+    def _write_step(self, table: FeatureTable, step: Step) -> None:
         # One statement cannot change a row twice, and only each feature's last revision would stay.
         last = list({message.key(): message for message in step.messages}.values())
         self._write(table, map(line_of, last), step.position, lambda numbers: (revision_of(last[n]) for n in numbers))
         self.read += len(step.messages)
 
-    def _reload(self, table: Table, steps: Iterator[Step], lost: str | None) -> Position:
+    def _reload(self, table: FeatureTable, steps: Iterator[Step], lost: str | None) -> StatePosition:
         """Read to the end before writing, so that the table never shows the past.
 
-        After a lost position, rows that `state` does not have go too. With no position yet, they are not the sink's.
+        After a lost position, rows that `state` lacks are deleted. On a first run they are the user's, and stay.
         """
         if lost:
             log.warning("%s: loading the table again.", lost)
@@ -104,7 +108,7 @@ class Sink:
             for step in steps:
                 if step.start_over:
                     latest.clear()
-                # Each is kept behind its place in the topic, which a dead letter needs.
+                # Each line is prefixed with its partition and offset, which a dead letter needs.
                 latest.apply(
                     {m.key() or b"": f"{m.partition()} {m.offset()} ".encode() + line_of(m) for m in step.messages}
                 )
@@ -125,14 +129,14 @@ class Sink:
 
     def _write(
         self,
-        table: Table,
+        table: FeatureTable,
         lines: Iterable[bytes],
-        position: Position,
+        position: StatePosition,
         revisions: Callable[[list[int]], Iterable[Revision]],
         *,
         replace: bool = False,
     ) -> None:
-        """`revisions` finds those with these rising numbers among `lines`."""
+        """`revisions` gives the revisions at these ascending indexes of `lines`, for their dead letters."""
         letters: list[tuple[Revision, str]] = []
 
         def dead_letter(refusals: Refusals) -> None:
@@ -140,7 +144,7 @@ class Sink:
             for revision, cause in zip(revisions(list(causes)), causes.values(), strict=True):
                 cure = "correct the feature, or mend the table and run the sink with --start-over"
                 letters.append((revision, f"The table {table.name} refused this revision ({cause[:500]}): {cure}."))
-            self._dead_letters.send("database_refused", letters)
+            self._dead_letters.send(Reason.DATABASE_REFUSED, letters)
 
         table.write(lines, position, dead_letter, replace=replace)
         if letters:
@@ -148,17 +152,17 @@ class Sink:
             log.warning("%s refused revisions: see `stream-app tail dead-letter`.", table.name)
 
 
-def _may_pass(error: Exception) -> bool:
+def _is_transient(error: Exception) -> bool:
     if not isinstance(error, psycopg.Error):
-        return not is_forbidden(error)
-    passing = (psycopg.errors.IdleInTransactionSessionTimeout, psycopg.errors.ReadOnlySqlTransaction)  # A failover.
+        return isinstance(error, KafkaException | TransientError) and not is_forbidden(error)
+    failover = (psycopg.errors.IdleInTransactionSessionTimeout, psycopg.errors.ReadOnlySqlTransaction)
     return isinstance(
-        error, (psycopg.OperationalError, psycopg.InterfaceError, psycopg.errors.UndefinedTable, *passing)
+        error, (psycopg.OperationalError, psycopg.InterfaceError, psycopg.errors.UndefinedTable, *failover)
     )
 
 
 def _cause(error: Exception) -> str:
-    return describe(error) if isinstance(error, KafkaException) else str(error).strip().split("\n")[0]
+    return describe(error).strip().split("\n")[0]
 
 
 def _cure(error: psycopg.Error) -> str:

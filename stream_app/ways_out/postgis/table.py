@@ -13,19 +13,19 @@ import psycopg
 from psycopg.sql import SQL, Composable, Literal
 
 from ...errors import StreamAppError
-from ..following import Position
+from ..following import StatePosition
 from .schema import prepare
 
-# With its reason, by its number among those given.
+# The revisions that the database refused: the index of each in its batch, and the reason.
 Refusals = list[tuple[int, str]]
 
-# Text throughout, so that no value can fail the COPY.
+# The staging table holds text, so that no value can fail the COPY.
 _STAGE = """
     CREATE TEMPORARY TABLE stream_app_batch (
         n bigint, feature_id text, observed_at text, geometry text, properties text, revision bigint, deleted boolean
     ) ON COMMIT DELETE ROWS
 """
-# It changes when the table is dropped, emptied by TRUNCATE or restored.
+# The table's storage id, which changes when the table is dropped, emptied by TRUNCATE or restored.
 _STORAGE = "(SELECT oid || ':' || relfilenode FROM pg_class WHERE oid = {text}::regclass)"
 _TAKE_TURN = f"""
     UPDATE {{positions}} SET turn = turn + 1, topic = {{topic}}, position = {{position}}, storage = {_STORAGE}
@@ -70,7 +70,7 @@ class _Line(msgspec.Struct, gc=False):
 _decode = msgspec.json.Decoder(_Line).decode
 
 
-class Table:
+class FeatureTable:
     def __init__(self, connection: psycopg.Connection[Any], schema: str | None, name: str, topic: str) -> None:
         self._connection, self._topic = connection, topic
         table, positions, geometry = prepare(connection, schema, name)
@@ -81,8 +81,8 @@ class Table:
         self._turn, self._storage = 0, ""
         connection.execute(_STAGE)
 
-    def load_position(self, *, take_over: bool) -> tuple[Position | None, str | None]:
-        """The stored position, and why it is of no use, if it is not."""
+    def load_position(self, *, take_over: bool) -> tuple[StatePosition | None, str | None]:
+        """The stored position; or None and, if rows must be replaced, the reason."""
         self._run("INSERT INTO {positions} (table_name, topic) VALUES ({name}, {topic}) ON CONFLICT DO NOTHING")
         query = f"SELECT topic, position, storage, turn, {_STORAGE} FROM {{positions}} WHERE table_name = {{name}}"
         ((topic, position, storage, self._turn, self._storage),) = self._run(query)
@@ -97,13 +97,13 @@ class Table:
             )
         if storage != self._storage:
             return None, f"{self.name} was emptied or rebuilt"
-        return msgspec.convert(position, Position, str_keys=True), None
+        return msgspec.convert(position, StatePosition, str_keys=True), None
 
     def is_empty(self) -> bool:
         return self._run("SELECT FROM {table} LIMIT 1").rowcount == 0
 
     def write(
-        self, lines: Iterable[bytes], position: Position, on_refused: Callable[[Refusals], None], *, replace: bool
+        self, lines: Iterable[bytes], position: StatePosition, on_refused: Callable[[Refusals], None], *, replace: bool
     ) -> None:
         """Apply revisions, one to a feature. With `replace` they are all that the table keeps, newer or not.
 

@@ -1,4 +1,4 @@
-"""A topic's records as messages for the door: Avro decoded, and another instance's control records left out."""
+"""A topic's records as input for an `Ingester`: Avro decoded, and another instance's control records left out."""
 
 import sys
 from collections.abc import Sequence
@@ -22,15 +22,15 @@ _decode_control = msgspec.json.Decoder(Control).decode
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
-class Opener:
+class Decoder:
     def __init__(self, settings: Settings, topic: str) -> None:
-        self.door = Ingester(
+        self.ingester = Ingester(
             settings, topic, lambda text: print(printable(f"Warning: {topic}: {text}"), file=sys.stderr)
         )
         self._avro = _Avro(settings) if settings.schema_registry else None
 
     def admit(self, messages: Sequence[Message]) -> tuple[list[MappedRecord], int]:
-        """The passages of one partition's records, and how many were skipped."""
+        """One partition's records as mapped, and how many were skipped."""
         items = [
             InputRecord(message.offset() or 0, value, message.key(), message.headers() or ())  # type: ignore[arg-type]
             for message in messages
@@ -39,8 +39,8 @@ class Opener:
         if self._avro is not None:
             for item in items:
                 self._avro.decode(item)
-        self.door.skipped = len(messages) - len(items)
-        return self.door.admit(items), self.door.skipped
+        self.ingester.skipped = len(messages) - len(items)
+        return self.ingester.admit(items), self.ingester.skipped
 
 
 def _is_control(value: bytes | None) -> bool:
