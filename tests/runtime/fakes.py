@@ -33,6 +33,10 @@ class Log:
             if entry.state == "committed" and entry.offset >= start:
                 yield entry
 
+    @property
+    def stable_end(self):
+        return next((entry.offset for entry in self.entries if entry.state == "open"), self.end)
+
     def compact(self, tombstones_before_ms):
         """Returns how many tombstones went."""
         newest = {entry.message[0]: entry for entry in self.committed()}.values()
@@ -97,14 +101,18 @@ class FakeJournal:
     def _transact(self, records, name):
         kafka = self.kafka
         self.step(f"before_{name}")
-        if kafka.epochs[self.partition] != self.epoch:
-            raise Interrupted("fenced")
+        self._check_not_fenced()
         for role, partition, message in records:
             log = kafka.logs[role, partition]
             kafka.open[self.partition].append((log, log.append(message, kafka.now_ms, "open")))
         self.step(f"in_{name}")
+        self._check_not_fenced()
         kafka.end_transaction(self.partition, "committed")
-        self.step(f"after_{name}")  # The answer is lost, so the writer does not know that it has committed.
+        self.step(f"after_{name}")  # A fault here is a lost answer: the writer does not know that it has committed.
+
+    def _check_not_fenced(self):
+        if self.kafka.epochs[self.partition] != self.epoch:
+            raise Interrupted("fenced")
 
 
 class FakeStore(MemoryTable):

@@ -8,6 +8,7 @@ from stream_app.core.engine import Engine, LogPartition
 from stream_app.core.event import TICK
 from stream_app.core.records import LogRecord
 from stream_app.core.rules import Rules
+from stream_app.core.state.stored import CHECKPOINT_KEY, Checkpoint, read_json
 from stream_app.kafka.clients import partition_of
 from stream_app.runtime.partition.committer import PartitionCommitter, StoreDiscarded
 from stream_app.runtime.partition.transactions import Interrupted
@@ -45,7 +46,7 @@ class Simulation:
         self.result_bytes_max = chance.choice([600, 10**6])
         self.kafka = FakeKafka()
         self.disks = {number: [FakeStore(self.step) for _ in range(3)] for number in range(PARTITIONS)}
-        self.owners, self.zombies = {}, []
+        self.committers, self.zombies = {}, []
         self.sent, self.garbage, self.misrouted = [], 0, 0
         self.fired = Counter()
 
@@ -61,13 +62,16 @@ class Simulation:
         for _ in range(3):  # A forwarded event is held anew, and references take a round trip.
             self.kafka.now_ms += self.rules.max_wait_ms
             for number in range(PARTITIONS):
-                self.log(number).append((None, TICK, None), self.kafka.now_ms)
+                self.append_tick(number)
             while any([self.work(number) for number in range(PARTITIONS)]):  # noqa: C419
                 pass
         return self
 
     def log(self, number, role="events"):
         return self.kafka.logs[role, number]
+
+    def append_tick(self, number):
+        self.log(number).append((None, TICK, None), self.kafka.now_ms)
 
     def send(self, index):
         chance, now_ms = self.random, self.kafka.now_ms
@@ -97,27 +101,31 @@ class Simulation:
     def work(self, number):
         """One takeover or one batch. False if there was nothing to do."""
         try:
-            if number in self.owners:
-                return self.commit_a_batch(self.owners[number], number)
+            if number in self.committers:
+                return self.commit_a_batch(self.committers[number], number)
             in_use = [zombie.store for zombie, _ in self.zombies]
             store = self.random.choice([disk for disk in self.disks[number] if not any(disk is s for s in in_use)])
-            journal = FakeJournal(self.kafka, number, self.step)
-            owner = self.owners[number] = self.partition_class("test", journal, store, lambda: self.kafka.now_ms)
-            owner.take_over(
+            transactions = FakeJournal(self.kafka, number, self.step)
+            committer = self.committers[number] = self.partition_class(
+                "test", transactions, store, lambda: self.kafka.now_ms
+            )
+            committer.take_over(
                 lambda table: Engine(table, self.rules, place(number), result_bytes_max=self.result_bytes_max),
                 lambda restored, total: None,
             )
-            owner.commit(owner.compute(lambda engine: engine.process([])))
+            committer.commit(committer.compute(lambda engine: engine.process([])))
         except (Crash, StoreDiscarded):
-            self.after_crash(self.owners.pop(number).store)
+            self.after_crash(self.committers.pop(number).store)
         return True
 
-    def commit_a_batch(self, owner, number):
-        records = records_of(self.log(number), owner.engine.checkpoint.position or 0)[: self.random.choice([1, 5, 50])]
-        if not records and not owner.engine.busy:
+    def commit_a_batch(self, committer, number):
+        records = records_of(self.log(number), committer.engine.checkpoint.position or 0)[
+            : self.random.choice([1, 5, 50])
+        ]
+        if not records and not committer.engine.busy:
             return False
-        owner.commit(owner.compute(lambda engine: engine.process(records)))
-        checkpoint = owner.engine.checkpoint
+        committer.commit(committer.compute(lambda engine: engine.process(records)))
+        checkpoint = committer.engine.checkpoint
         if checkpoint.oldest_held_since_ms is not None:
             assert checkpoint.clock_ms - checkpoint.oldest_held_since_ms < self.rules.max_wait_ms, "never stuck"
         return True
@@ -129,12 +137,12 @@ class Simulation:
 
     def disturb(self, number):
         fault = self.random.choice(["freeze", "thaw", "damage", "compact", "long pause"])
-        if fault == "freeze" and number in self.owners and not self.zombies:
-            self.zombies.append((self.owners.pop(number), number))
+        if fault == "freeze" and number in self.committers and not self.zombies:
+            self.zombies.append((self.committers.pop(number), number))
         elif fault == "thaw" and self.zombies:
             zombie, number = self.zombies.pop()
             try:
-                while self.commit_a_batch(zombie, number):  # Until another takes over, it is the rightful owner.
+                while self.commit_a_batch(zombie, number):  # Until another takes over, its commits are valid.
                     pass
             except Interrupted:
                 self.fired["zombie_fenced"] += 1
@@ -148,6 +156,11 @@ class Simulation:
             self.kafka.now_ms += 2 * self.kafka.tombstones_kept_ms * (fault == "long pause")
             gone = self.log(number, "changelog").compact(self.kafka.now_ms - self.kafka.tombstones_kept_ms)
             self.fired["tombstones_gone"] += gone
+
+    def checkpoint(self, number):
+        """The last that was committed."""
+        changes = dict(entry.message[:2] for entry in self.log(number, "changelog").committed())
+        return read_json(changes[CHECKPOINT_KEY], Checkpoint)
 
     def published(self, role):
         return [[entry.message for entry in self.log(number, role).committed()] for number in range(PARTITIONS)]

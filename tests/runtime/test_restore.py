@@ -10,7 +10,7 @@ from stream_app.core.faults import CorruptState, IncompatibleState
 from stream_app.core.result import Result
 from stream_app.core.state.stored import read_json
 from stream_app.runtime.partition.origin import Origin, Replay
-from stream_app.runtime.partition.restore import MARK_KEY, StorePosition, restore
+from stream_app.runtime.partition.restore import POSITION_KEY, StorePosition, restore
 from stream_app.runtime.partition.store import RocksStore, StoreBusy
 from stream_app.runtime.partition.transactions import Interrupted
 from tests.runtime.fakes import FakeJournal, FakeKafka, FakeStore
@@ -26,7 +26,7 @@ def restored(mark, clock=lambda: 10 * HOUR_MS):
         journal.commit(Result(changes=[(key, b"1")]))
     store.write([(b"local", b"1"), *([mark] if mark else [])])
     restore(journal, store, journal.fence(), "test", clock, lambda restored, total: None)
-    return sorted(store.rows.keys() - {MARK_KEY})
+    return sorted(store.rows.keys() - {POSITION_KEY})
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_a_restore_that_outlasts_the_tombstones_is_not_used():
 
 def test_a_store_of_a_later_format_is_refused_and_not_wiped():
     with pytest.raises(IncompatibleState, match="format 2"):
-        restored((MARK_KEY, b'{"format":2}'))
+        restored((POSITION_KEY, b'{"format":2}'))
 
 
 def test_the_runtime_values_of_format_1_open():

@@ -1,4 +1,4 @@
-"""Which log a partition's position is an offset of. It is kept in the table, and so in the changelog."""
+"""The topic to which a partition's stored position refers. This is kept in the table, and so in the changelog."""
 
 from msgspec import Struct
 

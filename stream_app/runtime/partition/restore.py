@@ -13,13 +13,13 @@ from .transactions import Changelog, Interrupted, PartitionTransactions
 
 log = logging.getLogger(__name__)
 
-# In the store only, never in the changelog.
-MARK_KEY = b"!local"
+# The key of the `StorePosition`. It is in the store only, never in the changelog.
+POSITION_KEY = b"!local"
 # Changes are gathered up to this size, so that a key that changed often is written once.
 _GATHERED_BYTES_MAX = 8 * MIB
 _GATHERED_KEYS_MAX = 100_000
 
-# Told how many changelog offsets are read, of how many. It may raise to end the restore.
+# Called with the number of changelog offsets read so far, and their total. It may raise to end the restore.
 Progress = Callable[[int, int], None]
 
 
@@ -32,56 +32,58 @@ class StorePosition(Struct):
     format: int = FORMAT
 
     def change(self) -> Change:
-        return MARK_KEY, to_json(self)
+        return POSITION_KEY, to_json(self)
 
 
 def restore(
-    journal: PartitionTransactions,
+    transactions: PartitionTransactions,
     store: Store,
     changelog: Changelog,
     name: str,
     now_ms: Callable[[], int],
     progress: Progress,
 ) -> StorePosition:
-    """Call it after `journal.fence()`. If it is cut short, the next call goes on from what it had written."""
+    """Call it after `transactions.fence()`. If it is cut short, the next call goes on from what it had written."""
     began_ms = now_ms()
-    mark = _trusted_mark(store, changelog, name, began_ms) or StorePosition(changelog.id, changelog.start, began_ms)
-    first = mark.position
+    stored = _trusted_position(store, changelog, name, began_ms) or StorePosition(
+        changelog.id, changelog.start, began_ms
+    )
+    first = stored.position
     if first == changelog.end:
-        mark.synced_ms = began_ms
+        stored.synced_ms = began_ms
     gathered: dict[bytes, bytes | None] = {}
     size = 0
-    for changes, position in journal.read_to_barrier(first):
+    for changes, position in transactions.read_to_barrier(first):
         gathered.update(changes)
         size += sum([len(value) for _, value in changes if value])
-        mark.position = position
+        stored.position = position
         if size > _GATHERED_BYTES_MAX or len(gathered) > _GATHERED_KEYS_MAX:
-            store.write([*gathered.items(), mark.change()])
+            store.write([*gathered.items(), stored.change()])
             gathered, size = {}, 0
         progress(min(position, changelog.end) - first, changelog.end - first)
-    if first < changelog.end and now_ms() - mark.synced_ms >= changelog.tombstones_kept_ms:
+    if first < changelog.end and now_ms() - stored.synced_ms >= changelog.tombstones_kept_ms:
         raise Interrupted("the restore outlasted the changelog's tombstones; raise its delete.retention.ms")
-    mark.position, mark.synced_ms = mark.position + 1, began_ms  # Past the barrier's own marker.
-    store.write([*gathered.items(), mark.change()])
-    return mark
+    stored.position, stored.synced_ms = stored.position + 1, began_ms  # Past the barrier's own marker.
+    store.write([*gathered.items(), stored.change()])
+    return stored
 
 
-def _trusted_mark(store: Store, changelog: Changelog, name: str, now_ms: int) -> StorePosition | None:
-    """The store's mark; or None, and the store is empty."""
-    (value,) = store.get_many([MARK_KEY])
+def _trusted_position(store: Store, changelog: Changelog, name: str, now_ms: int) -> StorePosition | None:
+    """The store's position. If it cannot be trusted, the store is cleared and the answer is None."""
+    (value,) = store.get_many([POSITION_KEY])
     if value is None:
         if next(store.scan(b""), None) is None:
             return None
         fault = "does not say which changelog it follows"
-    elif (mark := read_json(value, StorePosition)).changelog_id != changelog.id:
+    elif (stored := read_json(value, StorePosition)).changelog_id != changelog.id:
         fault = "belongs to a changelog that has been made again"
-    elif not changelog.start <= mark.position <= changelog.end:
-        fault = f"is at offset {mark.position} of a changelog that has {changelog.start} to {changelog.end}"
-    # Half, so that the other half is left for the restore and for clocks that disagree.
-    elif mark.position < changelog.end and not 0 <= now_ms - mark.synced_ms < changelog.tombstones_kept_ms // 2:
+    elif not changelog.start <= stored.position <= changelog.end:
+        fault = f"is at offset {stored.position} of a changelog that has {changelog.start} to {changelog.end}"
+    # Half of the tombstones' retention is kept in reserve, for the restore itself and for clocks that disagree.
+    elif stored.position < changelog.end and not 0 <= now_ms - stored.synced_ms < changelog.tombstones_kept_ms // 2:
         fault = "is older than the changelog's tombstones"
     else:
-        return mark
+        return stored
     log.warning("The local store of %s %s, so it is rebuilt.", name, fault)
     store.clear()
     return None

@@ -38,9 +38,9 @@ class _PackedBatches:
 
 
 def hand_over_whole_batches() -> None:
-    """A fetch then gives Kafka's batches, still compressed, each of which iterates once over the parser's own records.
+    """Make a fetch give whole Kafka batches, still compressed. Each can be iterated once, for its records.
 
-    A backlog so takes little memory, and no record is wrapped.
+    A backlog then takes little memory, and aiokafka makes no `ConsumerRecord` for each record.
     """
     unpack = PartitionRecords._unpack_records
 
@@ -49,11 +49,11 @@ def hand_over_whole_batches() -> None:
         return unpack(self)
 
     PartitionRecords._unpack_records = unpack_batches
-    PartitionRecords._consumer_record = lambda self, place, packed: packed.records(self.next_fetch_offset)
+    PartitionRecords._consumer_record = lambda self, partition, packed: packed.records(self.next_fetch_offset)
 
 
 def silence_routine_notes() -> None:
-    """It logs an ordinary rebalance as a warning, and a new cluster's first moments as an error."""
+    """aiokafka logs an ordinary rebalance as a warning, and a new cluster's first moments as an error."""
     routine = ("because it is rebalancing", "GroupCoordinatorNotAvailableError", "Marking the coordinator dead")
     logger = logging.getLogger("aiokafka.consumer.group_coordinator")
     logger.addFilter(lambda record: not any(note in record.getMessage() for note in routine))

@@ -1,4 +1,4 @@
-"""The worker as a Faust app: one agent, which hands each fetch to the owners of its partitions."""
+"""The worker as a Faust app: one agent, which hands each fetch to the tasks of its partitions."""
 
 import asyncio
 import logging
@@ -29,7 +29,7 @@ DEFAULT_PORT = 6066
 
 
 def run_worker(settings: Settings) -> None:
-    """Until a signal or a failure ends the process."""
+    """Runs until a signal or a failure ends the process."""
     asyncio.set_event_loop(loop := uvloop.new_event_loop())
     app = build_app(settings)
     app.finalize()
@@ -58,7 +58,7 @@ def build_app(settings: Settings) -> App:
         table_standby_replicas=0,
         stream_recovery_delay=0,
         stream_wait_empty=False,
-        # Only for Faust's warning about a slow rebalance. The consumer has its own.
+        # Faust uses this only to warn of a slow rebalance. `new_consumer` sets the real session timeout.
         broker_session_timeout=60,
         web_bind=settings.host,
         web_port=settings.port or DEFAULT_PORT,
@@ -71,7 +71,7 @@ def build_app(settings: Settings) -> App:
     async def order(fetches: AsyncIterable[list[Batch]]) -> None:
         async for batches in fetches:
             for batch in batches:
-                batch.owner.give(batch)
+                batch.task.give(batch)
 
     serve_only(app, monitoring.routes(app.worker.stats))
     app.sealed = True
@@ -79,13 +79,13 @@ def build_app(settings: Settings) -> App:
 
 
 def _prepare(app: App) -> None:
-    """What can be refused is refused here, before the worker joins its group and disturbs the others."""
+    """Check the topics and the stored settings before the worker joins its group, which would start a rebalance."""
     worker, settings = app.worker, app.worker.settings
     logs.configure(settings)
     worker.admin = connect(settings)
     changelog = ensure_topics(settings, worker.admin)["changelog"]
     checkpoints = read_checkpoints(settings, worker.admin, changelog)
-    # A partition that a replay has not reached yet would look new, and an owner would claim it.
+    # A partition that a replay has not reached yet would look new, and a task would start it from nothing.
     if 0 < len(checkpoints) < changelog.partitions:
         origins = last_values(settings, worker.admin, changelog, ORIGIN_KEY).values()
         if any(read_json(origin, Origin).replay for origin in origins):

@@ -1,7 +1,7 @@
 """Where the worker attaches to Faust, whose version is pinned. Each private name has a test.
 
 Faust runs the process, the group and the agent. It is kept from committing, seeking and restoring, since it loses
-data in both of its modes. It sees one message for each fetch, since it spends 100 µs on each.
+data under both of its processing guarantees. It gets a whole fetch as one message, since it spends 100 µs on each.
 """
 
 import asyncio
@@ -53,7 +53,7 @@ class App(faust.App):
 
     async def on_stop(self) -> None:
         # Faust sends no revocation when it stops, and would leave the group with commits in flight.
-        await asyncio.to_thread(self.worker.give_up)
+        await asyncio.to_thread(self.worker.stop)
         await super().on_stop()
 
     def _refuse_if_sealed(self, what: str) -> None:
@@ -65,7 +65,7 @@ class App(faust.App):
 
 
 class Process(faust.Worker):
-    """Leaves logging to us, and ends with the worker's failure, if it had one."""
+    """Leaves logging to `logs.py`, and exits with the worker's failure, if it had one."""
 
     logger = _faust_log
     app: App
@@ -77,7 +77,7 @@ class Process(faust.Worker):
         self._on_sigterm()
 
     def _on_sigterm(self) -> None:
-        # Leaving the group has no deadline of its own. Nothing is lost by not waiting.
+        # aiokafka waits without a deadline to leave the group. Exiting before it has left loses no data.
         timer = threading.Timer(_STOP_S, self._exit_now)
         timer.daemon = True
         timer.start()
@@ -118,25 +118,26 @@ class BatchSchema(faust.Schema[None, Any]):
 class _Thread(stock.AIOKafkaConsumerThread):
     logger = _faust_log
     app: App
-    fetching: Fetcher
+    fetcher: Fetcher
 
     def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
         consumer = new_consumer(self.app.worker.settings)
-        self.fetching = Fetcher(self.app.worker, consumer)
+        self.fetcher = Fetcher(self.app.worker, consumer)
         return consumer
 
     async def on_start(self) -> None:
         await super().on_start()
-        self.add_future(self.fetching.watch())
+        self.add_future(self.fetcher.watch())
 
     async def on_partitions_revoked(self, revoked: set[TP]) -> None:
-        await self.fetching.on_revoked()
+        self.fetcher.on_revoked()
+        await asyncio.to_thread(self.app.worker.wait_for_closing)
         if not self.app.should_stop:
             await super().on_partitions_revoked(revoked)
 
     async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
         if not self.app.should_stop:
-            self.fetching.on_assigned([place.partition for place in assigned])
+            self.fetcher.on_assigned([one.partition for one in assigned])
             await super().on_partitions_assigned(assigned, generation_id)
 
 
@@ -148,18 +149,18 @@ class _Consumer(stock.Consumer):
         return _Thread(self, loop=self.loop, beacon=self.beacon)
 
     async def getmany(self, timeout: float) -> AsyncIterator[tuple[TP, Message]]:
-        # Until its rebalance ends, Faust may empty its queues.
+        # Until a rebalance ends, Faust may empty its queues, which would lose what was fetched.
         if self.app.rebalancing or not self.flow_active:
             await asyncio.sleep(0.02)
             return
         generation = self.app.consumer_generation_id
-        fetch = asyncio.run_coroutine_threadsafe(self._thread.fetching.fetch(), self._thread.thread_loop)
+        fetch = asyncio.run_coroutine_threadsafe(self._thread.fetcher.fetch(), self._thread.thread_loop)
         if batches := await asyncio.wrap_future(fetch):
-            place = TP(self._thread.app.worker.settings.topic("events"), batches[0].owner.number)
+            partition = TP(self._thread.app.worker.settings.topic("events"), batches[0].task.number)
             # Always offset 0: Faust drops a message whose offset is below one that it has seen.
-            message = Message(*place, 0, 0, 0, None, None, None, None, tp=place, generation_id=generation)
+            message = Message(*partition, 0, 0, 0, None, None, None, None, tp=partition, generation_id=generation)
             message.value = cast(Any, batches)
-            yield place, message
+            yield partition, message
 
     async def perform_seek(self) -> None:
         pass
@@ -173,7 +174,7 @@ class _Transport(stock.Transport):
 
 
 def serve_only(app: App, routes: Mapping[str, Handler]) -> None:
-    """None of Faust's own pages, some of which show state to anyone."""
+    """Serve these routes and none of Faust's own pages, some of which show state to anyone."""
     web: Any = app.web
     web.blueprints._enabled.clear()
     for path, handler in routes.items():

@@ -1,8 +1,7 @@
-"""Fetches from `events` for a worker's owners. All of it runs on the loop of the consumer's own thread."""
+"""Fetches from `events` for a worker's tasks. All of it runs on the event loop of the consumer's thread."""
 
 import asyncio
 import time
-from collections.abc import Iterable
 from contextlib import suppress
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
@@ -17,12 +16,13 @@ from .task import Batch, PartitionTask
 from .worker import Worker
 
 _KIB = 1024
-# While nothing comes, the broker holds a fetch this long and answers at the first record.
+# While no records come, the broker holds a fetch up to this long, and answers at the first record.
 _IDLE_WAIT_MS = 500
-# While records come, it holds a fetch until it has this much or the pace is up. Each answer costs a commit.
+# While records come, the broker holds a fetch until it has this much or `pace_ms` has passed: each costs a commit.
 _FULL_BYTES = 64 * _KIB
 _PACE_MS, _PACE_MAX_MS = 20, 200
 _GROUP_OFFSETS_S = 5.0
+_PAUSE_AFTER_ERROR_S = 0.1
 
 
 def new_consumer(settings: Settings) -> AIOKafkaConsumer:
@@ -40,7 +40,7 @@ def new_consumer(settings: Settings) -> AIOKafkaConsumer:
         bootstrap_servers=list(settings.brokers),
         client_id=settings.topic("worker"),
         group_id=settings.topic("worker"),
-        partition_assignment_strategy=[StickyPartitionAssignor],  # A partition that stays keeps its owner.
+        partition_assignment_strategy=[StickyPartitionAssignor],  # A partition that stays keeps its task.
         enable_auto_commit=False,
         auto_offset_reset="none",
         isolation_level="read_committed",
@@ -59,7 +59,7 @@ def new_consumer(settings: Settings) -> AIOKafkaConsumer:
 
 
 def pace_ms(settings: Settings) -> int:
-    """How long records are gathered for one commit. Where events are held anyway, a little more does not show."""
+    """How long records are gathered for one commit. It is longer where events are held anyway."""
     if settings.order_by == "version":
         return _PACE_MS
     waits_ms = [wait_ms for wait_ms in (settings.max_wait, settings.delay) if wait_ms is not None]
@@ -71,25 +71,23 @@ class Fetcher:
         self._worker, self._consumer = worker, consumer
         self._topic = worker.settings.topic("events")
         self._pace_ms = pace_ms(worker.settings)
-        self._positions: dict[
-            PartitionTask, int
-        ] = {}  # Of the owners that are being fetched for. New at each assignment.
+        self._positions: dict[PartitionTask, int] = {}  # The next offset to fetch. Each assignment gets a new one.
         self._waiting: asyncio.Timeout | None = None
         loop = asyncio.get_running_loop()
-        worker.wake_fetch = lambda: _soon(loop, self._wake)
-        worker.rejoin = lambda after_s: _soon(loop, loop.call_later, after_s, self._rejoin)
+        worker.wake_fetch = lambda: _call_soon(loop, self._wake)
+        worker.rejoin = lambda after_s: _call_soon(loop, loop.call_later, after_s, self.rejoin)
 
-    def on_assigned(self, partitions: Iterable[int]) -> None:
-        """Nothing is fetched until a partition's own checkpoint has said from where. Group offsets are never read."""
+    def on_assigned(self, partitions: list[int]) -> None:
+        """A partition is paused until its task has read the start offset from the checkpoint."""
         for number in partitions:
             self._consumer.seek(TopicPartition(self._topic, number), 0)
             self._consumer.pause(TopicPartition(self._topic, number))
         self._positions = {}
-        self._worker.take(partitions)
+        self._worker.on_assigned(partitions)
 
-    async def on_revoked(self) -> None:
+    def on_revoked(self) -> None:
         self._wake()
-        await asyncio.to_thread(self._worker.prepare_for_rebalance)
+        self._worker.on_revoked()
 
     async def fetch(self) -> list[Batch]:
         """Never raises: a fault goes to the worker."""
@@ -97,7 +95,7 @@ class Fetcher:
             return await self._fetch()
         except Exception as error:
             self._on_error(error)
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(_PAUSE_AFTER_ERROR_S)
             return []
 
     async def watch(self) -> None:
@@ -128,37 +126,35 @@ class Fetcher:
 
     async def _fetch(self) -> list[Batch]:
         consumer, positions = self._consumer, self._positions
-        live = [owner for owner in self._worker.owners.values() if not owner.ended]
-        for owner in live:
-            if owner.start_offset is not None and owner not in positions:
-                positions[owner] = owner.start_offset
-                consumer.seek(TopicPartition(self._topic, owner.number), owner.start_offset)
-                consumer.resume(TopicPartition(self._topic, owner.number))
-        wanted = {
-            TopicPartition(self._topic, owner.number): owner for owner in live if owner in positions and owner.has_room
-        }
+        live = {TopicPartition(self._topic, n): task for n, task in self._worker.tasks.items() if not task.ended}
+        for partition, task in live.items():
+            if task.start_offset is not None and task not in positions:
+                positions[task] = task.start_offset
+                consumer.seek(partition, positions[task])
+                consumer.resume(partition)
+        wanted = {partition: task for partition, task in live.items() if task in positions and task.has_room}
         found = {}
         with suppress(TimeoutError):
             async with asyncio.timeout(None) as self._waiting:
-                # No partitions would mean all of them, hence one that does not exist.
+                # Naming no partition would fetch all of them, so one that does not exist is always named.
                 found = await consumer.getmany(TopicPartition(self._topic, -1), *wanted, timeout_ms=_IDLE_WAIT_MS)
         self._waiting = None
-        # A fetch that the broker holds also holds up the partitions that were left out of it.
-        if len(wanted) < len(live):
+        if len(wanted) < len(live):  # A partition that was left out cannot be fetched until the broker answers.
             aiokafka_patches.set_wait(consumer, _PACE_MS * 2, _FULL_BYTES)
         elif found:
             aiokafka_patches.set_wait(consumer, self._pace_ms, _FULL_BYTES)
         else:
             aiokafka_patches.set_wait(consumer, _IDLE_WAIT_MS, 1)
         batches = []
-        for place, owner in wanted.items():
-            if owner.ended or positions is not self._positions:
+        for partition, task in wanted.items():
+            # A rebalance may come at any `await`. It replaces `_positions`, and what was fetched before it is dropped.
+            if task.ended or positions is not self._positions:
                 continue
-            owner.stats.end_offset = consumer.last_stable_offset(place)
-            start, end = positions[owner], await consumer.position(place)
+            task.stats.end_offset = consumer.last_stable_offset(partition)
+            start, end = positions[task], await consumer.position(partition)
             if end > start and positions is self._positions:
-                positions[owner] = end
-                batches.append(owner.new_batch(found.get(place, []), start, end))
+                positions[task] = end
+                batches.append(task.new_batch(found.get(partition, []), start, end))
         return batches
 
     def _wake(self) -> None:
@@ -166,7 +162,8 @@ class Fetcher:
             with suppress(RuntimeError):  # The wait has just ended.
                 self._waiting.reschedule(0)
 
-    def _rejoin(self) -> None:
+    def rejoin(self) -> None:
+        """Ask the group for partitions after a fault, unless a rebalance has brought some meanwhile."""
         if not self._worker.stats.assigned:
             aiokafka_patches.request_rejoin(self._consumer)
 
@@ -182,6 +179,6 @@ class Fetcher:
         self._worker.on_fault(None, error)
 
 
-def _soon(loop: asyncio.AbstractEventLoop, callback: object, *arguments: object) -> None:
+def _call_soon(loop: asyncio.AbstractEventLoop, callback: object, *arguments: object) -> None:
     with suppress(RuntimeError):  # The loop has closed, so the worker is stopping.
         loop.call_soon_threadsafe(callback, *arguments)  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""How the worker's process collects and allocates."""
+"""Tunes the garbage collector and malloc for the worker's process."""
 
 import ctypes
 import gc

@@ -60,12 +60,12 @@ class WorkerMetrics(Collector):
         add("ready", {}, why_not_ready(stats, now) is None)
         add("recoveries", {}, stats.recoveries)
         for number, partition in stats.partitions.items():
-            place = {"partition": str(number)}
+            where = {"partition": str(number)}
             for name, labels, value in _samples(partition):
-                add(name, place | labels, value)
+                add(name, where | labels, value)
             for name in ("held_seconds", "commit_seconds"):
                 for suffix, labels, value in _histogram(getattr(partition, name)):
-                    add(name, place | labels, value, suffix)
+                    add(name, where | labels, value, suffix)
         return iter(families.values())
 
 
@@ -85,7 +85,7 @@ def _counts(checkpoint: Checkpoint) -> Iterator[Sample]:
     counts, tallies = checkpoint.counts, checkpoint.tallies
     for outcome in OUTCOMES:
         yield "records", {"outcome": outcome}, getattr(counts, outcome)
-    # Each reason from zero, or Prometheus would miss its first increase.
+    # Each reason is listed even at zero, or Prometheus would miss its first increase.
     for reason in Reason:
         if reason not in EDGE_REASONS:
             yield "rejected", {"reason": str(reason)}, tallies.get(f"rejected.{reason}", 0)

@@ -1,4 +1,4 @@
-"""What a worker knows of itself. Its threads write here, and metrics and health checks read.
+"""A worker's statistics. Its threads write them, and the metrics and the health checks read them.
 
 Times that end in `_at` are readings of `time.monotonic()`.
 """
@@ -13,7 +13,7 @@ from ...settings import Settings
 
 
 class Histogram:
-    """Takes many equal values in one call, which Prometheus's own cannot."""
+    """Takes many equal values in one call, which the histogram of prometheus_client cannot."""
 
     def __init__(self, bounds: Sequence[float]) -> None:
         self.bounds = bounds
@@ -43,7 +43,7 @@ class PartitionStats:
 @dataclass
 class WorkerStats:
     settings: Settings
-    # The partitions that it owns now. The dictionary is replaced whole, so it is safe to iterate.
+    # The partitions that it has now. The dictionary is replaced whole, so it is safe to iterate.
     partitions: dict[int, PartitionStats] = field(default_factory=dict)
     # False from a start, a fault or a rebalance until the group has given it its share, which may be nothing.
     assigned: bool = False

@@ -14,7 +14,7 @@ class TickTimer:
         self._not_before = 0.0
 
     def note_record(self, *, now: float, age_s: float, is_tick: bool) -> None:
-        """`age_s` compares two machines' clocks. It is ignored for a tick, so a skew costs one spare tick at most."""
+        """`age_s` is this machine's time less the append time. A tick's is ignored, so a skew costs one spare tick."""
         self._appended_at = now if is_tick else now - max(0.0, age_s)
         self._not_before = now + TICK_S if is_tick else min(self._not_before, now + TICK_S)
 
@@ -22,7 +22,7 @@ class TickTimer:
         self._not_before = now + _RESEND_S
 
     def wait_s(self, now: float, due_in_ms: int | None) -> float | None:
-        """0 if a tick is wanted now, None if none will be. Just after a takeover, one is wanted to learn the time."""
+        """Seconds until a tick is wanted, or None if none will be. A task that has read no record wants one now."""
         if due_in_ms is None:
             return None
         due_at = now if self._appended_at is None else self._appended_at + due_in_ms / 1000

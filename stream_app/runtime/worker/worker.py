@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from functools import cached_property
 
 from confluent_kafka import KafkaException, Producer
@@ -13,9 +14,12 @@ from ...core.event import TICK
 from ...core.faults import CorruptState, IncompatibleState
 from ...errors import StreamAppError
 from ...kafka.clients import DEADLINE_S, describe, is_forbidden, new_admin, new_producer
-from ...kafka.reading import TransientError
+from ...kafka.reading import TransientError, end_offsets, start_offsets
+from ...kafka.retry import BackOff
+from ...kafka.topics import Topic, existing_topic
 from ...settings import Settings
-from ..partition.committer import StoreDiscarded
+from ..partition.committer import PartitionCommitter, StoreDiscarded
+from ..partition.opening import open_partition
 from ..partition.store import StoreBusy
 from ..partition.transactions import Interrupted
 from .stats import WorkerStats
@@ -23,130 +27,141 @@ from .task import PartitionTask
 
 log = logging.getLogger(__name__)
 
-# It gives up after this many faults in a row. A spell without any, of this length, ends a row.
-_FAULTS_MAX, _CALM_S = 30, 120.0
-_BACK_OFF_S, _BACK_OFF_MAX_S = 0.1, 5.0
-# Longer than the deadlines of all the calls between two looks at whether an ownership has ended.
+# The worker gives up after this many faults in a row.
+_FAULTS_MAX = 30
+# How long an ended task may take to close: longer than the deadlines of all the calls that one of its steps makes.
 _END_S = 6 * DEADLINE_S
 _WARNINGS_MAX = 1000
+# Faults that are logged without a traceback.
+_EXPECTED = (KafkaException, Interrupted, TransientError, StoreBusy, StoreDiscarded)
 
 
 class Worker:
-    """The app sets `admin`, `wake_fetch`, `rejoin` and `shut_down` when it starts."""
+    """The app sets `admin` and `shut_down` when it starts, and the `Fetcher` sets `wake_fetch` and `rejoin`."""
 
     admin: AdminClient
+    clock = time
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.stats = WorkerStats(settings)
-        self.owners: dict[int, PartitionTask] = {}  # Replaced whole, so that any thread may read it.
+        self.tasks: dict[int, PartitionTask] = {}  # By partition. It is replaced whole, so any thread may read it.
         self.failure: Exception | None = None
         self.wake_fetch: Callable[[], None] = lambda: None
         self.rejoin: Callable[[float], None] = lambda after_s: None
         self.shut_down: Callable[[], None] = lambda: None
         self._lock = threading.Lock()
-        self._former: list[PartitionTask] = []  # Ended, and no longer among `owners`. Their threads may still run.
-        self._faults, self._faulted_at = 0, 0.0
+        self._started: list[PartitionTask] = []  # Also those of earlier assignments that may not have closed yet.
+        self._back_off = BackOff()
         self._warned: set[str] = set()
 
-    def take(self, partitions: Iterable[int]) -> None:
-        """An owner whose partition stays carries on. If another has had it meanwhile, its next commit is refused."""
+    def on_assigned(self, partitions: Iterable[int]) -> None:
+        """A task whose partition stays carries on. If another worker had it meanwhile, its next commit fails."""
         numbers = sorted(partitions)
         with self._lock:
-            kept = {number: owner for number, owner in self.owners.items() if number in numbers and not owner.ended}
-            self._former += [owner for number, owner in self.owners.items() if number not in kept]
-            for owner in self._former:
-                owner.end()
-            self.owners = {number: kept.get(number) or PartitionTask(self, number) for number in numbers}
-            self.stats.partitions = {number: owner.stats for number, owner in self.owners.items()}
+            for number, task in self.tasks.items():
+                if number not in numbers:
+                    task.end()
+            kept = {number: task for number, task in self.tasks.items() if not task.ended}
+            new = {number: PartitionTask(self, number) for number in numbers if number not in kept}
+            self.tasks = dict(sorted((kept | new).items()))
+            self._started = [task for task in (*self._started, *new.values()) if not task.closed.is_set()]
+            self.stats.partitions = {number: task.stats for number, task in self.tasks.items()}
             self.stats.assigned = True
             log.info("This worker has partitions %s.", numbers)
-            for number, owner in self.owners.items():
-                owner.begin_turn(len(numbers))
-                if number not in kept:
-                    owner.thread.start()
+            for task in self.tasks.values():
+                task.on_assigned(len(numbers))
+            for task in new.values():
+                self.start(task)
 
-    def prepare_for_rebalance(self) -> None:
-        """End the takeovers that are under way, since one that went on might fence the partition's next owner."""
+    def on_revoked(self) -> None:
+        """End the takeovers that are under way, since one that went on might fence the partition's next task."""
         with self._lock:
-            self.stats.assigned, self.stats.partitions = False, {}
-            for owner in self.owners.values():
-                if owner.start_offset is None:
-                    owner.end()
-        self._wait_for_ended()
+            self._unassign(task for task in self.tasks.values() if task.start_offset is None)
 
-    def give_up(self) -> None:
-        """End every ownership."""
+    def stop(self) -> None:
         with self._lock:
-            self._end_owners()
-        self._wait_for_ended()
+            self._unassign(self.tasks.values())
+        self.wait_for_closing()
 
-    def on_fault(self, owner: PartitionTask | None, error: Exception) -> None:
-        """Whatever went wrong, nothing in memory is trusted: every partition is taken over anew."""
+    def closing(self) -> list[PartitionTask]:
+        """The tasks that have been ended, and may still have a commit in flight or a store open."""
+        return [task for task in self._started if task.ended and not task.closed.is_set()]
+
+    def wait_for_closing(self) -> None:
+        deadline = self.clock.monotonic() + _END_S
+        for task in self.closing():
+            if not task.closed.wait(max(0, deadline - self.clock.monotonic())):
+                self.fail(StreamAppError(f"Partition {task.number} is stuck: check the disk, and start again."))
+
+    def on_fault(self, task: PartitionTask | None, error: Exception) -> None:
+        """After a fault of a task, or of the fetcher, nothing in memory is trusted: every task is replaced."""
         if _is_final(error):
             self.fail(error)
             return
         with self._lock:
-            if not self.stats.assigned or (owner is not None and owner.ended):
-                if owner is not None:  # In a rebalance, most likely fenced by the next owner.
-                    owner.end()
+            if not self.stats.assigned or (task is not None and task.ended):
+                if task is not None:  # In a rebalance the partition's next task may fence it, which is no fault.
+                    task.end()
                 return
-            self._end_owners()
-            self.admin = new_admin(self.settings)  # The old one may cling to what it knew of the cluster.
-            now = time.monotonic()
-            self._faults = self._faults + 1 if now - self._faulted_at < _CALM_S else 1
-            self._faulted_at = now
+            self._unassign(self.tasks.values())
+            self.reconnect()
+            pause_s = self._back_off.note_failure(self.clock.monotonic())
             self.stats.recoveries += 1
         cause = describe(error) if isinstance(error, KafkaException) else str(error) or type(error).__name__
-        if self._faults > _FAULTS_MAX:
+        if self._back_off.failures > _FAULTS_MAX:
             self.fail(StreamAppError(f"{_FAULTS_MAX} tries in a row failed, the last with this: {cause}."))
             return
-        where = "Fetcher" if owner is None else f"Partition {owner.number}"
-        is_known = owner is None or isinstance(error, _KNOWN)
+        where = "Fetching" if task is None else f"Partition {task.number}"
+        is_expected = task is None or isinstance(error, _EXPECTED)
         log.warning(
-            "%s failed (%s); starting over from the last commit.", where, cause, exc_info=not is_known and error
+            "%s failed (%s); starting over from the last commit.", where, cause, exc_info=not is_expected and error
         )
-        self.rejoin(min(_BACK_OFF_MAX_S, _BACK_OFF_S * 1.5**self._faults))
+        self.rejoin(pause_s)
 
     def fail(self, error: Exception) -> None:
         if self.failure is None:
             self.failure = error
             self.shut_down()
 
-    def tick(self, partition: int) -> None:
-        # Outside any transaction, and unconfirmed: if it is lost, another follows.
-        self._ticker.produce(self.settings.topic("events"), TICK, partition=partition)
-        self._ticker.poll(0)
-
     def warn_once(self, warning: str) -> None:
         if warning not in self._warned and len(self._warned) < _WARNINGS_MAX:
             self._warned.add(warning)
             log.warning("%s", warning)
 
+    def _unassign(self, tasks_to_end: Iterable[PartitionTask]) -> None:
+        self.stats.assigned, self.stats.partitions = False, {}
+        for task in tasks_to_end:
+            task.end()
+
+    # The rest is all that the worker and its tasks do with threads, Kafka and the disk. A simulation replaces it.
+
+    def start(self, task: PartitionTask) -> None:
+        threading.Thread(target=task.run, name=f"partition-{task.number}", daemon=True).start()
+
+    def reconnect(self) -> None:
+        self.admin = new_admin(self.settings)  # The old client may keep outdated metadata of the cluster.
+
+    def open_partition(self, number: int) -> AbstractContextManager[PartitionCommitter]:
+        return open_partition(self.settings, self.admin, number)
+
+    def events_topic(self) -> Topic:
+        return existing_topic(self.settings, "events", self.admin)
+
+    def offset_range(self, topic: Topic, number: int) -> tuple[int, int]:
+        return start_offsets(self.admin, topic, [number])[number], end_offsets(self.admin, topic, [number])[number]
+
+    def tick(self, number: int) -> None:
+        """The tick is outside any transaction and is not confirmed: if it is lost, the task sends another."""
+        self._tick_producer.produce(self.settings.topic("events"), TICK, partition=number)
+        self._tick_producer.poll(0)
+
     @cached_property
-    def _ticker(self) -> Producer:
+    def _tick_producer(self) -> Producer:
         config = {"enable.idempotence": False, "linger.ms": 0, "message.timeout.ms": 5000, "compression.type": "none"}
         producer = new_producer(self.settings, config)
         producer.list_topics(self.settings.topic("events"), timeout=DEADLINE_S)
         return producer
-
-    def _end_owners(self) -> None:
-        self.stats.assigned, self.stats.partitions = False, {}
-        for owner in self.owners.values():
-            owner.end()
-
-    def _wait_for_ended(self) -> None:
-        """For their commits in flight, and for their stores to close."""
-        with self._lock:
-            ended, self._former = self._former + [owner for owner in self.owners.values() if owner.ended], []
-        deadline = time.monotonic() + _END_S
-        for owner in ended:
-            owner.thread.join(max(0, deadline - time.monotonic()))
-            if owner.thread.is_alive():
-                self.fail(StreamAppError(f"Partition {owner.number} is stuck: check the disk, and start again."))
-
-
-_KNOWN = (KafkaException, Interrupted, TransientError, StoreBusy, StoreDiscarded)
 
 
 def _is_final(error: Exception) -> bool:
