@@ -78,11 +78,12 @@ def test_damage_to_any_file_is_noticed(tmp_path, pattern):
 
 
 def test_a_store_that_another_process_has_open_is_left_alone(tmp_path):
-    hold = "import sys, pathlib; from stream_app.runtime.store import *; s = RocksStore(pathlib.Path(sys.argv[1]))"
+    hold = "import sys, pathlib; from stream_app.runtime.partition.store import RocksStore"
     command = [
         sys.executable,
         "-c",
-        f"{hold}; s.write([(b'a', b'1')]); print(flush=True); input(); s.close()",
+        f"{hold}; s = RocksStore(pathlib.Path(sys.argv[1])); "
+        "s.write([(b'a', b'1')]); print(flush=True); input(); s.close()",
         tmp_path,
     ]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
