@@ -1,4 +1,4 @@
-# Each target installs what it needs into .venv. All that it takes is Python 3.11 or later.
+# Each target installs what it needs into .venv. It takes Python 3.11 or later, and a C compiler for full speed.
 PYTHON ?= python3
 BIN := .venv/bin
 
@@ -7,8 +7,10 @@ BIN := .venv/bin
 demo: .venv/.all
 	@$(BIN)/stream-app demo
 
+# Everything with the compiled core, and then the core's own tests with its source.
 test: .venv/.dev
 	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder
+	STREAMAPP_NO_EXTENSIONS=1 $(BIN)/pytest -q -n 2 stream_app/core tests/core tests/cases tests/released
 
 test-long: .venv/.dev
 	$(BIN)/pytest -q -m long
@@ -30,8 +32,9 @@ bench: .venv/.bench
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
+# An install compiles the core, so it is repeated when the core changes.
 .PRECIOUS: .venv/.%
-.venv/.%: pyproject.toml | $(BIN)/python
-	@echo "Installing stream-app[$*] into .venv"
+.venv/.%: pyproject.toml hatch_build.py $(shell find stream_app/core -name '*.py') | $(BIN)/python
+	@echo "Installing stream-app[$*] into .venv, and compiling its core"
 	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	@touch $@

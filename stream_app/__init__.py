@@ -6,6 +6,10 @@ The names in `__all__` are the public Python API. Every module below this packag
 import typing as _typing
 from importlib import import_module as _import_module
 
+from .extensions import choose_core as _choose_core
+
+_choose_core()
+
 __all__ = [
     "Job",
     "LiveView",

@@ -7,11 +7,12 @@ import sys
 import click
 
 from ..exits import exit_with
+from ..extensions import core_description
 from . import inputs, instance, operating, outputs, replaying
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
-@click.version_option(package_name="stream-app")
+@click.version_option(package_name="stream-app", message=f"%(prog)s, version %(version)s ({core_description()})")
 def cli() -> None:
     """Disordered map-feature events in, each feature's state out: in order and exactly once.
 

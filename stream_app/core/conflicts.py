@@ -1,25 +1,27 @@
 """What an event does to its feature: it is a duplicate, it is stale, or it gives a new state."""
 
+from typing import Final, final
 from zlib import crc32
 
-from msgspec import Struct
-from msgspec.structs import replace
-
-from .event import DELETE, NO_EXTRAS, PATCH, UPSERT, Event, Extras
+from .event import DELETE, PATCH, UPSERT, Event
 from .faults import InvalidEvent, Reason, too_large
-from .fold import Content, fold, join, step
+from .fold import Content, content_of, fold, join, step
 from .formats.codecs import NULL, canonical_json, from_json
+from .formats.schemas import NO_EXTRAS, Extras
 from .formats.times import format_time
 from .rules import Rules
-from .state.stored import Feature
+from .state.features import Feature
 
-_RECENT_BYTES = 16 * 4
+# A feature remembers the checksums of its last 16 revisions.
+_RECENT_BYTES: Final = 16 * 4
 
 
-class Resolution(Struct):
-    edits: list[Event] | None  # Kept even when the event is stale: it may be the ancestor of later edits.
-    current: Event
-    strategy: str | None  # None when the event is the newest word on nothing.
+@final
+class Resolved:
+    def __init__(self, edits: list[Event], current: Event, strategy: str | None) -> None:
+        self.edits = edits  # Kept even when the event is stale, since it may be the ancestor of later edits.
+        self.current = current
+        self.strategy = strategy  # None when the event is stale: newer edits cover all that it sets.
 
 
 def edits_of(feature: Feature) -> list[Event]:
@@ -28,48 +30,52 @@ def edits_of(feature: Feature) -> list[Event]:
 
 def is_duplicate(event: Event, twin: Event, *, reduced: bool = False) -> bool:
     """Whether it repeats another event of its instant."""
-    # An edit in a history may have been `reduced` to what still counts, or folded, so its checksum has to do.
+    # A kept edit may have been `reduced` to the part that still counts, so only its checksum can be compared.
     if event.checksum == twin.checksum and (
         reduced or (event.geometry == twin.geometry and event.properties == twin.properties)
     ):
         return True
-    key = event.extras.idempotency_key
-    return key is not None and key == twin.extras.idempotency_key
+    key = event.optional.idempotency_key
+    return key is not None and key == twin.optional.idempotency_key
 
 
 def is_superseded(event: Event, feature: Feature) -> bool:
-    """Whether a newer upsert or delete has replaced everything that it could say."""
-    edits = edits_of(feature)
-    return bool(edits) and edits[0].replaces and event < edits[0]
+    """Whether a newer upsert or delete has replaced everything that the event sets."""
+    oldest = feature.edits[0] if feature.edits else feature.current
+    return oldest is not None and oldest.replaces and event < oldest
+
+
+def supersedes(event: Event, feature: Feature) -> bool:
+    """Whether the event replaces everything that the feature has."""
+    newest = feature.edits[-1] if feature.edits else feature.current
+    return event.replaces and (newest is None or newest < event)
 
 
 def is_redelivery(event: Event, feature: Feature) -> bool:
     """Whether it gave one of the feature's last 16 revisions."""
     key_mark = _key_mark(event)
-    return _lists(feature.recent, event.checksum.to_bytes(4)) or (
+    return _lists(feature.recent, event.checksum.to_bytes(4, "big")) or (
         bool(key_mark) and _lists(feature.recent_keys, key_mark)
     )
 
 
 def remember(event: Event, feature: Feature) -> None:
-    feature.recent = feature.recent[4 - _RECENT_BYTES :] + event.checksum.to_bytes(4)
-    if event.stored_extras is not None and (key_mark := _key_mark(event)):
+    feature.recent = feature.recent[4 - _RECENT_BYTES :] + event.checksum.to_bytes(4, "big")
+    if key_mark := _key_mark(event):
         feature.recent_keys = feature.recent_keys[4 - _RECENT_BYTES :] + key_mark
 
 
-def resolve(event: Event, feature: Feature, rules: Rules) -> Resolution:
-    """The feature with one more event, which is not superseded. Raises InvalidEvent if that state cannot be made.
+def resolve(event: Event, feature: Feature, rules: Rules) -> Resolved:
+    """The feature with one more event, which neither supersedes it nor is superseded. May raise InvalidEvent.
 
     Which edits are kept depends only on the set of events, and the content only on those edits: so it converges.
     """
     before = edits_of(feature)
     edits = _without_overridden([*(edit for edit in before if not (event.replaces and edit < event)), event])
-    if len(edits) == 1 and event.replaces:
-        return Resolution(None, event, "replace")
     try:
-        # One more step gives the bytes that a whole fold would, where the history is a plain sequence.
-        in_sequence = edits[-1] is event and event.op == UPSERT and not any(edit.extras.vector for edit in edits)
-        content = step(Content.of(feature.current), event) if in_sequence else fold(edits)
+        # Where the edits are a plain sequence, one more step gives the same bytes as folding them all again.
+        in_sequence = edits[-1] is event and event.op == UPSERT and not any(edit.optional.vector for edit in edits)
+        content = step(content_of(feature.current), event) if in_sequence else fold(edits)
         current = _as_event(content, edits)
         edits = _within_bounds(edits, rules)
     except _geos_error() as error:
@@ -77,11 +83,11 @@ def resolve(event: Event, feature: Feature, rules: Rules) -> Resolution:
     size = max(_size([current]), _size(edits) // 2)
     if size > rules.max_record_bytes:
         fault = too_large("With this edit the feature", size, rules.max_record_bytes)
-        raise fault if event.extras.resolution == "lww" else _merge_failed(event, feature, fault.message)
-    strategy = content.voices.get(event.arrival)
+        raise fault if event.optional.resolution == "lww" else _merge_failed(event, feature, fault.message)
+    strategy = content.strategies.get(event.arrival)
     if strategy is None and (feature.current is None or _published(current) != _published(feature.current)):
         strategy = "refold"
-    return Resolution(edits, current, strategy)
+    return Resolved(edits, current, strategy)
 
 
 def _without_overridden(edits: list[Event]) -> list[Event]:
@@ -97,7 +103,7 @@ def _without_overridden(edits: list[Event]) -> list[Event]:
             if kept and not own and geometry == NULL:
                 continue
             if len(own) < len(properties) or geometry != edit.geometry:
-                edit = replace(edit, geometry=geometry, properties=canonical_json(own))
+                edit = edit.rewritten(edit.observed_ns, PATCH, geometry, canonical_json(own), edit.extras)
             named.update(own)
             has_geometry = has_geometry or geometry != NULL
         kept.append(edit)
@@ -107,40 +113,41 @@ def _without_overridden(edits: list[Event]) -> list[Event]:
 def _within_bounds(edits: list[Event], rules: Rules) -> list[Event]:
     """Fold the oldest merges into one whole event until the rest fit. Anything older than that is then stale."""
     while True:
-        merges = [index for index, edit in enumerate(edits) if edit.extras.resolution != "lww"]
+        merges = [index for index, edit in enumerate(edits) if edit.optional.resolution != "lww"]
         if len(merges) <= rules.max_history and _size([edits[index] for index in merges]) <= rules.max_record_bytes:
             return edits
         older, newer = edits[: merges[0] + 1], edits[merges[0] + 1 :]
-        edits = [replace(_as_event(fold(older), older), observed_ns=older[-1].observed_ns), *newer]
+        folded = _as_event(fold(older), older)
+        folded.observed_ns = older[-1].observed_ns
+        edits = [folded, *newer]
 
 
 def _as_event(content: Content, edits: list[Event]) -> Event:
     """The content as a whole event, in the place of the newest edit."""
     newest = edits[-1]
-    merged = any(edit.extras.resolution != "lww" for edit in edits)
+    merged = any(edit.optional.resolution != "lww" for edit in edits)
     extras = Extras(
-        versioned=newest.extras.versioned,
-        source=newest.extras.source,
-        idempotency_key=newest.extras.idempotency_key,
-        vector=join(edit.extras.vector for edit in edits) or None,
+        versioned=newest.optional.versioned,
+        source=newest.optional.source,
+        idempotency_key=newest.optional.idempotency_key,
+        vector=join(edit.optional.vector for edit in edits) or None,
     )
-    return replace(
-        newest,
-        observed_ns=max(edit.observed_ns for edit in edits) if merged else newest.observed_ns,
-        op=UPSERT if content.alive else DELETE,
-        geometry=content.geometry,
-        properties=canonical_json(content.properties) if content.alive else NULL,
-        stored_extras=None if extras == NO_EXTRAS else extras,
+    return newest.rewritten(
+        max(edit.observed_ns for edit in edits) if merged else newest.observed_ns,
+        UPSERT if content.alive else DELETE,
+        content.geometry,
+        canonical_json(content.properties) if content.alive else NULL,
+        None if extras == NO_EXTRAS else extras,
     )
 
 
 def _published(event: Event) -> tuple[object, ...]:
-    extras = event.extras
+    extras = event.optional
     return event.geometry, event.properties, event.observed_ns, event.version, extras.source, extras.vector
 
 
 def _size(edits: list[Event]) -> int:
-    names = sum(len(name) + 10 for edit in edits for name in edit.extras.vector or ())
+    names = sum(len(name) + 10 for edit in edits for name in edit.optional.vector or ())
     return names + sum(len(edit.geometry) + len(edit.properties) for edit in edits) + 100 * (len(edits) - 1)
 
 
@@ -151,7 +158,7 @@ def _merge_failed(event: Event, feature: Feature, why: str) -> InvalidEvent:
     return InvalidEvent(
         Reason.MERGE_FAILED,
         f"The edit of {format_time(event.observed_ns).decode()} could not be joined to {state} by strategy "
-        f"`{event.extras.resolution}` ({why.rstrip('.')}): the state is as it was, so send the whole shape as `lww`.",
+        f"`{event.optional.resolution}` ({why.rstrip('.')}): the state is as it was, so send the whole shape as `lww`.",
     )
 
 
@@ -163,8 +170,8 @@ def _geos_error() -> type[Exception]:
 
 
 def _key_mark(event: Event) -> bytes:
-    key = event.extras.idempotency_key
-    return b"" if key is None else crc32(f"{event.observed_ns} {event.version} {key}".encode()).to_bytes(4)
+    key = None if event.extras is None else event.extras.idempotency_key
+    return b"" if key is None else crc32(f"{event.observed_ns} {event.version} {key}".encode()).to_bytes(4, "big")
 
 
 def _lists(marks: bytes, mark: bytes) -> bool:

@@ -1,84 +1,116 @@
-"""What a record of the log can mean: an event, a punctuation or a control record."""
+"""What a record of the log means once it is checked: an event or a punctuation."""
 
-from typing import Literal
+from typing import Final, final
 
-from msgspec import Struct
+from mypy_extensions import mypyc_attr
 
-from .formats.codecs import to_json
+from .formats.schemas import NO_EXTRAS, Extras
 
 # Operations, numbered in their order within one instant.
-UPSERT, PATCH, DELETE, RESET = range(4)
-OP_NAMES = ("upsert", "patch", "delete", "reset")
+UPSERT: Final = 0
+PATCH: Final = 1
+DELETE: Final = 2
+RESET: Final = 3
+OP_NAMES: Final = ("upsert", "patch", "delete", "reset")
 
-MAX_NAME_LENGTH = 1024
-# How much longer an event can be once it is written out, where 1e15 has become 1000000000000000.0.
-GROWTH_MAX = 8
-# The largest prime below 2**32, which lets every bit of an instant reach a checksum's seed.
-CHECKSUM_MODULUS = 4_294_967_291
+# An event that the buffer takes is held, then released, then settled: it has had its outcome.
+HELD: Final = 0
+RELEASED: Final = 1
+SETTLED: Final = 2
 
-
-class Extras(Struct, array_like=True, frozen=True, gc=False):
-    """An event's optional members. Most events have none, and share `NO_EXTRAS`."""
-
-    versioned: bool = False
-    source: str | None = None
-    idempotency_key: str | None = None
-    resolution: Literal["lww", "merge", "subtract"] = "lww"
-    vector: dict[str, int] | None = None
+# Stored format 1. The members are those that `Event.stored` lists.
+StoredEvent = tuple[int, int, int, int, int, int, bytes, bytes, int, str, int, int, int, Extras | None]
 
 
-NO_EXTRAS = Extras()
+@final
+@mypyc_attr(acyclic=True)
+class Event:
+    """A checked event. Events compare in the total order, which decides every conflict."""
 
+    __slots__ = (
+        "arrival", "checksum", "extras", "feature_id", "geometry", "held_since_ms", "lead", "observed_ns", "offset",
+        "op", "precedence", "properties", "replaces", "size", "stage", "version",
+    )  # fmt: skip
 
-class Event(Struct, array_like=True, order=True, gc=False):
-    """A checked event. Its fields, in this order, are both its stored form and the total order."""
+    def __init__(
+        self, feature_id: str, lead: int, observed_ns: int, version: int, op: int, geometry: bytes, properties: bytes,
+        extras: Extras | None, offset: int, size: int,
+    ) -> None:  # fmt: skip
+        self.feature_id = feature_id
+        self.lead = lead  # `version` or `observed_ns`, as `order_by` says.
+        self.observed_ns = observed_ns
+        self.version = version  # 0 if it has none.
+        self.op = op
+        self.geometry = geometry  # Canonical JSON, as `properties` is.
+        self.properties = properties
+        self.extras = extras
+        self.offset = offset
+        self.size = size  # Of its record, in bytes.
+        # Whether it makes every older event of its feature irrelevant.
+        self.replaces: bool = op != PATCH and (extras is None or extras.resolution == "lww")
+        self.checksum = 0  # Of the instant and the content. It settles a tie, and marks a redelivery.
+        # How many records the partition had read before it. Unlike an offset, this survives a change of log.
+        self.arrival = 0
+        self.precedence = 0  # 0, or the arrival with the sign that `ties` gives it.
+        self.held_since_ms = 0  # On the log clock.
+        self.stage = HELD
 
-    lead: int  # `version` or `observed_ns`, as `order_by` says.
-    observed_ns: int
-    version: int  # 0 if absent.
-    op: int
-    precedence: int  # 0, or the arrival with the sign that `ties` gives it.
-    checksum: int  # Of the instant and the content: the digest that settles a tie.
-    geometry: bytes  # Canonical JSON, as `properties` is.
-    properties: bytes
-    arrival: int  # How many records the partition had read before it. Unlike an offset, it survives a change of log.
-    feature_id: str
-    offset: int
-    held_since_ms: int  # On the log clock.
-    size: int  # Of its record.
-    stored_extras: Extras | None
+    def __lt__(self, other: "Event") -> bool:
+        return self.lead < other.lead if self.lead != other.lead else self._place_in_lead() < other._place_in_lead()
+
+    def _place_in_lead(self) -> tuple[int, int, int, int, int, bytes, bytes, int]:
+        return (
+            self.observed_ns, self.version, self.op, self.precedence, self.checksum, self.geometry, self.properties,
+            self.arrival,
+        )  # fmt: skip
 
     @property
-    def extras(self) -> Extras:
-        return self.stored_extras or NO_EXTRAS
+    def optional(self) -> Extras:
+        """`extras`, with the defaults where it has none."""
+        return NO_EXTRAS if self.extras is None else self.extras
 
-    @property
-    def replaces(self) -> bool:
-        """Whether it makes everything older irrelevant."""
-        return self.op != PATCH and self.extras.resolution == "lww"
+    def shares_instant(self, other: "Event") -> bool:
+        return self.observed_ns == other.observed_ns and self.version == other.version
 
+    def rewritten(
+        self, observed_ns: int, op: int, geometry: bytes, properties: bytes, extras: Extras | None
+    ) -> "Event":
+        """Other content in this event's place in the log and in the order."""
+        event = Event(
+            self.feature_id, self.lead, observed_ns, self.version, op, geometry, properties, extras, self.offset,
+            self.size,
+        )  # fmt: skip
+        event.checksum, event.precedence = self.checksum, self.precedence
+        event.arrival, event.held_since_ms = self.arrival, self.held_since_ms
+        return event
 
-class Repaired(Struct):
-    """An event whose geometry had to be mended."""
-
-    event: Event
-    original: bytes
-    repairs: list[str]
-    epsg: int | None = None  # Of the original.
-
-
-class Punctuation(Struct):
-    time_ns: int
-    source: str | None
-
-
-class Control(Struct, omit_defaults=True, forbid_unknown_fields=True):
-    """A record that the workers write: a tick, or one partition's word to another about a referenced feature."""
-
-    control: Literal["tick", "ask", "forget", "tell"]
-    target: str = ""
-    partition: int = 0  # Who asks or forgets.
-    view: str = "null"  # What a referring feature is told, as JSON.
+    def stored(self) -> StoredEvent:
+        return (
+            self.lead, self.observed_ns, self.version, self.op, self.precedence, self.checksum, self.geometry,
+            self.properties, self.arrival, self.feature_id, self.offset, self.held_since_ms, self.size, self.extras,
+        )  # fmt: skip
 
 
-TICK = to_json(Control("tick"))
+def from_stored(stored: StoredEvent) -> Event:
+    (
+        lead, observed_ns, version, op, precedence, checksum, geometry,
+        properties, arrival, feature_id, offset, since_ms, size, extras,
+    ) = stored  # fmt: skip
+    event = Event(feature_id, lead, observed_ns, version, op, geometry, properties, extras, offset, size)
+    event.checksum, event.precedence, event.arrival, event.held_since_ms = checksum, precedence, arrival, since_ms
+    return event
+
+
+@final
+class Repaired:
+    """An event whose geometry had to be mended, with the geometry and the EPSG code that it came with."""
+
+    def __init__(self, event: Event, original: bytes, repairs: list[str], epsg: int | None) -> None:
+        self.event, self.original, self.repairs, self.epsg = event, original, repairs, epsg
+
+
+@final
+class Punctuation:
+    def __init__(self, time_ns: int, source: str) -> None:
+        self.time_ns = time_ns
+        self.source = source  # The unnamed source is "".

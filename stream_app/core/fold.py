@@ -2,9 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby
-from typing import Any
-
-from msgspec import Struct
+from typing import Any, Final, final
 
 from .event import DELETE, PATCH, Event
 from .formats.codecs import NULL, canonical_json, from_json
@@ -13,44 +11,49 @@ Vector = dict[str, int]
 
 # Common ancestors are themselves merges, and a tangle of editors could need exponentially many.
 # Past this number in one fold, or this many generations back, an ancestor counts as unknown.
-_ANCESTORS_MAX = 500
-_GENERATIONS_MAX = 100
-_ABSENT = object()
+_ANCESTORS_MAX: Final = 500
+_GENERATIONS_MAX: Final = 100
 
 
-class Content(Struct, frozen=True):
-    geometry: bytes = NULL
-    properties: dict[str, Any] = {}
-    voices: dict[int, str] = {}  # The edits that have a say, by arrival, and the strategy that took each in.
-    alive: bool = False
+@final
+class Content:
+    """What a feature holds after some of its edits. It is never changed in place."""
 
-    @classmethod
-    def of(cls, event: Event | None) -> "Content":
-        if event is None:
-            return cls()
-        if event.op == DELETE:
-            return cls(voices={event.arrival: "replace"})
-        return cls(event.geometry, from_json(event.properties), {event.arrival: "replace"}, True)
+    def __init__(
+        self, geometry: bytes, properties: dict[str, Any], strategies: dict[int, str], alive: bool = True
+    ) -> None:
+        self.geometry, self.properties, self.alive = geometry, properties, alive
+        self.strategies = strategies  # The edits that count in it, by arrival, and the strategy that took each in.
 
 
-class _Node(Struct, frozen=True):
-    edit: Event
-    vector: Vector
-    content: Content | None  # None for a subtraction, which is a cut and not a state.
+@final
+class _Node:
+    def __init__(self, edit: Event, vector: Vector, content: Content | None) -> None:
+        self.edit, self.vector = edit, vector
+        self.content = content  # None for a subtraction, which is applied to the merge of the other nodes.
+
+
+def content_of(event: Event | None) -> Content:
+    if event is None:
+        return Content(NULL, {}, {}, alive=False)
+    if event.op == DELETE:
+        return Content(NULL, {}, {event.arrival: "replace"}, alive=False)
+    return Content(event.geometry, from_json(event.properties), {event.arrival: "replace"})
 
 
 def fold(edits: list[Event]) -> Content:
-    if any(edit.extras.vector for edit in edits):
+    if any(edit.optional.vector for edit in edits):
         return _History(edits).content()
-    # A geometry patch that a newer one replaced is forgotten, so before the newest nothing is known to be disjoint.
+    # Only the newest patch of the geometry is kept. Whether a merge before it met the feature's shape at the time is
+    # then unknown, so such a merge counts as having met it.
     newest_shape = max((edit for edit in edits if edit.op == PATCH and edit.geometry != NULL), default=None)
-    content = Content()
+    content = content_of(None)
     for group in _groups(edits):
         edit = group[-1]
         if edit.op == PATCH:
             content = _patched(content, group)
         else:
-            content = step(content, edit, moot_geometry=newest_shape is not None and edit < newest_shape)
+            content = step(content, edit, assume_they_meet=newest_shape is not None and edit < newest_shape)
     return content
 
 
@@ -62,9 +65,9 @@ def _groups(edits: list[Event]) -> Iterator[list[Event]]:
 
 
 def _patched(content: Content, patches: list[Event]) -> Content:
-    geometry, properties, voices = content.geometry, dict(content.properties), dict(content.voices)
+    geometry, properties, strategies = content.geometry, dict(content.properties), dict(content.strategies)
     for patch in patches:
-        voices[patch.arrival] = "patch"
+        strategies[patch.arrival] = "patch"
         if patch.geometry != NULL:
             geometry = patch.geometry
         for name, value in from_json(patch.properties).items():
@@ -72,24 +75,24 @@ def _patched(content: Content, patches: list[Event]) -> Content:
                 properties.pop(name, None)
             else:
                 properties[name] = value
-    return Content(geometry, properties, voices, True)
+    return Content(geometry, properties, strategies)
 
 
-def step(content: Content, edit: Event, *, moot_geometry: bool = False) -> Content:
+def step(content: Content, edit: Event, *, assume_they_meet: bool = False) -> Content:
     """Apply one upsert or delete to everything older."""
     if edit.replaces:
-        return Content.of(edit)
+        return content_of(edit)
     merged = content.properties | from_json(edit.properties)
 
     from .geometry import shapes
 
-    if edit.extras.resolution == "subtract":
+    if edit.optional.resolution == "subtract":
         strategy, geometry = "subtract", shapes.subtract(content.geometry, edit.geometry)
-    elif moot_geometry or NULL in (content.geometry, edit.geometry) or shapes.meet(content.geometry, edit.geometry):
+    elif assume_they_meet or NULL in (content.geometry, edit.geometry) or shapes.meet(content.geometry, edit.geometry):
         strategy, geometry = "union", shapes.unite(content.geometry, edit.geometry)
     else:
-        return Content.of(edit)
-    return Content(geometry, merged, content.voices | {edit.arrival: strategy}, True)
+        return content_of(edit)
+    return Content(geometry, merged, content.strategies | {edit.arrival: strategy})
 
 
 def join(vectors: Iterable[Vector | None]) -> Vector:
@@ -101,6 +104,7 @@ def join(vectors: Iterable[Vector | None]) -> Vector:
     return dict(sorted(joined.items()))
 
 
+@final
 class _History:
     """Edits as a graph of descent. Of two edits with one vector, the later in the total order descends."""
 
@@ -116,15 +120,15 @@ class _History:
 
     def _node(self, group: list[Event]) -> _Node:
         edit = group[-1]
-        extras = edit.extras
+        extras = edit.optional
         if extras.vector:
-            return _Node(edit, extras.vector, None if extras.resolution == "subtract" else Content.of(edit))
-        # With no vector it descends from all that are older.
+            return _Node(edit, extras.vector, None if extras.resolution == "subtract" else content_of(edit))
+        # An edit with no vector descends from all older edits.
         vector = join(node.vector for node in self._nodes)
         if edit.op == PATCH:
             return _Node(edit, vector, _patched(self.content(), group))
         replaces = bool(vector) and extras.resolution == "merge"
-        return _Node(edit, vector, Content.of(edit) if replaces else step(self.content(), edit))
+        return _Node(edit, vector, content_of(edit) if replaces else step(self.content(), edit))
 
     def _merge(self, members: tuple[int, ...]) -> Content:
         if members in self._merged:
@@ -134,7 +138,8 @@ class _History:
         for node in nodes:
             if node.content is not None and not any(_descends(head, node) for head in heads):
                 heads = [*(head for head in heads if not _descends(node, head)), node]
-        content, vector = Content(), None
+        content = content_of(None)
+        vector: Vector | None = None
         for head in heads:
             assert head.content is not None
             content = (
@@ -159,7 +164,7 @@ class _History:
         else:
             strategy, geometry = "three_way", shapes.merge_three_ways(ancestor.geometry, older.geometry, newer.geometry)
             properties = _merge_properties(ancestor.properties, older.properties, newer.properties)
-        return Content(geometry, properties, dict.fromkeys(older.voices | newer.voices, strategy), True)
+        return Content(geometry, properties, dict.fromkeys(older.strategies | newer.strategies, strategy))
 
     def _ancestor(self, common: Vector, members: tuple[int, ...]) -> Content | None:
         """The content that both sides saw, if the edits that made it are all here."""
@@ -178,9 +183,9 @@ class _History:
 
 def _cut(content: Content, cut: _Node, heads: list[_Node]) -> Content:
     clipped = step(content, cut.edit)
-    if all(cut.edit > head.edit or _descends(cut, head) for head in heads):
+    if all(head.edit < cut.edit or _descends(cut, head) for head in heads):
         return clipped
-    return Content(clipped.geometry, clipped.properties | content.properties, clipped.voices, True)
+    return Content(clipped.geometry, clipped.properties | content.properties, clipped.strategies)
 
 
 def _covers(a: Vector, b: Vector) -> bool:
@@ -188,7 +193,7 @@ def _covers(a: Vector, b: Vector) -> bool:
 
 
 def _descends(a: _Node, b: _Node) -> bool:
-    return a.edit > b.edit if a.vector == b.vector else _covers(a.vector, b.vector)
+    return b.edit < a.edit if a.vector == b.vector else _covers(a.vector, b.vector)
 
 
 def _merge_properties(ancestor: dict[str, Any], older: dict[str, Any], newer: dict[str, Any]) -> dict[str, Any]:
@@ -200,6 +205,6 @@ def _merge_properties(ancestor: dict[str, Any], older: dict[str, Any], newer: di
     return merged
 
 
-def _spelling(properties: dict[str, Any], name: str) -> object:
-    # By its JSON, since Python takes 1 and true to be equal.
-    return canonical_json(properties[name]) if name in properties else _ABSENT
+def _spelling(properties: dict[str, Any], name: str) -> bytes | None:
+    # Values are compared as JSON, since Python takes 1 and true to be equal.
+    return canonical_json(properties[name]) if name in properties else None

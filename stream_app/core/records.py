@@ -1,8 +1,8 @@
 """Kafka's records, as the core reads and writes them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
@@ -10,6 +10,18 @@ Headers = Sequence[tuple[str, bytes | None]]
 
 # A Kafka record's key, value and headers.
 Message = tuple[bytes | None, bytes | None, Headers | None]
+
+
+class LogPartition(NamedTuple):
+    """Which partition of which log an engine reads."""
+
+    topic: str | None = None
+    partition: int = 0
+    partitions: int = 1
+    partitioner: Callable[[bytes, int], int] = lambda key, partitions: 0
+
+    def partition_of(self, feature_id: str) -> int:
+        return self.partitioner(feature_id.encode(), self.partitions)
 
 
 class Record(Protocol):
@@ -40,7 +52,7 @@ class LogRecord(Struct, gc=False):
 
 
 class RecordCursor:
-    """Draws them from their source only as they are needed, so that they are made, read and freed in the cache."""
+    """The records that an engine has yet to read. It draws them as needed, so a backlog can stay compressed."""
 
     def __init__(self, records: Iterable[Record]) -> None:
         self._source = iter(records)
@@ -50,7 +62,7 @@ class RecordCursor:
     def __bool__(self) -> bool:
         return bool(self._drawn or self.peek(1))
 
-    def peek(self, count: int) -> Sequence[Record]:
+    def peek(self, count: int) -> list[Record]:
         self._drawn += islice(self._source, max(0, count - len(self._drawn)))
         return self._drawn[:count]
 

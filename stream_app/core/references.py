@@ -6,17 +6,19 @@ partition the asking and telling are direct calls.
 """
 
 import re
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, final
 
 import msgspec
 
-from .event import MAX_NAME_LENGTH, Control, Event
+from .event import Event
 from .formats.codecs import NULL, from_json, to_json
 from .formats.messages import cut_view, reference_view
-from .result import RECORD_OVERHEAD, Result
-from .state.features import Features
-from .state.stored import PAGE, TARGET, WATCHERS, Change, FanOut, Feature, Table, Target, pack, unpack
+from .formats.schemas import MAX_NAME_LENGTH, Control
+from .records import LogPartition
+from .result import Result
+from .state.features import Feature, Features
+from .state.stored import PAGE, TARGET, WATCHERS, Change, FanOut, Table, Target, pack, unpack
 
 _PAGE_SIZE = 256
 _FIELD = re.compile(r"\{([^{}]+)\}")
@@ -42,26 +44,22 @@ def target_of(spec: str, properties: dict[str, Any]) -> str | None:
     return target if len(target) <= MAX_NAME_LENGTH else None
 
 
+@final
 class References:
     def __init__(
-        self,
-        specs: dict[str, str],
-        table: Table,
-        features: Features,
-        partition: int,
-        partition_of: Callable[[str], int],
+        self, specs: dict[str, str], table: Table, features: Features, place: LogPartition, fan_out: FanOut | None
     ) -> None:
-        self.fan_out: FanOut | None = None
+        self.fan_out = fan_out  # Set while the referrers of a changed feature are being published again.
         self._specs = sorted(specs.items())
         self._table = table
         self._features = features
-        self._partition = partition
-        self._partition_of = partition_of
+        self._partition = place.partition
+        self._partition_of = place.partition_of
         self._rows: dict[bytes, Any] = {}
         self._changed: dict[bytes, None] = {}
 
     def on_change(self, current: Event, feature: Feature, result: Result) -> None:
-        """Follow what a feature now refers to, and tell those who refer to it."""
+        """Link a feature to the features that it now refers to, and tell the partitions that refer to it."""
         feature_id = current.feature_id
         links = feature.links or {}
         targets = list(self._targets(current).values())
@@ -109,7 +107,7 @@ class References:
             fan_out.page, fan_out.index = fan_out.page + 1, 0
 
     def ask_again(self, result: Result) -> None:
-        """Repeat every standing question, for a new log that has none of the answers that were on their way."""
+        """Send every `ask` again, since the answers that were on their way are in the old log and not in the new."""
         for key, _ in self._table.scan(TARGET):
             target = key[1:].decode()
             if self._partition_of(target) != self._partition:
@@ -153,7 +151,7 @@ class References:
         if partition == self._partition:
             self._learn(target, view, skip)
         else:
-            _append(result, partition, Control("tell", target, view=view.decode()))
+            result.add_to_log(partition, (None, to_json(Control("tell", target, view=view.decode())), None))
 
     def _learn(self, target_id: str, view: bytes, skip: str | None) -> None:
         target = self._row(TARGET + target_id.encode())
@@ -168,7 +166,7 @@ class References:
         if partition == self._partition:
             self.on_control(control, result)
         else:
-            _append(result, partition, control)
+            result.add_to_log(partition, (None, to_json(control), None))
 
     def _target(self, target_id: str) -> Target:
         target: Target = self._row(TARGET + target_id.encode())
@@ -187,9 +185,3 @@ class References:
 
 def _page_key(target_id: str, page: int) -> bytes:
     return PAGE + page.to_bytes(4) + target_id.encode()
-
-
-def _append(result: Result, partition: int, control: Control) -> None:
-    value = to_json(control)
-    result.to_log.append((partition, (None, value, None)))
-    result.size += len(value) + RECORD_OVERHEAD

@@ -1,28 +1,52 @@
-"""What a batch of records gives: revisions, audit records, dead letters and table changes."""
+"""What a batch of records gives: the records to publish, and the changes to the table."""
 
-from array import array
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Final, final
 
-from msgspec import Struct, field
-
+from .event import Event
 from .records import Message
 from .state.stored import Change
 
+# Told what happens to each event: "held"; "released" with the cause; "applied" with the strategy;
+# "duplicate", "stale", "tie", "repair" or "rejected" with a detail.
+Observer = Callable[[str, Event, str], None]
+
 # What a record costs beyond its bytes, so that a bound on size also bounds the count.
-RECORD_OVERHEAD = 128
+_RECORD_OVERHEAD: Final = 128
 
 
-class Result(Struct):
+@final
+@dataclass
+class Result:
     """Commit all of it or none. Then write `changes` to the table, before the engine's next batch."""
 
-    consumed: int = 0  # How many of the given records were read. Give the rest again.
-    revisions: list[Message] = []
-    audit: list[Message] = []
-    dead_letters: list[Message] = []
-    to_log: list[tuple[int, Message]] = []  # Forwarded and control records, with their partition.
-    changes: list[Change] = []  # The checkpoint is the last.
-    # Of each event that left the buffer. Arrays, since keeping the events until the commit would crowd the cache.
-    released: "array[int]" = field(default_factory=partial(array, "q"))  # Its arrival.
-    held_since_ms: "array[int]" = field(default_factory=partial(array, "q"))
-    warnings: list[str] = []  # For the operator, each with its cure. One may come again in a later batch.
+    consumed: int = 0  # How many of the given records were read.
+    revisions: list[Message] = field(default_factory=list)
+    audit: list[Message] = field(default_factory=list)
+    dead_letters: list[Message] = field(default_factory=list)
+    to_log: list[tuple[int, Message]] = field(default_factory=list)  # Forwarded and control records, by partition.
+    changes: list[Change] = field(default_factory=list)  # The checkpoint is the last.
+    # How many of the events that left the buffer had been held since each reading of the log clock.
+    held_since_ms: dict[int, int] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)  # For the operator. One may come again in a later batch.
     size: int = 0
+
+    def outputs(self) -> dict[str, list[Message]]:
+        """The records for the partition's own share of each topic, by the topic's role."""
+        return {"state": self.revisions, "audit": self.audit, "dead-letter": self.dead_letters}
+
+    def add(self, output: list[Message], message: Message) -> None:
+        output.append(message)
+        self._count(message[1])
+
+    def add_to_log(self, partition: int, message: Message) -> None:
+        self.to_log.append((partition, message))
+        self._count(message[1])
+
+    def warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+
+    def _count(self, value: bytes | None) -> None:
+        self.size += _RECORD_OVERHEAD if value is None else _RECORD_OVERHEAD + len(value)

@@ -1,12 +1,12 @@
 """The settings that decide a partition's output. They are stored with its state."""
 
 from datetime import UTC, tzinfo
-from typing import Literal
+from typing import Final, Literal
 from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
-MIB = 1024 * 1024
+MIB: Final = 1024 * 1024
 
 # These shape the stored state, so an instance keeps them for life. The rest may change at any offset.
 FIXED_FOR_LIFE = ("order_by", "ties", "resolution", "references")

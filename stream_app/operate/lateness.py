@@ -20,7 +20,7 @@ class Leaders:
     def meet(self, event: Event) -> Event | None:
         """The first event to arrive that is newer than this one. If there is none, this one is added as the newest."""
         events = self._events
-        if not events or events[-1] <= event:
+        if not events or not event < events[-1]:
             events.append(event)
             return None
         return events[bisect_right(events, event)]

@@ -12,13 +12,14 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from ..core.event import Event, Repaired
 from ..core.faults import InvalidEvent, Reason, shown, too_large
 from ..core.formats.codecs import from_json, to_json
 from ..core.formats.messages import dead_letter
-from ..core.formats.parse import MAX_DEPTH, Parser, to_feature_id
+from ..core.formats.parse import Parser, to_feature_id, too_deep
+from ..core.formats.schemas import decode_outline
 from ..core.records import Headers, LogRecord, Message
 from ..errors import UsageError
 from ..settings import Settings
@@ -27,7 +28,6 @@ from .mapping.envelopes import Envelope, is_punctuation, key_fields, unwrap
 from .mapping.fields import Finder, follow
 from .mapping.geometries import named_epsg
 from .mapping.mapper import Mapper, Warn
-from .screen import sure_keys
 
 # A byte-order mark, left inside joined files too, and the separator of RFC 7464.
 _BEFORE_JSON = b"\xef\xbb\xbf\x1e"
@@ -37,7 +37,7 @@ _log = logging.getLogger(__name__)
 
 
 class InputRecord(Struct, gc=False):
-    """A message at the door. Its `offset` is its place there: a line, an index or a Kafka offset."""
+    """A message as a way in received it. Its `offset` is a line, an index or a Kafka offset."""
 
     offset: int
     value: bytes | None
@@ -64,25 +64,6 @@ class TooMany(Exception):
     """The messages hold more records than the caller allows."""
 
 
-class _Plain(Struct, forbid_unknown_fields=True, gc=False):
-    """An event that needs no mapping. Only its outline is looked at."""
-
-    feature_id: str | int
-    observed_at: Raw
-    geometry: Raw = Raw()
-    properties: Raw = Raw()
-    op: Raw = Raw()
-    version: Raw = Raw()
-    source: Raw = Raw()
-    idempotency_key: Raw = Raw()
-    resolution_hint: Raw = Raw()
-    version_vector: Raw = Raw()
-    crs_epsg: Raw = Raw()
-
-
-_decode_plain = msgspec.json.Decoder(_Plain).decode
-
-
 class Ingester:
     def __init__(self, settings: Settings, mapping: str | None = None, warn: Warn = _log.warning) -> None:
         """With the named mapping if there is one, and else with the settings' own."""
@@ -100,61 +81,55 @@ class Ingester:
         self._has_seen_rows = shape.envelope == "debezium"
 
     def admit(self, items: Sequence[InputRecord], count_max: int = sys.maxsize) -> list[MappedRecord]:
-        """A passage for each record, in order. Records that the mapping skips are only counted."""
+        """The outcome of each record, in order. Records that the mapping skips are only counted."""
         now_ms = time.time_ns() // 1_000_000
-        # The cheap path: what a worker would take as it stands, and has no field to map, keeps its bytes.
-        keys = self._plain_keys(items, now_ms) if self._maps_nothing else [None] * len(items)
-        passages, mapped = [], []
+        keys = self._keys_as_they_stand(items, now_ms) if self._maps_nothing else [None] * len(items)
+        outcomes, unchecked = [], []
         for item, key in zip(items, keys, strict=True):
             if key is not None:
-                passages.append(MappedRecord(item, item.value, key))
+                outcomes.append(MappedRecord(item, item.value, key))
                 continue
-            for passage in self._map(item):
-                passages.append(passage)
-                mapped.append(passage)
-                if len(passages) > count_max:
+            for mapped in self._map(item):
+                outcomes.append(mapped)
+                unchecked.append(mapped)
+                if len(outcomes) > count_max:
                     raise TooMany
-        if mapped:
-            self._check(mapped, now_ms)
-        return passages
+        if unchecked:
+            self._check(unchecked, now_ms)
+        return outcomes
 
-    def letter(self, passage: MappedRecord, stage: str, place: dict[str, Any]) -> Message:
+    def letter(self, mapped: MappedRecord, stage: str, place: dict[str, Any]) -> Message:
         """The dead letter of a refused record."""
-        assert passage.fault is not None
-        item, value, place = passage.item, passage.item.value, place | self._named | (passage.about or {})
-        if passage.index is not None:
-            value, place = _as_json(passage.record), place | {"index": passage.index}
+        assert mapped.fault is not None
+        item, value, place = mapped.item, mapped.item.value, place | self._named | (mapped.about or {})
+        if mapped.index is not None:
+            value, place = _as_json(mapped.record), place | {"index": mapped.index}
         elif value is None and isinstance(item.decoded, dict):
             value = _as_json(item.decoded)
         return dead_letter(
-            passage.fault, (item.key, value, item.headers), stage=stage, place=place, size_max=self.size_max
+            mapped.fault, (item.key, value, item.headers), stage=stage, place=place, size_max=self.size_max
         )
 
-    def _plain_keys(self, items: Sequence[InputRecord], now_ms: int) -> list[bytes | None]:
-        values = [item.value if item.decoded is None and item.crs_epsg is None else None for item in items]
-        keys = sure_keys(values, self._parser.rules, now_ms)
-        if None in keys:
-            unsure = [at for at, key in enumerate(keys) if key is None and _is_plain(values[at])]
-            verdicts = self._parser.parse([LogRecord(0, now_ms, None, values[at]) for at in unsure])
-            for at, verdict in zip(unsure, verdicts, strict=True):
-                if type(verdict) is Event:
-                    keys[at] = verdict.feature_id.encode()
+    def _keys_as_they_stand(self, items: Sequence[InputRecord], now_ms: int) -> list[bytes | None]:
+        """The key of each record that has no field to map, and that a worker would take unchanged."""
+        keys: list[bytes | None] = [None] * len(items)
+        chosen = [at for at, item in enumerate(items) if _is_in_event_format(item)]
+        parsed = self._parser.parse([LogRecord(0, now_ms, None, items[at].value) for at in chosen])
+        for at, event in zip(chosen, parsed, strict=True):
+            if type(event) is Event:
+                keys[at] = event.feature_id.encode()
         return keys
 
-    def _check(self, passages: list[MappedRecord], now_ms: int) -> None:
-        events = [passage for passage in passages if passage.key is not None]
-        keys = sure_keys([passage.value for passage in events], self._parser.rules, now_ms)
-        for passage, key in zip(events, keys, strict=True):
-            passage.key = key
-        events = [passage for passage in events if passage.key is None]
-        verdicts = self._parser.parse([LogRecord(0, now_ms, None, passage.value) for passage in events])
-        for passage, verdict in zip(events, verdicts, strict=True):
-            if isinstance(verdict, InvalidEvent):
-                passage.about = _about(passage.value or b"")
-                passage.value, passage.key, passage.fault = None, None, verdict
+    def _check(self, outcomes: list[MappedRecord], now_ms: int) -> None:
+        events = [mapped for mapped in outcomes if mapped.key is not None]
+        parsed = self._parser.parse([LogRecord(0, now_ms, None, mapped.value) for mapped in events])
+        for mapped, event in zip(events, parsed, strict=True):
+            if isinstance(event, InvalidEvent):
+                mapped.about = _about(mapped.value or b"")
+                mapped.value, mapped.key, mapped.fault = None, None, event
             else:
-                assert isinstance(verdict, Event | Repaired)
-                passage.key = (verdict.event if isinstance(verdict, Repaired) else verdict).feature_id.encode()
+                assert isinstance(event, Event | Repaired)
+                mapped.key = (event.event if isinstance(event, Repaired) else event).feature_id.encode()
 
     def _map(self, item: InputRecord) -> Iterator[MappedRecord]:
         key = item.key if item.decoded_key is None else item.decoded_key
@@ -171,16 +146,16 @@ class Ingester:
         index = 0
         for part in parts:
             for record, outcome in self._outcomes(part, item, key):
-                passage = MappedRecord(item) if record is message else MappedRecord(item, index=index, record=record)
+                mapped = MappedRecord(item) if record is message else MappedRecord(item, index=index, record=record)
                 index += 1
                 if outcome is None:
                     self.skipped += 1
                     continue
                 if isinstance(outcome, InvalidEvent):
-                    passage.fault = outcome.with_traceback(None)
+                    mapped.fault = outcome.with_traceback(None)
                 else:
-                    passage.value, passage.key = outcome
-                yield passage
+                    mapped.value, mapped.key = outcome
+                yield mapped
 
     def _outcomes(self, part: Any, item: InputRecord, key: Any) -> Iterator[tuple[Any, Any]]:
         """Each record as it would be sent again, with its event's value and key, its fault, or None to skip it."""
@@ -282,28 +257,26 @@ def _not_json(value: bytes, error: ValueError) -> InvalidEvent:
     return InvalidEvent(Reason.BAD_JSON, f"The record is not JSON ({why}): {cure}.")
 
 
-def _is_plain(value: bytes | None) -> bool:
-    if value is None or b'"crs"' in value:
+def _is_in_event_format(item: InputRecord) -> bool:
+    if item.value is None or item.decoded is not None or item.crs_epsg is not None:
         return False
     try:
-        _decode_plain(value)
+        geometry = decode_outline(item.value).geometry
     except (ValueError, RecursionError):
         return False
-    return True
+    return geometry is None or b'"crs"' not in bytes(geometry)  # Only the mapping reads a geometry's own `crs`.
 
 
 def _about(event: bytes) -> dict[str, Any] | None:
     try:
-        outline = _decode_plain(event)
-        return {"feature_id": to_feature_id(outline.feature_id), "observed_at": outline.observed_at}
+        members = from_json(event)
+        return {"feature_id": to_feature_id(members["feature_id"]), "observed_at": members["observed_at"]}
     except (ValueError, RecursionError, InvalidEvent):
         return None
 
 
 def _as_fault(error: InvalidEvent | RecursionError) -> InvalidEvent:
-    if isinstance(error, InvalidEvent):
-        return error
-    return InvalidEvent(Reason.TOO_DEEP, f"The record nests more than {MAX_DEPTH} levels deep: flatten it.")
+    return error if isinstance(error, InvalidEvent) else too_deep()
 
 
 def _as_json(record: Any) -> bytes:

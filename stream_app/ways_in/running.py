@@ -42,7 +42,7 @@ class Run:
         self._files: list[tuple[int, InputFile]] = []
 
     def process(self, reading: Reading) -> dict[str, int]:
-        """Returns the counts, those of the door included."""
+        """Returns the counts, which include the records that were refused before they reached the core."""
         started_ms = time.time_ns() // 1_000_000
         for file, passages in reading.batches(self._write_letter):
             first = len(self._lines)
@@ -52,19 +52,17 @@ class Run:
             records = [LogRecord(at, started_ms, one.key, one.value) for at, one in enumerate(passages, first)]
             self._drive(records, reading)
             self._output.flush()
-        self._take(self._engine.release_all(), reading)
+        self._engine.release_all()
         self._drive([], reading)
         if self._final is not None:
             self._output.writelines(b"%b\n" % value for _, value in sorted(self._final.items()) if value is not None)
         counts = structs.asdict(self._engine.checkpoint.counts)
-        at_the_door = reading.rejected - counts["rejected"]
-        return counts | {"read": counts["read"] + at_the_door, "rejected": reading.rejected}
+        refused_early = reading.rejected - counts["rejected"]
+        return counts | {"read": counts["read"] + refused_early, "rejected": reading.rejected}
 
     def _drive(self, records: Sequence[LogRecord], reading: Reading) -> None:
-        while records or self._engine.busy:
-            result = self._engine.process(records)
+        for result in self._engine.results(records):
             self._take(result, reading)
-            records = records[result.consumed :]
 
     def _take(self, result: Result, reading: Reading) -> None:
         self._table.write(result.changes)

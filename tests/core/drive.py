@@ -7,15 +7,16 @@ from zlib import crc32
 import shapely
 from msgspec.structs import asdict, replace
 
-from stream_app.core.engine import RESULT_BYTES_MAX, Engine, LogPartition
-from stream_app.core.event import TICK
+from stream_app.core.engine import Engine
 from stream_app.core.formats.messages import revision_line
-from stream_app.core.records import LogRecord
+from stream_app.core.formats.schemas import TICK
+from stream_app.core.records import LogPartition, LogRecord
 from stream_app.core.rules import Rules
 from stream_app.core.state.stored import MemoryTable
 
 NOW_MS = 1_800_000_000_000
 NOW = NOW_MS // 1000
+ENGINE_OPTIONS = ("result_bytes_max", "cache_bytes_max", "history")
 
 
 def strict_json(text):
@@ -42,11 +43,11 @@ def without_revision(features):
 
 
 class Driver:
-    """One partition. Keywords are its `Rules`."""
+    """One partition. Keywords are its `Rules`, or the engine's options."""
 
-    def __init__(self, *, place=LogPartition(), result_bytes_max=RESULT_BYTES_MAX, history=None, table=None, **rules):  # noqa: B008
+    def __init__(self, *, place=LogPartition(), table=None, **rules):  # noqa: B008
+        self._options = {name: rules.pop(name) for name in ENGINE_OPTIONS if name in rules}
         self.table, self.rules, self.place = table or MemoryTable(), Rules(**rules), place
-        self._options = {"result_bytes_max": result_bytes_max, "history": history}
         self.log, self.results = [], []
         self.append_ms = NOW_MS
         self.restart()
@@ -80,7 +81,7 @@ class Driver:
         return self.send(TICK)
 
     def end(self):
-        self._commit(self.engine.release_all())
+        self.engine.release_all()
         return self.send()
 
     def _commit(self, result):

@@ -8,10 +8,9 @@ from random import Random
 
 import pytest
 
-from stream_app.core.engine import LogPartition
-from stream_app.core.event import TICK
 from stream_app.core.formats.parse import Parser
-from stream_app.core.records import LogRecord
+from stream_app.core.formats.schemas import TICK
+from stream_app.core.records import LogPartition, LogRecord
 from stream_app.core.rules import Rules
 from tests.core.drive import NOW, NOW_MS, Cluster, Driver, encoded, polygon, run, shape, without_revision
 from tests.support import model
@@ -256,9 +255,6 @@ def test_a_timed_log_of_every_operation_gives_what_the_model_does():
     assert for_seeds(150, check) >= OUTCOMES | {"repair.close_ring"}
 
 
-@pytest.mark.xfail(
-    raises=KeyError, strict=True, reason="the engine loads no feature for a repaired event of another partition"
-)
 def test_a_misrouted_event_that_needs_a_repair_is_forwarded():
     assert "forwarded" in compare_with_the_model([(NOW_MS, event("d", NOW, {}, UNCLOSED))], {}, Random(0))
 

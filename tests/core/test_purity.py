@@ -12,8 +12,20 @@ import stream_app
 
 ROOT = Path(stream_app.__file__).parent
 PURE = {"array", "base64", "bisect", "collections", "contextlib", "datetime", "enum", "functools", "heapq"}
-PURE |= {"itertools", "json", "math", "re", "typing", "warnings", "zlib", "zoneinfo"}
-PURE |= {"msgspec", "numpy", "shapely", "pyproj", "antimeridian"}
+PURE |= {
+    "itertools",
+    "json",
+    "math",
+    "operator",
+    "dataclasses",
+    "mypy_extensions",
+    "re",
+    "typing",
+    "warnings",
+    "zlib",
+    "zoneinfo",
+}
+PURE |= {"dataclasses", "operator", "mypy_extensions", "msgspec", "numpy", "shapely", "pyproj", "antimeridian"}
 # `hash` and `id` differ from one process to the next; the two conversions default to the machine's zone.
 IMPURE_FUNCTIONS = {"open", "print", "input", "hash", "id", "__import__", "eval", "exec"}
 IMPURE_METHODS = {"now", "utcnow", "today", "fromtimestamp", "astimezone"}

@@ -4,9 +4,9 @@ from random import Random
 
 import pytest
 
-from stream_app.core.engine import LogPartition
-from stream_app.core.event import TICK
 from stream_app.core.faults import IncompatibleState
+from stream_app.core.formats.schemas import TICK
+from stream_app.core.records import LogPartition
 from tests.core.drive import NOW, Cluster, Driver, run
 from tests.support.events import event, point
 

@@ -7,14 +7,15 @@ from random import Random
 
 import pytest
 
-from stream_app.core.formats import times
 from stream_app.core.records import LogRecord
-from stream_app.core.state.lingering import LINGERING_BYTES_MAX
+from stream_app.extensions import why_uncompiled
 from tests.core.drive import NOW_MS, Driver, encoded, polygon, run
 from tests.support.events import event
 
 
 def lines_run(action):
+    if not why_uncompiled():
+        pytest.skip("compiled code runs no lines; `make test` runs this uncompiled too")
     count = 0
 
     def trace(frame, kind, argument):
@@ -98,18 +99,18 @@ def test_a_batch_is_longer_where_its_features_repeat():
     assert 1.5 < consumed(10) / consumed(9000) < 2.5
 
 
-@pytest.mark.parametrize(("held", "size", "most"), [(10, 100, 100_000), (1000, 20_000, 1.2 * LINGERING_BYTES_MAX)])
+@pytest.mark.parametrize(("held", "size", "most"), [(10, 100, 100_000), (1000, 20_000, 10_000_000)])
 def test_events_that_have_left_do_not_pile_up_in_memory(held, size, most):
-    driver = Driver(max_held=held)
+    driver = Driver(max_held=held, order_by="version", delay_ms=10**9)
     tracemalloc.start()
     try:
         for start in range(0, 4000, 10):
-            values = [encoded(event("a", n, {"p": "x" * size})) for n in range(start, start + 10)]
+            values = [
+                encoded(event("a", n % 50, {"p": "x" * size}, version=2 * n + 2)) for n in range(start, start + 10)
+            ]
             result = driver.engine.process([LogRecord(start + n, NOW_MS, None, one) for n, one in enumerate(values)])
         assert len(result.revisions) == 10
-        # The caches of formatted times have their own bound, and how full they are depends on the tests before.
-        traces = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(False, times.__file__)]).traces
-        assert sum(trace.size for trace in traces) < most + 1.1 * held * size
+        assert tracemalloc.get_traced_memory()[0] < most + 1.1 * held * size
     finally:
         tracemalloc.stop()
 

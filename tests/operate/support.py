@@ -6,7 +6,7 @@ from urllib.error import HTTPError, URLError
 from urllib.request import ProxyHandler, build_opener
 
 from stream_app.core.engine import Engine
-from stream_app.core.event import TICK
+from stream_app.core.formats.schemas import TICK
 from stream_app.core.records import LogRecord
 from stream_app.core.state.stored import MemoryTable
 from tests.support.events import event, point
@@ -50,6 +50,7 @@ def drive(records, rules):
         table.write(engine.process([record]).changes)
         most = max(most, engine.checkpoint.counts.held)
     engine.release_all()
+    engine.process([])
     return engine.checkpoint.counts, most
 
 

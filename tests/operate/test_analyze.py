@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from stream_app.core.engine import LogPartition
+from stream_app.core.records import LogPartition
 from stream_app.core.rules import Rules
 from stream_app.kafka.clients import new_producer
 from stream_app.operate.analyze.advice import advice_text, advise

@@ -5,8 +5,7 @@ from random import Random
 
 import pytest
 
-from stream_app.core.engine import LogPartition
-from stream_app.core.records import LogRecord
+from stream_app.core.records import LogPartition, LogRecord
 from stream_app.core.rules import Rules
 from stream_app.operate.explain.reasons import reason
 from stream_app.operate.explain.trace import Trace

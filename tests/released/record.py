@@ -13,7 +13,7 @@ from random import Random
 
 import msgspec
 
-from stream_app.core.event import TICK
+from stream_app.core.formats.schemas import TICK
 from stream_app.kafka.local import LocalKafka
 from stream_app.kafka.reading import end_offsets
 from tests.released.release import NAME, OUTPUTS, RECORDINGS, Recording, Stored, install

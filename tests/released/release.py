@@ -41,7 +41,8 @@ class Recording(msgspec.Struct):
 
 def unpack(case, folder):
     """Returns the recording. The RocksDB folders, as they were at the stop, go to `folder/partition-N`."""
-    shutil.unpack_archive(RECORDINGS / f"{case}.tar.xz", folder, filter="data")
+    only_data = {"filter": "data"} if sys.version_info >= (3, 11, 4) else {}
+    shutil.unpack_archive(RECORDINGS / f"{case}.tar.xz", folder, **only_data)
     return msgspec.msgpack.decode((folder / "topics.msgpack").read_bytes(), type=Recording)
 
 

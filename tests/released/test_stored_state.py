@@ -7,8 +7,8 @@ from contextlib import closing
 import pytest
 from msgspec.structs import asdict, replace
 
-from stream_app.core.engine import Engine, LogPartition
-from stream_app.core.records import LogRecord
+from stream_app.core.engine import Engine
+from stream_app.core.records import LogPartition, LogRecord
 from stream_app.core.state.stored import MemoryTable
 from stream_app.kafka.clients import new_producer, partition_of
 from stream_app.kafka.reading import end_offsets

@@ -4,9 +4,9 @@ import json
 import random
 from collections import Counter
 
-from stream_app.core.engine import Engine, LogPartition
-from stream_app.core.event import TICK
-from stream_app.core.records import LogRecord
+from stream_app.core.engine import Engine
+from stream_app.core.formats.schemas import TICK
+from stream_app.core.records import LogPartition, LogRecord
 from stream_app.core.rules import Rules
 from stream_app.core.state.stored import CHECKPOINT_KEY, Checkpoint, read_json
 from stream_app.kafka.clients import partition_of

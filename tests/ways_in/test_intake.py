@@ -10,8 +10,8 @@ import fastavro
 import pytest
 import shapely
 
-from stream_app.core.event import TICK, Control
 from stream_app.core.formats.codecs import to_json
+from stream_app.core.formats.schemas import TICK, Control
 from stream_app.kafka.local import LocalKafka
 from stream_app.kafka.reading import TransientError, end_offsets
 from stream_app.kafka.writing import within

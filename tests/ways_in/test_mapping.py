@@ -4,13 +4,9 @@ import random
 import pytest
 import shapely
 
-from stream_app.core.event import Event
-from stream_app.core.formats.parse import Parser
-from stream_app.core.records import LogRecord
 from stream_app.errors import UsageError
 from stream_app.settings import Settings
 from stream_app.ways_in.ingester import Ingester, InputRecord
-from stream_app.ways_in.screen import sure_keys
 from tests.support.events import event, point
 from tests.ways_in.support import admit, change, wkb_point
 
@@ -290,31 +286,6 @@ def test_numeric_columns_are_decoded_by_their_schema():
     row = {"id": 4, "area": "BNI=", "debt": "/w==", "blank": None, "plain": 1.5, "free": {"scale": 3, "value": "Fi4="}}
     (found,) = admit({"schema": schema, "payload": change("c", row, NOON_MS, 80)})
     assert found["properties"] == {"area": 12.34, "debt": -0.01, "blank": None, "plain": 1.5, "free": 5.678}
-
-
-@pytest.mark.parametrize("settings", [{}, {"order_by": "version", "max_record_size": 1024}])
-def test_the_screen_passes_only_what_the_core_takes_under_the_same_key(settings):
-    deep = json.loads("[" * 127 + "]" * 127)
-    odd = {
-        "feature_id": ["", "é" * 1024, "x" * 1025, 0, -1, 2**64, 1.0, True, None],
-        "observed_at": [NOON_MS + 300_000, NOON_MS + 300_001, 1.5, 1e300, "1677-01-01", "soon", None],
-        "geometry": [None, point(-180, 90), point(180.1, 0), point(0, -91), point("1", 2), {"coordinates": [1, 2]}]
-        + [{"type": "Point", "coordinates": [1] * count} for count in range(5)],
-        "properties": [None, [], {"a": deep}, {"a": deep[0]}, {"a": 2**70}, {"a": "\ud800"}, {"a": "x" * 1024}],
-        "version": [None, -1, 2**63, "1"],
-        "op": ["patch", "delete", "reset", "drop"],
-        "source": ["", "x" * 1025, 1],
-        "crs_epsg": [1, 3857],
-    }
-    usual = {"feature_id": "a", "observed_at": NOON, "version": 1}
-    values = [json.dumps(usual | {name: value}).encode() for name in odd for value in odd[name]]
-    rules = Settings.load(**settings).rules
-    verdicts = Parser(rules).parse([LogRecord(0, NOON_MS, None, value) for value in values])
-    passed = [pair for pair in zip(sure_keys(values, rules, NOON_MS), verdicts, strict=True) if pair[0]]
-    assert len(passed) >= 8
-    for key, verdict in passed:
-        assert type(verdict) is Event
-        assert key == verdict.feature_id.encode()
 
 
 def test_a_cloud_events_id_never_names_the_feature():

@@ -1,18 +1,18 @@
-"""What a batch gives: revisions, audit records, dead letters and table changes, and the bytes of each."""
+"""The bytes of revisions, audit records and dead letters."""
 
 from base64 import b64encode
-from typing import Any
+from typing import Any, Final
 
 from msgspec import Raw
 
 from ..event import DELETE, OP_NAMES, Event
 from ..faults import InvalidEvent
 from ..records import Headers, Message
-from ..state.stored import Feature
 from .codecs import NULL, from_json, to_json
+from .schemas import Extras
 from .times import format_time
 
-_KEY_BYTES_MAX = 4096
+_KEY_BYTES_MAX: Final = 4096
 
 
 def revision_message(event: Event, revision: int, references: bytes = b"") -> Message:
@@ -20,25 +20,24 @@ def revision_message(event: Event, revision: int, references: bytes = b"") -> Me
     if event.op < DELETE:
         return event.feature_id.encode(), feature_json(event, revision, references), None
     headers = [("observed_at", format_time(event.observed_ns)), ("revision", b"%d" % revision)]
-    if event.extras.versioned:
+    if event.optional.versioned:
         headers.append(("version", b"%d" % event.version))
     return event.feature_id.encode(), None, headers
 
 
 def feature_json(event: Event, revision: int | None, more: bytes = b"") -> bytes:
-    if event.stored_extras is not None:
-        more = _optional_members(event) + more
+    if event.extras is not None:
+        more = _optional_members(event.extras, event.version) + more
     if event.op >= DELETE:
         more += b',"op":"delete"'
-    # Joining takes half the time of formatting.
-    return b"".join((
+    return b"".join([
         b'{"type":"Feature","id":', to_json(event.feature_id),
         b',"geometry":', event.geometry,
         b',"properties":', event.properties,
         b',"observed_at":"', format_time(event.observed_ns),
         b'","revision":', to_json(revision),
         more, b"}",
-    ))  # fmt: skip
+    ])  # fmt: skip
 
 
 def revision_line(key: bytes | None, value: bytes | None, headers: Headers | None) -> bytes:
@@ -52,13 +51,9 @@ def revision_line(key: bytes | None, value: bytes | None, headers: Headers | Non
     return to_json(line | {"op": "delete"})
 
 
-def state_json(feature: Feature) -> bytes:
-    return NULL if feature.current is None else feature_json(feature.current, feature.revision)
-
-
 def event_json(event: Event, geometry: bytes | None = None, epsg: int | None = None) -> bytes:
     """An event in the input format, with the geometry that it came with if that is given."""
-    extras = event.extras
+    extras = event.optional
     members = {
         "feature_id": event.feature_id,
         "observed_at": format_time(event.observed_ns).decode(),
@@ -131,7 +126,7 @@ def reference_view(event: Event | None) -> bytes:
         {
             "id": event.feature_id,
             "observed_at": format_time(event.observed_ns).decode(),
-            "version": event.version if event.extras.versioned else None,
+            "version": event.version if event.optional.versioned else None,
             "properties": Raw(event.properties),
         }
     )
@@ -141,9 +136,8 @@ def cut_view(view: bytes) -> bytes:
     return view if view == NULL else to_json(from_json(view) | {"properties": None, "cut": True})
 
 
-def _optional_members(event: Event) -> bytes:
-    extras = event.extras
-    members = b',"version":%d' % event.version if extras.versioned else b""
+def _optional_members(extras: Extras, version: int) -> bytes:
+    members = b',"version":' + to_json(version) if extras.versioned else b""
     if extras.source is not None:
         members += b',"source":' + to_json(extras.source)
     if extras.vector:

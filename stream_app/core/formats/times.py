@@ -2,18 +2,17 @@
 
 import math
 import re
-from collections.abc import Sequence
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache
+from typing import Final
 
 from ..faults import InvalidEvent, Reason, shown
 
-NS_PER_MS = 10**6
-NS_PER_SECOND = 10**9
+NS_PER_MS: Final = 1_000_000
+NS_PER_SECOND: Final = 1_000_000_000
 # What 64 bits hold: 1677-09-21 to 2262-04-11.
-EARLIEST_NS = -(2**63)
-LATEST_NS = 2**63 - 1
+EARLIEST_NS: Final = -(2**63)
+LATEST_NS: Final = 2**63 - 1
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SECOND = timedelta(seconds=1)
@@ -40,14 +39,6 @@ def parse_time(value: object, zone: tzinfo = UTC) -> int:
     elif type(value) is int or (type(value) is float and math.isfinite(value)):
         return _from_epoch(value)
     raise _not_a_time(value)
-
-
-def parse_times(values: Sequence[object], zone: tzinfo) -> list[int]:
-    """`parse_time` of each."""
-    with suppress(TypeError):  # One is a number, or is spelled in a rarer way.
-        if max(map(len, values)) <= 64:  # type: ignore[arg-type]
-            return [_wall_ns(text[:19]) + _tail_ns(text[19:], zone) for text in values]  # type: ignore[index, operator]
-    return [parse_time(value, zone) for value in values]
 
 
 def format_time(ns: int) -> bytes:

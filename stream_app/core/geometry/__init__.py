@@ -1,4 +1,4 @@
 """Geometry: its GeoJSON structure, its normalisation and its set operations.
 
-Only `structure` is imported for a stream of points; the rest bring in NumPy, GEOS and PROJ.
+Only `structure` and `screen` are imported for a stream of points; the rest bring in NumPy, GEOS and PROJ.
 """

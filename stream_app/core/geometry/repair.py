@@ -7,6 +7,7 @@ import shapely
 from ..faults import InvalidEvent, Reason
 from ..formats.codecs import to_json
 from . import seam
+from .screen import is_on_earth
 from .shapes import Shape, from_shape, of_dimension, to_shape
 from .structure import (
     Geometry,
@@ -48,7 +49,7 @@ def _check_positions(geometry: Geometry, repairs: list[str]) -> None:
     lengths = set()
     for path in paths(geometry):
         for position in path:
-            if not (-180 <= position[0] <= 180 and -90 <= position[1] <= 90):
+            if not is_on_earth(position[0], position[1]):
                 _clamp(position)
                 repairs.append("clamp")
             lengths.add(len(position))

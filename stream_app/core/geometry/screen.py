@@ -1,56 +1,78 @@
-"""A check of many polygons at once, which passes the sound ones without a call to GEOS for each."""
+"""The first look at a batch's geometries. It passes those that are plainly sound, and refuses nothing."""
 
-from collections.abc import Sequence
-from itertools import chain
+from typing import Final, final
 
-import numpy as np
-import shapely
+import msgspec
 
-from .structure import Geometry, MultiPolygon, Path, Polygon
+from .structure import Geometry, MultiPolygon, Path, Point, Polygon
 
-
-def plainly_sound(geometries: Sequence[Geometry]) -> list[bool]:
-    """True for each flat, valid polygon that is in range and has no long edge. False only means: look closer."""
-    chosen: list[int] = []
-    rings: list[Path] = []
-    ring_ends, polygon_ends, geometry_ends = [0], [0], [0]
-    for index, geometry in enumerate(geometries):
-        polygons = _well_formed_polygons(geometry)
-        if polygons:
-            for polygon in polygons:
-                for ring in polygon:
-                    rings.append(ring)
-                    ring_ends.append(ring_ends[-1] + len(ring))
-                polygon_ends.append(len(rings))
-            geometry_ends.append(len(polygon_ends) - 1)
-            chosen.append(index)
-    sound = np.zeros(len(geometries), dtype=bool)
-    numbers = np.fromiter(chain.from_iterable(chain.from_iterable(rings)), dtype=float)
-    # Each position has at least two numbers, so this sum shows that none has more.
-    if not chosen or len(numbers) != 2 * ring_ends[-1]:
-        return [False] * len(geometries)
-    xy = numbers.reshape(-1, 2)
-    offsets = np.array(ring_ends), np.array(polygon_ends), np.array(geometry_ends)
-    shapes = shapely.from_ragged_array(shapely.GeometryType.MULTIPOLYGON, xy, offsets)
-    starts = offsets[0][offsets[1][offsets[2][:-1]]]
-    low, high = np.minimum.reduceat(xy, starts), np.maximum.reduceat(xy, starts)
-    in_range = (low >= (-180, -90)).all(axis=1) & (high <= (180, 90)).all(axis=1)
-    with np.errstate(all="ignore"):
-        sound[chosen] = in_range & (high[:, 0] - low[:, 0] <= 180) & shapely.is_valid(shapes)
-    return list(sound.tolist())
+# MessagePack gives a position of two floats these many bytes, and NumPy reads that faster than it reads lists.
+POSITION_BYTES: Final = 19
+_pack: Final = msgspec.msgpack.Encoder().encode
 
 
-def _well_formed_polygons(geometry: Geometry) -> list[list[Path]]:
-    if type(geometry) is Polygon:
-        polygons = [geometry.coordinates]
-    elif type(geometry) is MultiPolygon:
-        polygons = geometry.coordinates
-    else:
-        return []
-    for polygon in polygons:
-        if not polygon:
-            return []
-        for ring in polygon:
-            if len(ring) < 4 or len(ring[0]) != 2 or ring[0] != ring[-1]:
-                return []
-    return polygons
+def is_on_earth(lon: float, lat: float) -> bool:
+    return -180 <= lon <= 180 and -90 <= lat <= 90
+
+
+@final
+class Screen:
+    """Polygons are gathered, so that GEOS checks them all in one call."""
+
+    def __init__(self) -> None:
+        self._doubtful: list[tuple[int, int | None]] = []
+        self._gathered: list[tuple[int, int | None]] = []  # Those whose rings are below.
+        self._rings: list[bytes] = []
+        self._ring_ends, self._polygon_ends, self._geometry_ends = [0], [0], [0]
+
+    def add(self, index: int, geometry: Geometry, epsg: int | None) -> None:
+        if epsg is not None and epsg != 4326:
+            self._doubtful.append((index, epsg))
+        elif isinstance(geometry, Point):
+            position = geometry.coordinates
+            if not (1 < len(position) < 4 and is_on_earth(position[0], position[1])):
+                self._doubtful.append((index, epsg))
+        elif self._gather(geometry):
+            self._gathered.append((index, epsg))
+        else:
+            self._doubtful.append((index, epsg))
+
+    def doubtful(self) -> list[tuple[int, int | None]]:
+        """The index and the EPSG code of each geometry that needs `repair`'s closer look."""
+        if not self._gathered:
+            return self._doubtful
+        from .shapes import check_packed_polygons
+
+        checks = check_packed_polygons(self._rings, self._ring_ends, self._polygon_ends, self._geometry_ends)
+        for entry, (is_valid, (west, south, east, north)) in zip(self._gathered, checks, strict=True):
+            # Only a shape that is wider than 180 degrees can have an edge across the antimeridian.
+            if not (is_valid and is_on_earth(west, south) and is_on_earth(east, north) and east - west <= 180):
+                self._doubtful.append(entry)
+        return self._doubtful
+
+    def _gather(self, geometry: Geometry) -> bool:
+        """Take a geometry if it is polygons whose rings are closed and have no Z."""
+        polygons: list[list[Path]] = []
+        if isinstance(geometry, Polygon):
+            polygons = [geometry.coordinates]
+        elif isinstance(geometry, MultiPolygon):
+            polygons = geometry.coordinates
+        rings = [_packed(ring) for polygon in polygons for ring in polygon]
+        if not (polygons and all(polygons) and all(rings)):
+            return False
+        self._rings += rings
+        for polygon in polygons:
+            for ring in polygon:
+                self._ring_ends.append(self._ring_ends[-1] + len(ring))
+            self._polygon_ends.append(len(self._ring_ends) - 1)
+        self._geometry_ends.append(len(self._polygon_ends) - 1)
+        return True
+
+
+def _packed(ring: Path) -> bytes:
+    """A closed ring's positions; or nothing, if it is open, too short or has Z."""
+    if len(ring) < 4 or ring[0] != ring[-1]:
+        return b""
+    packed = _pack(ring)
+    header = len(packed) - POSITION_BYTES * len(ring)  # An array's header has at most 5 bytes, and a Z has 9.
+    return packed[header:] if header <= 5 else b""

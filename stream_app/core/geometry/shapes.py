@@ -8,6 +8,7 @@ import shapely
 from shapely.affinity import translate
 
 from ..formats.codecs import NULL, from_json, to_json
+from .screen import POSITION_BYTES
 from .structure import Geometry, to_geometry
 from .tangles import TOO_TANGLED, is_tangled
 
@@ -27,6 +28,16 @@ def from_shape(shape: Shape) -> Geometry:
     if shape.has_z and np.isnan(shapely.get_coordinates(shape, include_z=True)).any():
         shape = shapely.force_2d(shape)  # An operand had no Z, and JSON has no NaN.
     return to_geometry(from_json(to_json(shapely.orient_polygons(shapely.normalize(shape)).__geo_interface__)))
+
+
+def check_packed_polygons(rings: list[bytes], *ends: list[int]) -> list[tuple[bool, list[float]]]:
+    """Whether each geometry that a `Screen` has gathered is valid, and its bounds."""
+    packed = b"".join(rings)
+    # Each number has a tag of one byte before it, and so has each position.
+    xy = np.ndarray((len(packed) // POSITION_BYTES, 2), ">f8", packed, 2, (POSITION_BYTES, 9)).astype(float)
+    shapes = shapely.from_ragged_array(shapely.GeometryType.MULTIPOLYGON, xy, tuple(map(np.array, ends)))
+    with np.errstate(all="ignore"):
+        return list(zip(shapely.is_valid(shapes).tolist(), shapely.bounds(shapes).tolist(), strict=True))
 
 
 def of_dimension(shape: Shape, dimension: int) -> Shape:

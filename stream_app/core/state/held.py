@@ -1,133 +1,157 @@
-"""The held events of a partition, and the order in which they leave.
+"""The buffer: a partition's held events, and the order in which they leave.
 
 Events leave in arrival order, each preceded by the older held events of its feature. A released event waits
-in `leaving` until the engine applies it.
+in `leaving` until the engine gives it its outcome.
 """
 
-from collections import deque
-from collections.abc import Iterable
+from bisect import bisect_left
 from heapq import heappop, heappush
+from typing import Final, final
 
-from ..event import Event
-from .timeline import Timeline
+from ..event import HELD, RELEASED, SETTLED, Event
+from ..result import Observer
+from ..rules import MIB
+from .timeline import BY_ARRIVAL, Timeline
 
-# A feature with more held events than this gets an index, which keeps the search for twins constant.
-_SCAN_MAX = 8
+# A feature with more held events than this gets an index, so that the search for an instant takes constant time.
+_SCAN_MAX: Final = 8
+_SETTLED_BYTES_MAX: Final = 4 * MIB
 
 
+@final
 class Held:
-    def __init__(self, *, by_version: bool) -> None:
-        self.events: dict[int, Event] = {}  # By arrival, and in that order.
+    def __init__(self, observer: Observer | None, *, by_version: bool) -> None:
         self.by_feature: dict[str, list[Event]] = {}  # Heaps in the total order.
-        self.leaving: deque[Event] = deque()
-        self.size = 0
-        self._by_version = by_version
-        # Both may list events that have left. A dictionary is slow to find its first key after many deletions.
-        self._arrivals: deque[int] = deque()
+        self.leaving: list[Event] = []
+        self.count = self.size = 0  # Of the held events, without those that are leaving.
+        self._observer, self._by_version = observer, by_version
+        # This list and the timeline keep events that have left until `tidy` drops them.
+        self._by_arrival: list[Event] = []
+        self._by_arrival_size = 0
+        self._oldest = 0  # No event before this index of `_by_arrival` is held.
         self._timeline: Timeline | None = None  # Built when a watermark first needs it.
-        self._indexes: dict[str, dict[tuple[object, ...], Event]] = {}
+        self._indexes: dict[str, dict[object, Event]] = {}
 
     def add(self, event: Event) -> None:
-        arrival = event.arrival
-        self.events[arrival] = event
-        self._arrivals.append(arrival)
+        self._list(event)
+        self.count += 1
         self.size += event.size
         if self._timeline is not None:
-            self._timeline.add(event.observed_ns, arrival)
+            self._timeline.add(event)
         waiting = self.by_feature.get(event.feature_id)
         if waiting is None:
             self.by_feature[event.feature_id] = [event]
             return
         heappush(waiting, event)
         if event.feature_id in self._indexes:
-            self._index(event.feature_id, (event,))
+            self._index(event.feature_id, [event])
         elif len(waiting) > _SCAN_MAX:
             self._index(event.feature_id, waiting)
 
-    def twins(self, event: Event, waiting: list[Event]) -> list[Event]:
-        """Among its feature's held events, those of its instant that could be its duplicate or its rival in a tie."""
+    def add_leaving(self, event: Event) -> None:
+        """Take an event that is never held: it leaves after those that are leaving now."""
+        self._list(event)
+        event.stage = RELEASED
+        self.leaving.append(event)
+
+    def at_instant_of(self, event: Event, waiting: list[Event]) -> list[Event]:
+        """Those of its feature's `waiting` events that the event could repeat, or tie with."""
         if len(waiting) > _SCAN_MAX:
             index = self._indexes[event.feature_id]
-            return [index[token] for token in _tokens(event) if token in index]
-        twins = []
-        for other in waiting:
-            if other.observed_ns == event.observed_ns and other.version == event.version:
-                twins.append(other)
-        return twins
+            return [index[key] for key in _index_keys(event) if key in index]
+        return [other for other in waiting if other.shares_instant(event)]
 
     def oldest(self) -> Event | None:
-        """The earliest arrival."""
-        arrivals, events = self._arrivals, self.events
-        while arrivals and arrivals[0] not in events:
-            arrivals.popleft()
-        return events[arrivals[0]] if arrivals else None
+        """The held event that arrived first."""
+        while self._oldest < len(self._by_arrival):
+            event = self._by_arrival[self._oldest]
+            if event.stage == HELD:
+                return event
+            self._oldest += 1
+        return None
 
-    def release(self, event: Event) -> None:
+    def between(self, start: int, end: int) -> list[Event]:
+        """The held and leaving events whose arrival is from `start` up to but not including `end`, in that order."""
+        first, last = (bisect_left(self._by_arrival, arrival, key=BY_ARRIVAL) for arrival in (start, end))
+        return [event for event in self._by_arrival[first:last] if event.stage != SETTLED]
+
+    def release(self, event: Event, cause: str) -> None:
         """Release it after its feature's older events. By version, those that are then next in line follow."""
         waiting = self.by_feature[event.feature_id]
-        index = self._indexes.get(event.feature_id) if self._indexes else None
-        reached = False
-        while True:
-            first = heappop(waiting)
-            del self.events[first.arrival]
-            self.size -= first.size
-            self.leaving.append(first)
-            if index:
-                for token in _tokens(first):
-                    if index.get(token) is first:
-                        del index[token]
-            if not waiting:
-                del self.by_feature[event.feature_id]
-                if index is not None:
-                    del self._indexes[event.feature_id]
-                return
-            reached = reached or first is event
-            if reached and not (self._by_version and waiting[0].version <= first.version + 1):
-                return
+        last = self._release_first(waiting, cause)
+        while waiting and (event.stage == HELD or (self._by_version and waiting[0].version <= last.version + 1)):
+            last = self._release_first(waiting, cause)
+        if not waiting:
+            del self.by_feature[event.feature_id]
+            if self._indexes:
+                self._indexes.pop(event.feature_id, None)
 
-    def release_feature(self, feature_id: str) -> None:
+    def release_feature(self, feature_id: str, cause: str) -> None:
         if waiting := self.by_feature.get(feature_id):
-            self.release(max(waiting))
+            self.release(max(waiting), cause)
 
-    def release_held_since(self, clock_ms: int) -> None:
+    def release_held_since(self, clock_ms: int, cause: str) -> None:
         """Release the events that arrived at or before this reading of the log clock."""
         while (event := self.oldest()) is not None and event.held_since_ms <= clock_ms:
-            self.release(event)
+            self.release(event, cause)
 
     def release_up_to(self, watermark_ns: int) -> None:
         """Release the events at or before the watermark."""
-        for arrival in (self._timeline or self.timeline()).take_up_to(watermark_ns):
-            if (found := self.events.get(arrival)) is not None:
-                self.release(found)
-
-    def timeline(self) -> Timeline:
-        if self._timeline is None:
-            self._timeline = Timeline()
-            for event in self.events.values():
-                self._timeline.add(event.observed_ns, event.arrival)
-        return self._timeline
+        timeline = self._timeline
+        if timeline is None:
+            timeline = self._timeline = Timeline()
+            for event in self._by_arrival:
+                if event.stage == HELD:
+                    timeline.add(event)
+        if timeline.has_any_up_to(watermark_ns):
+            for event in timeline.take_up_to(watermark_ns):
+                if event.stage == HELD:
+                    self.release(event, "watermark")
 
     def tidy(self) -> None:
-        """Forget the events that have left by other ways once they are the most, so that nothing grows for good."""
-        bound = 2 * len(self.events) + 1000
-        if self._timeline is not None and self._timeline.count > bound:
+        """Drop the settled events, once they are enough to pay for a pass over the rest."""
+        count_max = 2 * (self.count + len(self.leaving)) + 10
+        size_max = self.size + min(self.size + 4096, _SETTLED_BYTES_MAX)
+        if self._timeline is not None and (self._timeline.count > count_max or self._timeline.size > size_max):
             self._timeline = None
-        if len(self._arrivals) > bound:
-            self._arrivals = deque(self.events)
+        if len(self._by_arrival) > count_max or (self._by_arrival_size > size_max and not self.leaving):
+            events = self._by_arrival
+            self._by_arrival, self._by_arrival_size, self._oldest = [], 0, 0
+            for event in events:
+                if event.stage != SETTLED:
+                    self._list(event)
 
-    def _index(self, feature_id: str, events: Iterable[Event]) -> None:
+    def _list(self, event: Event) -> None:
+        self._by_arrival.append(event)
+        self._by_arrival_size += event.size
+
+    def _release_first(self, waiting: list[Event], cause: str) -> Event:
+        event = heappop(waiting)
+        event.stage = RELEASED
+        self.leaving.append(event)
+        self.count -= 1
+        self.size -= event.size
+        if self._indexes and (index := self._indexes.get(event.feature_id)):
+            for key in _index_keys(event):
+                if index.get(key) is event:
+                    del index[key]
+        if self._observer is not None:
+            self._observer("released", event, cause)
+        return event
+
+    def _index(self, feature_id: str, events: list[Event]) -> None:
         index = self._indexes.setdefault(feature_id, {})
         for event in events:
-            for token in _tokens(event):
-                index[token] = max(event, index.get(token, event))
+            for key in _index_keys(event):
+                if key not in index or index[key] < event:
+                    index[key] = event
 
 
-def _tokens(event: Event) -> list[tuple[object, ...]]:
-    instant = (event.observed_ns, event.version)
-    tokens: list[tuple[object, ...]] = [
-        (*instant, event.op),
-        (*instant, event.checksum, event.geometry, event.properties),
+def _index_keys(event: Event) -> list[object]:
+    """What a tie, a repeated content and a repeated idempotency key would each have in common with the event."""
+    time_ns, version, key = event.observed_ns, event.version, event.optional.idempotency_key
+    keys: list[object] = [
+        (time_ns, version, event.op),
+        (time_ns, version, event.checksum, event.geometry, event.properties),
     ]
-    if (key := event.extras.idempotency_key) is not None:
-        tokens.append((*instant, key))
-    return tokens
+    return keys if key is None else [*keys, (time_ns, version, key)]

@@ -1,116 +1,123 @@
-"""Held events in the table. A batch's are written as one run, since a key for each would double the writes."""
+"""Held events in the table. A batch's are written as one segment, since a key for each would double the writes."""
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
-from itertools import takewhile
+from bisect import bisect_right
+from typing import Final, final
 
 import msgspec
-from msgspec import Struct
 
-from ..event import Event
+from ..event import SETTLED, Event, StoredEvent, from_stored
 from ..faults import CorruptState
 from .held import Held
-from .stored import GONE, LEAVING_KEY, RUN, Change, Checkpoint, Table, pack, unpack
+from .stored import GONE, LEAVING_KEY, SEGMENT, Change, Checkpoint, Table, pack, unpack
 
-_RUN_BYTES_MAX = 512 * 1024
-# A run is rewritten once this share of it has left, so that a few stragglers do not keep the rest on disk.
-_REWRITE_SHARE = 7 / 8
+_SEGMENT_BYTES: Final = 512 * 1024
+# A segment is rewritten once this share of it has left, so that a few stragglers do not keep the rest on disk.
+_REWRITE_SHARE: Final = 7 / 8
 
-_events = msgspec.msgpack.Decoder(list[Event])
-_arrivals = msgspec.msgpack.Decoder(list[int])
-
-
-class _Run(Struct):
-    arrivals: list[int]
-    gone: list[int]
+_events: Final = msgspec.msgpack.Decoder(list[StoredEvent])
+_arrivals: Final = msgspec.msgpack.Decoder(list[int])
 
 
+@final
+class _Segment:
+    def __init__(self, first: int, events: list[Event], gone: list[int]) -> None:
+        self.first, self.end = first, events[-1].arrival + 1  # The arrivals that it covers. `first` is its name.
+        self.count = len(events)
+        self.gone = gone  # The arrivals of those of its events that have been settled.
+        self.has_gone_key = bool(gone)
+
+
+@final
 class HeldSegments:
     def __init__(self, held: Held, checkpoint: Checkpoint, table: Table) -> None:
         """Fills the empty buffer from the table."""
-        self._held, self._checkpoint = held, checkpoint
-        self._names: list[int] = []  # Sorted.
-        self._runs: dict[int, _Run] = {}
+        self._held = held
+        self._firsts: list[int] = []  # Sorted.
+        self._segments: dict[int, _Segment] = {}
+        self._struck: dict[int, _Segment] = {}  # Those whose `gone` has grown in this batch.
         self._first_unstored = checkpoint.counts.read
-        events = {event.arrival: event for event in self._load(table)}
+        events = self._load(table)
         (value,) = table.get_many([LEAVING_KEY])
         leaving = unpack(_arrivals, value)[-checkpoint.leaving :] if value else []
         if (len(events), len(leaving)) != (checkpoint.counts.held, checkpoint.leaving) or set(leaving) - events.keys():
             raise CorruptState(f"{len(events)} held events, where the checkpoint has {checkpoint.counts.held}")
-        self._leaving = {arrival: events.pop(arrival) for arrival in leaving}  # As the table lists them.
-        held.leaving.extend(self._leaving.values())
+        is_leaving = set(leaving)
         for event in events.values():
-            held.add(event)
+            if event.arrival in is_leaving:
+                held.add_leaving(event)
+            else:
+                held.add(event)
+        held.leaving[:] = [events[arrival] for arrival in leaving]
+        self._last_leaving = leaving[-1] if leaving else None  # The last arrival under LEAVING_KEY.
 
-    def store(self, released: Iterable[int], changes: list[Change]) -> None:
+    def settle(self, event: Event) -> None:
+        """Note that a released event has had its outcome."""
+        event.stage = SETTLED
+        if event.arrival < self._first_unstored:
+            first = self._firsts[bisect_right(self._firsts, event.arrival) - 1]
+            segment = self._struck[first] = self._segments[first]
+            segment.gone.append(event.arrival)
+
+    def flush(self, changes: list[Change], next_arrival: int) -> None:
         """Bring the table up to date with the buffer, at the end of a batch."""
-        held, first = self._held, self._first_unstored
-        new = list(takewhile(lambda event: event.arrival >= first, reversed(held.events.values())))[::-1]
-        if not held.leaving and self._leaving:
-            self._leaving = {}
-            changes.append((LEAVING_KEY, None))
-        elif held.leaving and held.leaving[-1].arrival not in self._leaving:
-            # Written once, however many batches the release takes: the checkpoint counts what is left of it.
-            self._leaving = {event.arrival: event for event in held.leaving}
-            changes.append((LEAVING_KEY, pack(list(self._leaving))))
-            new += [event for event in held.leaving if event.arrival >= first]
-            new.sort(key=lambda event: event.arrival)
-        self._strike(sorted([arrival for arrival in released if arrival < first]), changes)
-        self._write(new, changes)
-        self._first_unstored = self._checkpoint.counts.read
+        leaving = self._held.leaving
+        last_leaving = leaving[-1].arrival if leaving else None
+        if last_leaving != self._last_leaving:
+            # The list is written once, however many batches the release takes. The checkpoint counts what is left.
+            changes.append((LEAVING_KEY, pack([event.arrival for event in leaving]) if leaving else None))
+            self._last_leaving = last_leaving
+        for segment in self._struck.values():
+            self._strike(segment, changes)
+        self._struck.clear()
+        self._write(self._held.between(self._first_unstored, next_arrival), changes)
+        self._first_unstored = next_arrival
 
-    def _load(self, table: Table) -> Iterator[Event]:
-        """The held events, in arrival order."""
+    def _load(self, table: Table) -> dict[int, Event]:
+        """The held and leaving events by their arrival, and in that order."""
+        found: dict[int, Event] = {}
         gone = {key[1:]: unpack(_arrivals, value) for key, value in table.scan(GONE)}
-        for key, value in table.scan(RUN):
-            events = unpack(_events, value)
-            run = self._add(int.from_bytes(key[1:]), events)
-            run.gone = gone.get(key[1:], [])
-            left = set(run.gone)
-            yield from (event for event in events if event.arrival not in left)
+        for key, value in table.scan(SEGMENT):
+            events = [from_stored(event) for event in unpack(_events, value)]
+            if not events:
+                raise CorruptState("a segment of held events is empty")
+            segment = self._add(int.from_bytes(key[1:]), events, gone.get(key[1:], []))
+            left = set(segment.gone)
+            found |= {event.arrival: event for event in events if event.arrival not in left}
+        return found
 
     def _write(self, events: list[Event], changes: list[Change]) -> None:
         """Store new events, given in arrival order."""
-        if not events:
+        start = size = 0
+        for index, event in enumerate(events):
+            size += max(event.size, len(event.geometry) + len(event.properties) + len(event.feature_id) + 64)
+            if size >= _SEGMENT_BYTES or index == len(events) - 1:
+                members = events[start : index + 1]
+                changes.append(_change(self._add(members[0].arrival, members, []), members))
+                start, size = index + 1, 0
+
+    def _strike(self, segment: _Segment, changes: list[Change]) -> None:
+        if len(segment.gone) < segment.count * _REWRITE_SHARE:
+            segment.has_gone_key = True
+            changes.append((_key(GONE, segment), pack(segment.gone)))
             return
-        value = pack(events)
-        if len(value) > _RUN_BYTES_MAX and len(events) > 1:
-            step = max(1, int(len(events) * 0.9 * _RUN_BYTES_MAX / len(value)))
-            for start in range(0, len(events), step):
-                self._write(events[start : start + step], changes)
+        if segment.has_gone_key:
+            changes.append((_key(GONE, segment), None))
+        kept = self._held.between(segment.first, segment.end) if len(segment.gone) < segment.count else []
+        changes.append(_change(segment, kept))
+        if kept:
+            self._segments[segment.first] = _Segment(segment.first, kept, [])
         else:
-            self._add(events[0].arrival, events)
-            changes.append((_key(RUN, events[0].arrival), value))
+            del self._firsts[bisect_right(self._firsts, segment.first) - 1], self._segments[segment.first]
 
-    def _strike(self, arrivals: list[int], changes: list[Change]) -> None:
-        """Record that stored events, given in arrival order, have left."""
-        start = 0
-        while start < len(arrivals):
-            place = bisect_right(self._names, arrivals[start]) - 1
-            name = self._names[place]
-            run = self._runs[name]
-            end = bisect_left(arrivals, run.arrivals[-1] + 1, start)
-            was_marked = bool(run.gone)
-            run.gone += arrivals[start:end]
-            start = end
-            if len(run.gone) < len(run.arrivals) * _REWRITE_SHARE:
-                changes.append((_key(GONE, name), pack(run.gone)))
-                continue
-            if was_marked:
-                changes.append((_key(GONE, name), None))
-            if len(run.gone) == len(run.arrivals):
-                del self._names[place], self._runs[name]
-                changes.append((_key(RUN, name), None))
-            else:
-                run.arrivals, run.gone = sorted(set(run.arrivals).difference(run.gone)), []
-                kept = [self._held.events.get(arrival) or self._leaving[arrival] for arrival in run.arrivals]
-                changes.append((_key(RUN, name), pack(kept)))
-
-    def _add(self, name: int, events: list[Event]) -> _Run:
-        self._names.append(name)
-        run = self._runs[name] = _Run([event.arrival for event in events], [])
-        return run
+    def _add(self, first: int, events: list[Event], gone: list[int]) -> _Segment:
+        self._firsts.append(first)
+        segment = self._segments[first] = _Segment(first, events, gone)
+        return segment
 
 
-def _key(kind: bytes, name: int) -> bytes:
-    return kind + name.to_bytes(8)
+def _change(segment: _Segment, events: list[Event]) -> Change:
+    return _key(SEGMENT, segment), pack([event.stored() for event in events]) if events else None
+
+
+def _key(kind: bytes, segment: _Segment) -> bytes:
+    return kind + segment.first.to_bytes(8, "big")

@@ -2,9 +2,9 @@
 
     !setup                 Setup, as JSON
     !checkpoint            Checkpoint, as JSON
-    f + id                 Feature, as MessagePack like the rest
-    h + arrival (8 bytes)  a run of held events, named by the first arrival that it had
-    g + arrival (8 bytes)  the arrivals that have left that run
+    f + id                 StoredFeature, as MessagePack like the rest
+    h + arrival (8 bytes)  a segment: held events, named by the first arrival that it had
+    g + arrival (8 bytes)  the arrivals that have left that segment
     l                      the arrivals of a release that one commit had no room for, in the order of leaving
     w + id                 the partitions that watch this feature
     t + id                 Target: what this partition knows of a feature that its own refer to
@@ -20,7 +20,7 @@ from typing import Protocol, TypeVar
 import msgspec
 from msgspec import Struct, field
 
-from ..event import Event
+from ..event import StoredEvent
 from ..faults import CorruptState, IncompatibleState
 from ..rules import Rules
 
@@ -29,7 +29,7 @@ FORMAT = 1
 SETUP_KEY = b"!setup"
 CHECKPOINT_KEY = b"!checkpoint"
 LEAVING_KEY = b"l"
-FEATURE, RUN, GONE, WATCHERS, TARGET, PAGE = b"f", b"h", b"g", b"w", b"t", b"p"
+FEATURE, SEGMENT, GONE, WATCHERS, TARGET, PAGE = b"f", b"h", b"g", b"w", b"t", b"p"
 
 OUTCOMES = ("applied", "duplicate", "stale", "rejected", "forwarded", "control")
 
@@ -67,17 +67,19 @@ class MemoryTable:
                 self.rows[key] = value
 
 
-class Feature(Struct, array_like=True, gc=False):
+class StoredFeature(Struct, array_like=True, gc=False):
+    """`features.Feature` says what each field means."""
+
     revision: int = 0
-    current: Event | None = None  # What was last published, as one event. None before the first and after a reset.
-    recent: bytes = b""  # A 4-byte checksum for each of the last revisions.
-    recent_keys: bytes = b""  # The same for their idempotency keys.
-    edits: list[Event] | None = None  # What `current` is folded from, in order. None when it is one whole event.
-    links: dict[str, int] | None = None  # Each feature that it refers to, and the page that lists it there.
+    current: StoredEvent | None = None
+    recent: bytes = b""
+    recent_keys: bytes = b""
+    edits: list[StoredEvent] | None = None
+    links: dict[str, int] | None = None
 
 
 class Target(Struct, array_like=True):
-    view: bytes  # What its referrers are published with.
+    view: bytes  # What the features that refer to it are published with.
     page_sizes: list[int]
 
 

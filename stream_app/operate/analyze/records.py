@@ -9,11 +9,10 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from msgspec.structs import replace
 
-from ...core.engine import LogPartition
 from ...core.faults import InvalidEvent, Reason
 from ...core.formats.codecs import from_json
 from ...core.formats.times import NS_PER_MS, parse_time
-from ...core.records import LogRecord, Message
+from ...core.records import LogPartition, LogRecord, Message
 from ...errors import StreamAppError, UsageError
 from ...kafka.checkpoints import read_checkpoints
 from ...kafka.clients import connect, partition_of

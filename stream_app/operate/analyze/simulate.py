@@ -1,7 +1,7 @@
 """What each `max_wait` would do to a partition's log, from one pass of the real core. No I/O.
 
 The core runs with no `max_wait` and no limit, which settles duplicates, rejections and all that the watermark does.
-An event that it keeps then keeps its place under a wait that is longer than its lateness, and under no other.
+Each event that is left gets its own revision if `max_wait` is longer than its lateness, and is stale otherwise.
 """
 
 import sys
@@ -14,19 +14,19 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from ...core.engine import Engine, LogPartition
+from ...core.engine import Engine
 from ...core.event import PATCH, RESET, Event
 from ...core.faults import Reason
 from ...core.formats.codecs import from_json
 from ...core.formats.times import NS_PER_MS
-from ...core.records import LogRecord
+from ...core.records import LogPartition, LogRecord
 from ...core.rules import Rules
 from ...core.state.stored import Counts, MemoryTable
 from ..dead_letters.record import future_skew
 from ..lateness import Leaders
 
 ON_TIME = -1  # The lateness of an event that no newer one came before. It is below every wait.
-LOST = sys.maxsize  # That of one which is stale however long the wait.
+LOST = sys.maxsize  # The lateness of an event that is stale however long the wait.
 
 Numbers = NDArray[np.int64]
 
@@ -38,7 +38,7 @@ class Peak(NamedTuple):
 
 @dataclass
 class Simulation:
-    """Each array has an item for each distinct, valid event, in arrival order."""
+    """Each array has a number for each distinct, valid event, in arrival order."""
 
     counts: Counts
     features: list[str]
@@ -46,7 +46,7 @@ class Simulation:
     late_ms: Numbers
     skew_ms: Numbers  # Its own time less its arrival.
     size: Numbers
-    left_before: Numbers  # The first item after whose arrival the watermark, or its version, had released it.
+    left_before: Numbers  # The index of the first event that arrived after the watermark, or its version, released it.
     partial: int  # Patches and merges: a late one may still give a revision.
     from_the_future: list[tuple[str, int]]  # The feature and skew of each event that was rejected for its date.
 
@@ -67,30 +67,28 @@ class Simulation:
 
 
 def simulate_waits(batches: Iterable[Sequence[LogRecord]], rules: Rules, place: LogPartition) -> Simulation:
-    notes, table = _Notes(), MemoryTable()
-    patient = replace(rules, max_wait_ms=None, max_held=sys.maxsize, max_held_bytes=sys.maxsize, references={})
-    engine = notes.engine = Engine(table, patient, place, observer=notes.observe)
+    seen, table = _Observations(), MemoryTable()
+    unlimited = replace(rules, max_wait_ms=None, max_held=sys.maxsize, max_held_bytes=sys.maxsize, references={})
+    engine = seen.engine = Engine(table, unlimited, place, observer=seen.observe)
     from_the_future = []
     for records in batches:
-        while records or engine.busy:
-            result = engine.process(records)
+        for result in engine.results(records):
             table.write(result.changes)
             arrivals = {record.offset: record.timestamp for record in records} if result.dead_letters else {}
             for letter in (from_json(value or b"") for _, value, _ in result.dead_letters):
                 if letter["reason"] == Reason.FUTURE_TIME:
                     from_the_future.append(future_skew(letter, arrivals[letter["offset"]], rules))
-            records = records[result.consumed :]
-    columns = np.array(notes.rows, dtype=np.int64).reshape(-1, 4).T
-    left_before = np.full(len(notes.rows), len(notes.rows))
-    left_before[list(notes.left_before)] = list(notes.left_before.values())
+    columns = np.array(seen.rows, dtype=np.int64).reshape(-1, 4).T
+    left_before = np.full(len(seen.rows), len(seen.rows))
+    left_before[list(seen.left_before)] = list(seen.left_before.values())
     clock_ms, late_ms, skew_ms, size = columns
     counts = engine.checkpoint.counts
     return Simulation(
-        counts, notes.features, clock_ms, late_ms, skew_ms, size, left_before, notes.partial, from_the_future
+        counts, seen.features, clock_ms, late_ms, skew_ms, size, left_before, seen.partial, from_the_future
     )
 
 
-class _Notes:
+class _Observations:
     engine: Engine
 
     def __init__(self) -> None:
@@ -107,7 +105,7 @@ class _Notes:
         if what == "held":
             newer = self._leaders[event.feature_id].meet(event)
             self._add(event, ON_TIME if newer is None else event.held_since_ms - newer.held_since_ms)
-            self.partial += event.op == PATCH or event.extras.resolution != "lww"
+            self.partial += event.op == PATCH or event.optional.resolution != "lww"
         elif what == "released":
             by_the_last_row = self._last_offset == self.engine.checkpoint.last_offset
             self.left_before[self._row_of[event.arrival]] = len(self.rows) - by_the_last_row

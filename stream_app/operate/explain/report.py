@@ -6,10 +6,9 @@ from typing import Any
 
 from confluent_kafka.admin import AdminClient
 
-from ...core.engine import LogPartition
 from ...core.formats.codecs import from_json
 from ...core.formats.messages import revision_line
-from ...core.records import LogRecord
+from ...core.records import LogPartition, LogRecord
 from ...core.state.stored import Checkpoint
 from ...kafka.checkpoints import read_setups
 from ...kafka.clients import partition_of

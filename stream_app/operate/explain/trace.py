@@ -1,15 +1,16 @@
-"""What happened to each event of one feature, as the real core tells it while it reads the log again. No I/O."""
+"""What happened to each event of one feature, as the core reports it while it reads the log again. No I/O."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...core.engine import Engine, LogPartition
-from ...core.event import OP_NAMES, RESET, TICK, Event, Repaired
+from ...core.engine import Engine
+from ...core.event import OP_NAMES, RESET, Event, Repaired
 from ...core.formats.codecs import from_json
 from ...core.formats.parse import Parser
-from ...core.records import LogRecord
+from ...core.formats.schemas import TICK
+from ...core.records import LogPartition, LogRecord
 from ...core.rules import Rules
 from ...core.state.stored import MemoryTable
 from ..dead_letters.record import feature_of
@@ -35,7 +36,7 @@ class Entry:
     newer: "Entry | None" = None  # The first newer event, if one had arrived.
     left_newer: "Entry | None" = None  # For a stale event: the first newer one that had left.
     released_by: str | None = None
-    released_with: "Entry | None" = None  # The newer event that it left ahead of.
+    released_with: "Entry | None" = None  # The newer event that was due, and took this one along.
     watermark_ns: int | None = None  # When it was released.
     last_sources: list[str] = field(default_factory=list)
     left_clock_ms: int | None = None
@@ -44,10 +45,10 @@ class Entry:
 
 
 class Trace:
-    """Give it a partition's records in order, from the first."""
+    """Collects an `Entry` for each record of the feature. Give it a partition's records in order, from the first."""
 
     def __init__(self, feature_id: str, place: LogPartition, history: list[tuple[int, Rules]], *, alone: bool) -> None:
-        """`alone` promises that no other feature has touched this one, so theirs are read only for the clock."""
+        """With `alone`, no other feature has affected this one, so their events only move the log clock."""
         self.feature_id = feature_id
         self.entries: dict[int, Entry] = {}  # By offset.
         self.trail: deque[tuple[bytes | None, bytes | None, Any]] = deque(maxlen=TRAIL_MAX)  # The last revisions.
@@ -63,18 +64,16 @@ class Trace:
         self.records_read += len(records)
         records = list(self._thinned(records)) if self._alone else records
         arrivals = {record.offset: record.timestamp for record in records}
-        while records or self.engine.busy:
-            result = self.engine.process(records)
+        for result in self.engine.results(records):
             self._table.write(result.changes)
             self.trail.extend(message for message in result.revisions if message[0] == self._key)
             for _, value, _ in result.dead_letters:
                 letter = from_json(value or b"")
                 if feature_of(letter) == self.feature_id:
                     self._refused(letter, arrivals)
-            records = records[result.consumed :]
 
     def note_unread(self, records: Sequence[LogRecord]) -> None:
-        """Records that no worker has reached."""
+        """Add the feature's records among those that no worker has read yet."""
         records = [record for record in records if self._may_matter(record)]
         parser = Parser(self.engine.setup.history[-1][1])
         for record, item in zip(records, parser.parse(records), strict=True):
@@ -85,7 +84,7 @@ class Trace:
                 self.entries[record.offset] = Entry("unread", partition, record.offset, record.timestamp, event)
 
     def _thinned(self, records: Sequence[LogRecord]) -> Iterator[LogRecord]:
-        """With a tick in place of other features' events, wherever they move the clock."""
+        """The records without other features' events. A tick stands in for each one that moves the log clock."""
         append_ms = None
         for record in records:
             if self._may_matter(record):

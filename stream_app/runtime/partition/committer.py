@@ -5,10 +5,12 @@ After any exception, throw away the partition with its engine and its journal, a
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 from ...core.engine import Engine
 from ...core.faults import CorruptState
+from ...core.records import Record, RecordCursor
 from ...core.result import Result
 from ...core.state.stored import CHECKPOINT_KEY
 from ...errors import StreamAppError
@@ -57,13 +59,15 @@ class PartitionCommitter:
                 "them: build a new instance with `stream-app replay --into NAME`, or delete the `state` topic too."
             )
 
+    def process(self, records: Iterable[Record] | RecordCursor, position: int) -> Iterator[Result]:
+        """The engine's results. Commit each before asking for the next."""
+        with self._discarding_a_damaged_store():
+            yield from self.engine.results(records, position)
+
     def compute(self, step: Callable[[Engine], Result]) -> Result:
         """Run the core. Commit its result before the next step."""
-        try:
+        with self._discarding_a_damaged_store():
             return step(self.engine)
-        except CorruptState as error:
-            self.store.clear()
-            raise StoreDiscarded(f"its local store is damaged ({error}), so it is rebuilt") from None
 
     def commit(self, result: Result, origin: Origin | None = None) -> None:
         if origin is not None:
@@ -73,8 +77,13 @@ class PartitionCommitter:
         # but a store that is ahead would take unpublished events for duplicates.
         self.journal.commit(result)
         self._mark.position += len(result.changes) + 1  # Each transaction also leaves a marker.
-        try:
+        with self._discarding_a_damaged_store():
             self.store.write([*result.changes, self._mark.change()])
+
+    @contextmanager
+    def _discarding_a_damaged_store(self) -> Iterator[None]:
+        try:
+            yield
         except CorruptState as error:
             self.store.clear()
             raise StoreDiscarded(f"its local store is damaged ({error}), so it is rebuilt") from None

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from ...core.formats.codecs import canonical_json
 from ...core.rules import FIXED_FOR_LIFE, Rules
+from ...core.state.setup import History
 from ...core.state.stored import Setup, read_json
 from ...errors import StreamAppError, UsageError
 from ...kafka.checkpoints import last_values, read_checkpoints, read_setups
@@ -15,8 +16,6 @@ from ...kafka.reading import Offsets, end_offsets, format_offsets, is_offset_lis
 from ...kafka.topics import Topic, describe_topics, ensure_topics, existing_topic
 from ...settings import RULE_OF, Settings
 from ..partition.origin import ORIGIN_KEY, Origin, Replay
-
-History = list[tuple[int, Rules]]
 
 
 @dataclass(frozen=True)

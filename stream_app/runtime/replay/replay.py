@@ -1,10 +1,9 @@
 """Reprocesses one partition of a log into another instance, with the worker's own takeover and commit."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from ...core.engine import Engine, LogPartition
-from ...core.records import LogRecord
-from ...core.result import Result
+from ...core.engine import Engine
+from ...core.records import LogPartition, LogRecord
 from ...core.state.stored import Counts
 from ...errors import StreamAppError
 from ...kafka.clients import connect, partition_of
@@ -31,7 +30,7 @@ def replay_share(share: Share, report: Report) -> Counts:
         elif not origin.is_replaying:
             return partition.engine.checkpoint.counts
         position = partition.engine.checkpoint.position or 0
-        # Before the live position, what the core wants written to the log is in the log already.
+        # Up to the live worker's position, the forwarded and control records are in the log already.
         middle = max(position, min(share.live_position, wanted.end))
         try:
             for start, end, keep in (position, middle, False), (middle, wanted.end, True):
@@ -45,7 +44,7 @@ def replay_share(share: Share, report: Report) -> Counts:
                 "replay into a new name with --from start."
             ) from None
         if share.release:
-            partition.commit(partition.compute(Engine.release_all))
+            partition.engine.release_all()
             _process(partition, [], wanted.end, keep_to_log=True)
         partition.commit(
             partition.compute(Engine.move_to_new_log), Origin(share.new_log.name, share.new_log.id, wanted)
@@ -64,20 +63,8 @@ def read_range(
     yield [], end
 
 
-def steps(
-    engine: Engine, records: Sequence[LogRecord], position: int, run: Callable[[Callable[[Engine], Result]], Result]
-) -> Iterator[Result]:
-    """The results of these records, until the engine has nothing more to do. Store each before asking for the next."""
-    while True:
-        result = run(lambda engine, rest=records: engine.process(rest, position=position))  # type: ignore[misc]
-        yield result
-        records = records[result.consumed :]
-        if not records and not engine.busy:
-            return
-
-
 def _process(partition: PartitionCommitter, records: Sequence[LogRecord], position: int, *, keep_to_log: bool) -> None:
-    for result in steps(partition.engine, records, position, partition.compute):
+    for result in partition.process(records, position):
         if not keep_to_log:
             result.to_log = []
         partition.commit(result)

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from confluent_kafka.admin import AdminClient
 
-from ...core.engine import Engine, LogPartition
-from ...core.records import Message
+from ...core.engine import Engine
+from ...core.records import LogPartition, Message
+from ...core.state.setup import History
 from ...core.state.stored import read_json
 from ...errors import StreamAppError
 from ...kafka.checkpoints import last_values, read_checkpoints, read_setups
@@ -22,9 +23,8 @@ from ...settings import Settings
 from ..partition.origin import ORIGIN_KEY, Origin
 from ..partition.store import RocksStore
 from .comparison import Difference, Published, compare
-from .plan import History
 from .process_pool import Report
-from .replay import read_range, steps
+from .replay import read_range
 
 # The broker's clock, and the worker's that stamped the record, may be ahead of ours.
 _SKEW_MS = 300_000
@@ -95,7 +95,7 @@ def _replayed(check: Check, store: RocksStore, report: Report) -> Iterator[tuple
     engine = Engine(store, check.history[-1][1], place, history=check.history)
     for start, end, is_committed in (0, check.committed, True), (check.committed, check.log_end, False):
         for records, reached in read_range(check.settings, check.log.name, check.number, start, end):
-            for result in steps(engine, records, reached, lambda step: step(engine)):
+            for result in engine.results(records, reached):
                 store.write(result.changes)
                 yield from ((message, is_committed) for message in result.revisions)
             report(min(reached, check.committed))

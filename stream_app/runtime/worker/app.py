@@ -9,7 +9,7 @@ from functools import cache
 import uvloop
 
 from ... import logs
-from ...core.engine import check_compatible
+from ...core.state.setup import check_compatible
 from ...core.state.stored import Setup, read_json
 from ...errors import StreamAppError
 from ...exits import exit_with

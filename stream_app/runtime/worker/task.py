@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
-from ...core.engine import Engine, LogPartition
-from ...core.event import TICK
-from ...core.records import Record, RecordCursor
+from ...core.engine import Engine
+from ...core.formats.schemas import TICK
+from ...core.records import LogPartition, Record, RecordCursor
 from ...core.result import Result
 from ...core.state.stored import Checkpoint, read_json
 from ...errors import StreamAppError

@@ -10,8 +10,8 @@ from functools import cached_property
 from confluent_kafka import KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
-from ...core.event import TICK
 from ...core.faults import CorruptState, IncompatibleState
+from ...core.formats.schemas import TICK
 from ...errors import StreamAppError
 from ...kafka.clients import DEADLINE_S, describe, is_forbidden, new_admin, new_producer
 from ...kafka.reading import TransientError, end_offsets, start_offsets

@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 from confluent_kafka import Message
 
-from ...core.event import Control
 from ...core.faults import InvalidEvent
 from ...core.formats.codecs import from_json
+from ...core.formats.schemas import Control
 from ...errors import StreamAppError, UsageError
 from ...kafka.reading import TransientError
 from ...settings import Settings

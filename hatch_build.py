@@ -1,0 +1,58 @@
+"""Compiles the core with mypyc when a wheel is built. If that fails, the wheel is pure Python and works the same."""
+
+import os
+import runpy
+import shutil
+import subprocess
+import sys
+import tempfile
+from importlib.machinery import EXTENSION_SUFFIXES
+from pathlib import Path
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+SETUP = """
+from mypyc.build import mypycify
+from setuptools import setup
+
+flags = ["--ignore-missing-imports", "--follow-imports=silent"]
+setup(packages=[], ext_modules=mypycify([*flags, *{paths}], group_name={library!r}, debug_level="0"))
+"""
+
+
+class CompileCore(BuildHookInterface):
+    def initialize(self, version, build_data):
+        root, self._folder = Path(self.root), tempfile.TemporaryDirectory()
+        extensions, scratch = runpy.run_path(root / "stream_app" / "extensions.py"), Path(self._folder.name)
+        if version == "editable":
+            for old in _extension_modules(root, extensions):
+                old.unlink()
+        if os.environ.get(extensions["OFF_SWITCH"]):
+            return
+        if not self._compile(root, scratch, extensions["library_name"]()):
+            return
+        for path in _extension_modules(scratch, extensions):
+            if version == "editable":
+                shutil.copy(path, root / path.relative_to(scratch))
+            else:
+                build_data["force_include"][str(path)] = path.relative_to(scratch).as_posix()
+        build_data.update(pure_python=False, infer_tag=True)
+
+    def finalize(self, version, build_data, artifact_path):
+        self._folder.cleanup()
+
+    def _compile(self, root, scratch, library):
+        shutil.copytree(root / "stream_app/core", scratch / "stream_app/core", ignore=shutil.ignore_patterns("*.so"))
+        (scratch / "stream_app/__init__.py").touch()
+        paths = [f"stream_app/core/{module}.py" for module in self.config["modules"]]
+        (scratch / "setup.py").write_text(SETUP.format(paths=paths, library=library))
+        command = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"]
+        done = subprocess.run(command, cwd=scratch, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        if done.returncode:
+            self.app.display_warning(f"The core is left uncompiled:\n{done.stdout[-3000:]}")
+        return done.returncode == 0
+
+
+def _extension_modules(root, extensions):
+    """The library is last, so that half a copy of them is never used."""
+    return [*root.glob(f"stream_app/core/**/*{EXTENSION_SUFFIXES[0]}"), *root.glob(extensions["LIBRARIES"])]

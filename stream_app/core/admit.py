@@ -1,0 +1,78 @@
+"""What becomes of an event as it arrives: it is forwarded, counted as a duplicate or as stale, or held."""
+
+from typing import Final, final
+
+from . import conflicts
+from .event import RESET, Event
+from .outcomes import OutcomeWriter
+from .records import LogPartition, Record
+from .release import Releaser
+from .rules import Rules
+from .state.features import Feature, Features
+from .state.held import Held
+
+_TIE_SIGNS: Final = {"content": 0, "first": -1, "last": 1}
+
+
+@final
+class Admission:
+    """Under one set of rules."""
+
+    def __init__(
+        self,
+        rules: Rules,
+        place: LogPartition,
+        features: Features,
+        held: Held,
+        releaser: Releaser,
+        outcomes: OutcomeWriter,
+    ) -> None:
+        self._place, self._features, self._held = place, features, held
+        self._releaser, self._outcomes = releaser, outcomes
+        self._tie_sign = _TIE_SIGNS[rules.ties]
+
+    def admit(self, event: Event, record: Record, arrival: int) -> None:
+        feature, waiting = self._features.get(event.feature_id), self._held.by_feature.get(event.feature_id)
+        # Only a feature that is new to the partition needs its id hashed.
+        if feature.current is None and waiting is None and not self.owns(feature.id):
+            self._outcomes.forward(record, feature.id)
+            return
+        event.feature_id = feature.id  # All of a feature's events share one string.
+        event.arrival, event.held_since_ms = arrival, self._releaser.clock_ms
+        if event.op == RESET:
+            self._held.release_feature(feature.id, "reset")
+            self._held.add_leaving(event)
+            return
+        if self._tie_sign:
+            event.precedence = self._tie_sign * arrival
+        if not self._settles_at_once(event, feature, waiting):
+            self._held.add(event)
+            self._outcomes.observe("held", event, "")
+            self._releaser.on_held(event, feature)
+        self._releaser.on_arrival(event)
+
+    def owns(self, feature_id: str) -> bool:
+        return self._place.partition_of(feature_id) == self._place.partition
+
+    def _settles_at_once(self, event: Event, feature: Feature, waiting: list[Event] | None) -> bool:
+        """Settle an event now if no wait could keep it from being a duplicate or stale. Audit a tie either way."""
+        held = None if waiting is None else self._held.at_instant_of(event, waiting)
+        if not held and (feature.current is None or feature.current.lead < event.lead):
+            return False
+        held = held or []
+        applied = [edit for edit in conflicts.edits_of(feature) if edit.shares_instant(event)]
+        is_superseded = conflicts.is_superseded(event, feature)
+        if any(conflicts.is_duplicate(event, other) for other in held):
+            self._outcomes.duplicate(event, "held")
+        elif any(conflicts.is_duplicate(event, other, reduced=feature.edits is not None) for other in applied):
+            self._outcomes.duplicate(event, "state")
+        elif is_superseded and conflicts.is_redelivery(event, feature):
+            self._outcomes.duplicate(event, "recent")
+        else:
+            if rivals := [other for other in held + applied if other.op == event.op]:
+                rival = max(rivals)
+                self._outcomes.tie(event, rival, feature, is_held=rival in held)
+            if is_superseded:
+                self._outcomes.stale(event, feature)
+            return is_superseded
+        return True

@@ -1,0 +1,75 @@
+"""The members of the log's records, as types that the JSON decoder checks.
+
+They stand apart from the parser because mypyc cannot compile a msgspec Struct.
+"""
+
+from typing import Annotated, Any, Final, Generic, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from ..geometry.structure import Geometry, Simple
+from .codecs import to_json
+
+MAX_NAME_LENGTH: Final = 1024
+MAX_VECTOR_LENGTH = 256
+
+Resolution = Literal["lww", "merge", "subtract"]
+_Name = Annotated[str, Meta(max_length=MAX_NAME_LENGTH)]
+_Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+_G = TypeVar("_G", covariant=True)
+
+
+class _Members(Struct, Generic[_G], forbid_unknown_fields=True, gc=False):
+    feature_id: str | int
+    observed_at: str | int | float
+    geometry: _G = None  # type: ignore[assignment]
+    properties: dict[str, Any] | None = None
+    op: Literal["upsert", "patch", "delete", "reset"] | None = None
+    version: _Count | None = None
+    source: _Name | None = None
+    idempotency_key: _Name | int | None = None
+    resolution_hint: Resolution | None = None
+    version_vector: Annotated[dict[_Name, _Count], Meta(max_length=MAX_VECTOR_LENGTH)] | None = None
+    crs_epsg: Annotated[int, Meta(ge=0, le=2**31 - 1)] | None = None
+
+
+Members = _Members[Geometry | None]
+OPTIONAL_MEMBERS = _Members.__struct_fields__[3:]
+
+# This decodes nearly every event in one call. It leaves out collections, which could nest past the limit of depth.
+decode_members = msgspec.json.Decoder(_Members[Simple | None]).decode
+decode_outline = msgspec.json.Decoder(_Members[Raw]).decode
+
+
+def to_members(members: dict[str, Any]) -> Members:
+    return msgspec.convert(members, Members)
+
+
+def to_count(text: str | None) -> int | None:
+    return msgspec.convert(text, _Count | None, strict=False)
+
+
+class Extras(Struct, array_like=True, frozen=True, gc=False):
+    """An event's optional members, as they are kept. Most events have none, and share `NO_EXTRAS`."""
+
+    versioned: bool = False
+    source: str | None = None
+    idempotency_key: str | None = None
+    resolution: Resolution = "lww"
+    vector: dict[str, int] | None = None
+
+
+NO_EXTRAS = Extras()
+
+
+class Control(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """A record that the workers write: a tick, or one partition's message to another about a referenced feature."""
+
+    control: Literal["tick", "ask", "forget", "tell"]
+    target: str = ""
+    partition: int = 0  # The partition that asks or forgets.
+    view: str = "null"  # What a referring feature is told, as JSON.
+
+
+TICK = to_json(Control("tick"))

@@ -1,0 +1,78 @@
+"""When a held event leaves the buffer: the four causes of docs/time.md."""
+
+from typing import Final, final
+
+from .event import Event
+from .formats.times import NS_PER_MS
+from .outcomes import OutcomeWriter
+from .rules import Rules
+from .state.features import Feature
+from .state.held import Held
+from .state.stored import Checkpoint
+
+_FULL: Final = (
+    "The buffer is full, so events leave early and may make others stale: "
+    "raise `max_held` or `max_held_size`, or lower `max_wait`."
+)
+
+
+@final
+class Releaser:
+    """Under one set of rules. It keeps the log clock and the watermark, both in the checkpoint."""
+
+    def __init__(self, rules: Rules, checkpoint: Checkpoint, held: Held, outcomes: OutcomeWriter) -> None:
+        self._checkpoint, self._held, self._outcomes = checkpoint, held, outcomes
+        self._punctuations = checkpoint.punctuations
+        self._max_wait_ms = rules.max_wait_ms
+        self._delay_ns = None if rules.delay_ms is None else rules.delay_ms * NS_PER_MS
+        self._sources = list(rules.sources)
+        self._by_version = rules.order_by == "version"
+        self._max_held, self._max_held_bytes = rules.max_held, rules.max_held_bytes
+        self.clock_ms = checkpoint.clock_ms
+        self._append_ns = 0
+
+    def move_clock(self, append_ms: int) -> None:
+        """Call it before a record is looked at. A second call with one append time changes nothing."""
+        checkpoint = self._checkpoint
+        if checkpoint.append_ms is not None:
+            self.clock_ms += max(0, append_ms - checkpoint.append_ms)
+        checkpoint.clock_ms, checkpoint.append_ms, self._append_ns = self.clock_ms, append_ms, append_ms * NS_PER_MS
+        if self._max_wait_ms is not None:
+            self._held.release_held_since(self.clock_ms - self._max_wait_ms, "max_wait")
+
+    def punctuate(self, source: str, time_ns: int) -> None:
+        """The watermark is the lowest of the sources' latest punctuations. There is none until each has sent one."""
+        self._punctuations[source] = (time_ns, self.clock_ms)
+        for other in self._sources:
+            latest = self._punctuations.get(other)
+            if latest is None:
+                return
+            time_ns = min(time_ns, latest[0])
+        self._checkpoint.watermark_ns = time_ns
+        self._held.release_up_to(time_ns)
+
+    def on_held(self, event: Event, feature: Feature) -> None:
+        """Release an event that has just been held, if it has nothing to wait for."""
+        if self._max_wait_ms == 0:
+            self._held.release(event, "max_wait")
+        elif self._by_version and event.version <= (0 if feature.current is None else feature.current.version) + 1:
+            self._held.release(event, "version")
+
+    def on_arrival(self, event: Event) -> None:
+        """Follow an event, held or not, with the punctuation that `delay` makes of it. Then make room."""
+        if self._delay_ns is not None:
+            source = event.optional.source if self._sources else ""
+            if source is not None and (not self._sources or source in self._sources):
+                self.punctuate(source, min(event.observed_ns, self._append_ns) - self._delay_ns)
+        if self._is_full():
+            self._make_room()
+
+    def _is_full(self) -> bool:
+        return self._held.count > self._max_held or self._held.size > self._max_held_bytes
+
+    def _make_room(self) -> None:
+        before = self._held.count
+        while self._is_full() and (oldest := self._held.oldest()) is not None:
+            self._held.release(oldest, "max_held")
+        self._outcomes.tally("overflow", before - self._held.count)
+        self._outcomes.result.warn(_FULL)
