@@ -10,7 +10,6 @@ from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
 
 from ...core.formats.codecs import to_json
-from ...core.formats.schemas import TICK
 from ...core.result import Result
 from ...core.state.stored import Change
 from ...errors import StreamAppError
