@@ -1,16 +1,13 @@
-"""The core has no I/O and no clock, and imports point inward."""
+"""The core has no I/O and no clock, and loads a geometry library only when it needs one."""
 
 import ast
 import subprocess
 import sys
-from importlib.util import resolve_name
-from pathlib import Path
 
 import pytest
 
-import stream_app
+from tests.support.imports import imports, modules
 
-ROOT = Path(stream_app.__file__).parent
 PURE = {"array", "base64", "bisect", "collections", "contextlib", "datetime", "enum", "functools", "heapq"}
 PURE |= {
     "itertools",
@@ -30,27 +27,6 @@ PURE |= {"dataclasses", "operator", "mypy_extensions", "msgspec", "numpy", "shap
 IMPURE_FUNCTIONS = {"open", "print", "input", "hash", "id", "__import__", "eval", "exec"}
 IMPURE_METHODS = {"now", "utcnow", "today", "fromtimestamp", "astimezone"}
 
-# What each package must not import.
-OUTER = {"runtime", "ways_in", "ways_out", "operate", "web", "demo", "cli"}
-FORBIDDEN = {
-    "settings": OUTER | {"kafka"},
-    "kafka": OUTER,
-    "runtime": {"ways_in", "ways_out", "web", "demo", "cli"},
-    "ways_in": {"runtime", "demo", "cli"},
-    "ways_out": {"ways_in", "demo", "cli"},
-    "operate": {"demo", "cli"},
-    "web": {"demo", "cli"},
-}
-
-
-def imports(source, package):
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            module = resolve_name("." * node.level + (node.module or ""), package)
-            yield from (f"{module}.{alias.name}" for alias in node.names)
-
 
 def impurities(source, package="stream_app.core"):
     names = imports(source, package)
@@ -63,12 +39,6 @@ def impurities(source, package="stream_app.core"):
     return found
 
 
-def modules(folder):
-    paths = sorted((ROOT / folder).rglob("*.py"))
-    assert paths
-    return [(path, ".".join(path.relative_to(ROOT.parent).parts[:-1])) for path in paths]
-
-
 def test_the_core_is_pure():
     assert not {path: found for path, package in modules("core") if (found := impurities(path.read_text(), package))}
 
@@ -78,17 +48,6 @@ def test_the_core_is_pure():
 )
 def test_the_check_sees_an_impurity(source):
     assert impurities(source)
-
-
-@pytest.mark.parametrize("folder", FORBIDDEN)
-def test_imports_point_inward(folder):
-    outward = [
-        (path.name, name)
-        for path, package in modules(folder)
-        for name in imports(path.read_text(), package)
-        if name.startswith("stream_app.") and name.split(".")[1] in FORBIDDEN[folder]
-    ]
-    assert not outward
 
 
 def test_a_stream_of_points_loads_no_geometry_library():
