@@ -62,7 +62,7 @@ class FakeKafka:
             log.end += 1  # The marker.
 
 
-class FakeJournal:
+class FakeTransactions:
     """`step(name)` is called between each pair of steps, and may raise."""
 
     def __init__(self, kafka, partition, step=lambda name: None):
@@ -113,6 +113,9 @@ class FakeJournal:
     def _check_not_fenced(self):
         if self.kafka.epochs[self.partition] != self.epoch:
             raise Interrupted("fenced")
+
+
+FakeJournal = FakeTransactions  # test_contracts.py imports it under this name.
 
 
 class FakeStore(MemoryTable):

@@ -20,7 +20,7 @@ from stream_app.runtime.worker import fetching, task
 from stream_app.runtime.worker.fetching import Fetcher
 from stream_app.runtime.worker.worker import Worker
 from stream_app.settings import Settings
-from tests.runtime.fakes import FakeJournal, FakeStore
+from tests.runtime.fakes import FakeStore, FakeTransactions
 from tests.runtime.simulation import PARTITIONS, Simulation, records_of
 
 WAITING_MAX = 2  # Batches of one task.
@@ -107,7 +107,7 @@ class Member(Worker):
         assert number not in self.open
         self.open.add(number)
         try:
-            transactions = FakeJournal(self.run.kafka, number, partial(self._between_steps, number))
+            transactions = FakeTransactions(self.run.kafka, number, partial(self._between_steps, number))
             yield PartitionCommitter("test", transactions, self.disks[number], lambda: self.run.kafka.now_ms)
         finally:
             self.open.remove(number)
@@ -286,7 +286,10 @@ class GroupSimulation(Simulation):
         steps, _ = member.threads[one]
         member.threads[one] = steps, float("inf")
         self.stack.append(one)
+        was_ended, epochs = one.ended, dict(self.kafka.epochs)
         sleep_s = next(steps, None)
+        if was_ended and (sleep_s is not None or epochs != self.kafka.epochs):
+            self.violations.append("a task that had been ended went on, or fenced its partition")
         self.stack.pop()
         if sleep_s is None:
             del member.threads[one]

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from stream_app.core.engine import Engine
 from stream_app.core.formats.messages import revision_line
 from stream_app.core.state.stored import OUTCOMES, MemoryTable
-from tests.runtime.simulation import PARTITIONS, place, records_of
+from tests.runtime.simulation import PARTITIONS, log_partition, records_of
 from tests.support.model import final_state, nanoseconds
 
 
@@ -27,7 +27,7 @@ def check_promises(run):
     total = Counter()
     for number in range(PARTITIONS):
         records, counts = records_of(run.log(number)), run.checkpoint(number).counts
-        clean = Engine(MemoryTable(), run.rules, place(number))
+        clean = Engine(MemoryTable(), run.rules, log_partition(number))
         result = clean.process(records)
         assert result.revisions == run.published("state")[number], "repeats"
         assert result.audit == run.published("audit")[number], "repeats"

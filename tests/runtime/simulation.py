@@ -12,7 +12,7 @@ from stream_app.core.state.stored import CHECKPOINT_KEY, Checkpoint, read_json
 from stream_app.kafka.clients import partition_of
 from stream_app.runtime.partition.committer import PartitionCommitter, StoreDiscarded
 from stream_app.runtime.partition.transactions import Interrupted
-from tests.runtime.fakes import FakeJournal, FakeKafka, FakeStore
+from tests.runtime.fakes import FakeKafka, FakeStore, FakeTransactions
 from tests.support.events import event, point
 
 PARTITIONS = 2
@@ -25,7 +25,7 @@ class Crash(Exception):
     pass
 
 
-def place(number):
+def log_partition(number):
     return LogPartition("events", number, PARTITIONS, partition_of)
 
 
@@ -105,12 +105,12 @@ class Simulation:
                 return self.commit_a_batch(self.committers[number], number)
             in_use = [zombie.store for zombie, _ in self.zombies]
             store = self.random.choice([disk for disk in self.disks[number] if not any(disk is s for s in in_use)])
-            transactions = FakeJournal(self.kafka, number, self.step)
+            transactions = FakeTransactions(self.kafka, number, self.step)
             committer = self.committers[number] = self.partition_class(
                 "test", transactions, store, lambda: self.kafka.now_ms
             )
             committer.take_over(
-                lambda table: Engine(table, self.rules, place(number), result_bytes_max=self.result_bytes_max),
+                lambda table: Engine(table, self.rules, log_partition(number), result_bytes_max=self.result_bytes_max),
                 lambda restored, total: None,
             )
             committer.commit(committer.compute(lambda engine: engine.process([])))

@@ -47,16 +47,16 @@ def compact(instance, tombstones_ms):
     """Wait until the cleaner has removed the changelog's old checkpoints. No worker may run."""
     config = {"segment.ms": 1, "min.cleanable.dirty.ratio": 0, "delete.retention.ms": tombstones_ms}
     instance.alter_topic("changelog", config)
-    journal = KafkaTransactions(instance.settings, instance.admin, 0)
-    journal.fence()
+    transactions = KafkaTransactions(instance.settings, instance.admin, 0)
+    transactions.fence()
 
     def is_compacted():
-        journal.commit(Result(changes=[(b"!barrier", b"to start a new segment")]))
+        transactions.commit(Result(changes=[(b"!barrier", b"to start a new segment")]))
         keys = [message.key() for message in instance.messages("changelog")]
         return keys.count(b"!checkpoint") == 1 and all(message.value() for message in instance.messages("changelog"))
 
     wait_for(is_compacted, what="compaction")
-    journal.close()
+    transactions.close()
 
 
 def test_a_kill_with_a_full_buffer_loses_nothing_with_the_disk_or_without(instance):
@@ -130,7 +130,7 @@ def test_a_rebalance_takes_over_only_the_partitions_that_move_also_in_a_shared_f
     sent = 0
 
     def send_until(worker, takeovers):
-        """Without a pause, so that batches are on their way when the rebalance comes."""
+        """Without a pause, so that batches are in transit when the rebalance comes."""
         nonlocal sent
         deadline = time.monotonic() + 60
         while worker.log.read_text().count("is ready") < takeovers and time.monotonic() < deadline:
@@ -171,7 +171,7 @@ def test_topics_that_were_made_again_are_noticed(instance):
 
 
 @pytest.mark.long
-def test_a_worker_stops_when_the_past_is_lost_or_is_not_its_own(instance):
+def test_a_worker_stops_when_its_log_is_lost_or_its_stored_state_does_not_fit(instance):
     worker = instance.worker()
     instance.produce(event("a", T))
     instance.settle()
@@ -186,10 +186,10 @@ def test_a_worker_stops_when_the_past_is_lost_or_is_not_its_own(instance):
     future.result()
     assert "Retention has removed offsets 1 to 3 of partition 0" in refusal(instance)
 
-    journal = KafkaTransactions(instance.settings, instance.admin, 0)
-    journal.fence()
-    journal.commit(Result(changes=[(b"!checkpoint", b'{"format": 2}')]))
-    journal.fence()  # Which waits until the commit can be read.
+    transactions = KafkaTransactions(instance.settings, instance.admin, 0)
+    transactions.fence()
+    transactions.commit(Result(changes=[(b"!checkpoint", b'{"format": 2}')]))
+    transactions.fence()  # A fence waits until the commit can be read.
     assert "has format 2 and this release reads format 1" in refusal(instance)
 
 

@@ -13,24 +13,24 @@ from stream_app.runtime.partition.origin import Origin, Replay
 from stream_app.runtime.partition.restore import POSITION_KEY, StorePosition, restore
 from stream_app.runtime.partition.store import RocksStore, StoreBusy
 from stream_app.runtime.partition.transactions import Interrupted
-from tests.runtime.fakes import FakeJournal, FakeKafka, FakeStore
+from tests.runtime.fakes import FakeKafka, FakeStore, FakeTransactions
 
 HOUR_MS = FakeKafka.tombstones_kept_ms
 
 
-def restored(mark, clock=lambda: 10 * HOUR_MS):
+def restored(position, clock=lambda: 10 * HOUR_MS):
     """The keys after a restore, from a store with `local` and a changelog that has `a` at 0 and `b` at 2."""
-    journal, store = FakeJournal(FakeKafka(), 0), FakeStore()
-    journal.fence()
+    transactions, store = FakeTransactions(FakeKafka(), 0), FakeStore()
+    transactions.fence()
     for key in b"a", b"b":
-        journal.commit(Result(changes=[(key, b"1")]))
-    store.write([(b"local", b"1"), *([mark] if mark else [])])
-    restore(journal, store, journal.fence(), "test", clock, lambda restored, total: None)
+        transactions.commit(Result(changes=[(key, b"1")]))
+    store.write([(b"local", b"1"), *([position] if position else [])])
+    restore(transactions, store, transactions.fence(), "test", clock, lambda restored, total: None)
     return sorted(store.rows.keys() - {POSITION_KEY})
 
 
 @pytest.mark.parametrize(
-    ("mark", "keys"),
+    ("position", "keys"),
     [
         pytest.param(StorePosition("the changelog", 2, 10 * HOUR_MS), [b"b", b"local"], id="behind: catches up"),
         pytest.param(StorePosition("the changelog", 4, 0), [b"local"], id="old, but nothing has happened since"),
@@ -43,8 +43,8 @@ def restored(mark, clock=lambda: 10 * HOUR_MS):
         pytest.param(None, [b"a", b"b"], id="of no changelog"),
     ],
 )
-def test_which_stores_are_kept(mark, keys):
-    assert restored(mark and mark.change()) == keys
+def test_which_stores_are_kept(position, keys):
+    assert restored(position and position.change()) == keys
 
 
 def test_a_restore_that_outlasts_the_tombstones_is_not_used():
@@ -58,11 +58,11 @@ def test_a_store_of_a_later_format_is_refused_and_not_wiped():
 
 
 def test_the_runtime_values_of_format_1_open():
-    mark = b'{"changelog_id":"x","position":7,"synced_ms":9,"format":1}'
+    position = b'{"changelog_id":"x","position":7,"synced_ms":9,"format":1}'
     origin = (
         b'{"topic":"b.events","topic_id":"y","replay":{"topic":"a.events","asked":"[]","start":1,"end":2},"format":1}'
     )
-    assert read_json(mark, StorePosition) == StorePosition("x", 7, 9)
+    assert read_json(position, StorePosition) == StorePosition("x", 7, 9)
     assert read_json(origin, Origin) == Origin("b.events", "y", Replay("a.events", "[]", 1, 2))
 
 

@@ -21,7 +21,7 @@ def test_when_a_tick_is_wanted(age_s, is_tick, due_in_ms, wait_s):
     assert timer.wait_s(9000, due_in_ms) == pytest.approx(wait_s)
 
 
-def test_a_new_owner_ticks_at_once_and_again_if_that_is_lost():
+def test_a_new_task_ticks_at_once_and_again_if_that_is_lost():
     timer = TickTimer()
     assert timer.wait_s(100, 5000) == 0
     timer.note_sent(100)

@@ -20,7 +20,7 @@ from tests.support.instance import wait_for
 T = 1_780_000_000
 
 
-def story(instance, role="state"):
+def revisions(instance, role="state"):
     return [(line["id"], line["revision"], (line["properties"] or {}).get("n")) for line in instance.records(role)]
 
 
@@ -30,19 +30,22 @@ def test_three_events_on_one_of_twelve_partitions_come_out_in_silence_also_after
     worker = instance.worker()
     instance.produce(*[event("a", T + n, {"n": n}) for n in (3, 1, 2)])
     assert instance.settle()["applied"] == 3
-    assert story(instance) == [("a", 1, 1), ("a", 2, 2), ("a", 3, 3)]
+    assert revisions(instance) == [("a", 1, 1), ("a", 2, 2), ("a", 3, 3)]
     assert instance.stop(worker) == 0
     assert "WARNING" not in worker.log.read_text()
 
     instance.produce(event("a", T + 5, {"n": 5}), event("a", T + 4, {"n": 4}))
-    instance.worker(data_dir=worker.data_dir)
+    worker = instance.worker(data_dir=worker.data_dir)
     assert instance.settle()["applied"] == 5
-    assert story(instance)[3:] == [("a", 4, 4), ("a", 5, 5)]
+    assert revisions(instance)[3:] == [("a", 4, 4), ("a", 5, 5)]
 
-    # With nothing held, a worker writes nothing.
+    # With nothing held, a worker writes nothing. A stalled one would not either, so it must then take a new event.
     ends = [end_offsets(instance.admin, instance.topic(role)) for role in ("events", "changelog")]
     time.sleep(1.5)
     assert ends == [end_offsets(instance.admin, instance.topic(role)) for role in ("events", "changelog")]
+    instance.produce(event("a", T + 6, {"n": 6}))
+    assert instance.settle()["applied"] == 6
+    assert "WARNING" not in worker.log.read_text()
 
 
 @pytest.mark.long
@@ -101,7 +104,7 @@ def test_any_codec_is_read_and_aborted_records_never_appear(instance):
             finish(30)
     counts = instance.settle()  # So the position has passed the aborted records at the end.
     assert (counts["read"], counts["rejected"]) == (7, 1)
-    assert story(instance) == [("kept", n + 1, n) for n in range(5)] + [("kept", 6, None)]
+    assert revisions(instance) == [("kept", n + 1, n) for n in range(5)] + [("kept", 6, None)]
 
 
 def test_a_feature_has_one_history_whatever_the_producers_partitioner_and_key(instance):
@@ -117,7 +120,7 @@ def test_a_feature_has_one_history_whatever_the_producers_partitioner_and_key(in
     assert instance.settle(held=6)["forwarded"] >= 2
     instance.produce({"punctuation": T})
     instance.settle()
-    assert story(instance) == [(name, 6 - n, n) for n in reversed(range(6))]
+    assert revisions(instance) == [(name, 6 - n, n) for n in reversed(range(6))]
     assert {message.partition() for message in instance.messages("state")} == {home}
     assert worker.log.read_text().count("partitioner=murmur2_random") == 1
 
@@ -149,7 +152,7 @@ def test_the_faust_command_is_the_same_worker(instance):
     def group_offsets():
         name = instance.settings.topic("worker")
         found = instance.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(name)])[name].result()
-        return sum(place.offset for place in found.topic_partitions)
+        return sum(one.offset for one in found.topic_partitions)
 
     wait_for(lambda: group_offsets() == 2, what="the offsets that lag tools read")
     assert instance.stop(worker) == 0

@@ -16,7 +16,7 @@ from stream_app.settings import Settings
 
 
 @pytest.mark.parametrize(
-    ("owner", "name", "parameters"),
+    ("base", "name", "parameters"),
     [
         (stock.Consumer, "_new_consumer_thread", ["self"]),
         (stock.AIOKafkaConsumerThread, "_create_worker_consumer", ["self", "transport"]),
@@ -28,8 +28,8 @@ from stream_app.settings import Settings
         (PartitionRecords, "_unpack_records", ["self"]),
     ],
 )
-def test_each_overridden_method_exists(owner, name, parameters):
-    assert list(inspect.signature(getattr(owner, name)).parameters) == parameters
+def test_each_overridden_method_exists(base, name, parameters):
+    assert list(inspect.signature(getattr(base, name)).parameters) == parameters
 
 
 def test_the_names_inside_a_consumer_exist(instance):
