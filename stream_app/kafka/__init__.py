@@ -1,1 +1,1 @@
-"""What every edge needs of Kafka: clients, topics, reading a range, and a local broker."""
+"""What every edge needs of Kafka: clients, topics, reading, transactions, retries, and a local broker."""

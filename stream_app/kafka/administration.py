@@ -1,6 +1,7 @@
 """What an administrator has to set up for an instance whose login may create nothing."""
 
 from ..settings import Settings
+from .topics import in_sync_config
 
 Layouts = dict[str, tuple[int, dict[str, str]]]  # Each topic's partition count and settings, by its name.
 
@@ -14,7 +15,7 @@ ACLS = {
 def setup_script(settings: Settings, layouts: Layouts) -> str:
     """Commands for Kafka's own tools. Every name and value in them has been checked, so none needs quoting."""
     server = f"--bootstrap-server {','.join(settings.brokers)}"
-    in_sync = {"min.insync.replicas": str(max(1, min(2, settings.replication - 1)))}
+    in_sync = in_sync_config(settings.replication)
     lines = ["# Topics"]
     for name, (partitions, config) in layouts.items():
         size = f"--partitions {partitions} --replication-factor {settings.replication}"

@@ -52,6 +52,10 @@ def wanted_config(settings: Settings, role: str) -> dict[str, str]:
     return {name: str(value) for name, value in config.items()}
 
 
+def in_sync_config(replication: int) -> dict[str, str]:
+    return {"min.insync.replicas": "2" if replication > 2 else "1"}
+
+
 def ensure_topics(settings: Settings, admin: AdminClient | None = None, *, update: bool = False) -> dict[str, Topic]:
     """Make the topics that are missing and check them all. Returns them by role.
 
@@ -119,7 +123,7 @@ def create_topics(
 ) -> dict[str, Topic]:
     """Make topics and wait until Kafka knows them. Another process may be making the same ones."""
     replication = min(settings.replication, len(admin.list_topics(timeout=DEADLINE_S).brokers))
-    in_sync = {"min.insync.replicas": str(max(1, min(2, replication - 1)))}
+    in_sync = in_sync_config(replication)
     new = [NewTopic(name, partitions, replication, config=config | in_sync) for name, config in configs.items()]
     for name, future in admin.create_topics(new, request_timeout=3 * DEADLINE_S).items():
         try:
@@ -151,7 +155,7 @@ def _check_partitions(topic: Topic, partitions: int) -> None:
 
 
 def _check_config(topic: Topic, wanted: dict[str, str]) -> None:
-    """Only what would lose data or stop a partition. Retention is the operator's to choose."""
+    """It checks only what would lose data or stop a partition. Retention is the operator's to choose."""
     for name in ("cleanup.policy", "message.timestamp.type", "max.message.bytes"):
         has, needs = topic.config.get(name), wanted.get(name)
         if needs is None or has == needs or (name == "max.message.bytes" and int(has or 0) > int(needs)):
@@ -161,7 +165,9 @@ def _check_config(topic: Topic, wanted: dict[str, str]) -> None:
         )
 
 
-def update_config(admin: AdminClient, name: str, config: dict[str, str]) -> None:
+def update_config(
+    admin: AdminClient, name: str, config: dict[str, str], kind: ResourceType = ResourceType.TOPIC
+) -> None:
     entries = [ConfigEntry(key, value, incremental_operation=AlterConfigOpType.SET) for key, value in config.items()]
-    resource = ConfigResource(ResourceType.TOPIC, name, incremental_configs=entries)
+    resource = ConfigResource(kind, name, incremental_configs=entries)
     answer(admin.incremental_alter_configs([resource], request_timeout=DEADLINE_S)[resource])

@@ -15,13 +15,13 @@ from collections.abc import Iterator
 from typing import Literal, Self
 
 from confluent_kafka import AcknowledgeType, KafkaError, KafkaException, Message, ShareConsumer
-from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
+from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType
 
 from ..core.faults import Reason
 from ..errors import StreamAppError, UsageError
 from ..kafka.clients import DEADLINE_S, answer, base_config, connect, describe, explain, is_forbidden
 from ..kafka.reading import end_offsets
-from ..kafka.topics import existing_topic
+from ..kafka.topics import existing_topic, update_config
 from ..settings import Settings
 from .confirmed import ConfirmedWriter
 from .dead_letters import DeadLetters
@@ -255,15 +255,9 @@ def _configure_group(admin: AdminClient, group: str, lock_ms: int) -> None:
     }
     if not wanted.keys() <= has.keys():
         raise StreamAppError("These brokers have no share groups: the queue needs Kafka 4.2.")
-    entries = [
-        ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
-        for name, value in wanted.items()
-        if has.get(name) != value
-    ]
-    if entries:
-        resource = ConfigResource(ResourceType.GROUP, group, incremental_configs=entries)
+    if changes := {name: value for name, value in wanted.items() if has.get(name) != value}:
         try:
-            answer(admin.incremental_alter_configs([resource], request_timeout=DEADLINE_S)[resource])
+            update_config(admin, group, changes, ResourceType.GROUP)
         except KafkaException as error:
             if error.args[0].code() != KafkaError.INVALID_CONFIG:
                 raise

@@ -4,12 +4,12 @@ The cluster has two nodes, and each partition has one replica. Every case leaves
 the transactions are committed or aborted, and node 1 starts again: its partitions have missed their markers.
 """
 
-import threading
 from collections import Counter
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from confluent_kafka import KafkaException, TopicPartition
@@ -79,13 +79,18 @@ def write_worker_batch_without_its_checkpoint(instance):
     transactions._writer.commit()
 
 
-def write_intake_batch(instance):
-    source = Foreign(instance, 2)
-    for number in range(20):
-        source.put(event(number, 1), partition=1)  # Not the partition that the transactional id names.
-    source.flush()
+def write_intake_batches(instance):
+    """Events 0 to 9 are committed as usual, and the batch that ends with event 19 is the one that stays open."""
+    source, totals, waiting = Foreign(instance, 2), Totals(), [range(10, 20), range(10)]
+
+    def feed_the_source():
+        if waiting and totals.events == waiting[-1].start:
+            for number in waiting.pop():
+                source.put(event(number, 1), partition=1)  # Not the partition that the transactional id names.
+            source.flush()
+
     plan = _plan(instance.settings, [source.name], None, follow=True)
-    Member(instance.settings, plan, Totals()).work(threading.Event())
+    Member(instance.settings, plan, totals).work(stop=SimpleNamespace(is_set=feed_the_source))
 
 
 def write_feed_step(instance):
@@ -109,11 +114,11 @@ WORKER = {
     "cut short": (Case(write_worker_batch_without_its_checkpoint, False, ("state", "changelog")), False),
 }
 INTAKE = {
-    "committed, a partition of events has none": Case(write_intake_batch, True, ("events",)),
-    "aborted, a partition of events has none": Case(write_intake_batch, False, ("events",)),
-    "aborted, the offsets have none": Case(write_intake_batch, False, ("offsets",)),
+    "committed, a partition of events has none": Case(write_intake_batches, True, ("events",)),
+    "aborted, a partition of events has none": Case(write_intake_batches, False, ("events",)),
+    "aborted, the offsets have none": Case(write_intake_batches, False, ("offsets",)),
 }
-INTAKE_LIMIT = Case(write_intake_batch, True, ("offsets",))
+INTAKE_LIMIT = Case(write_intake_batches, True, ("offsets",))
 FEED = Case(write_feed_step, False, ("feed",))
 
 
@@ -167,7 +172,7 @@ def after_the_outage(tmp_path_factory):
 
     def die_before_the_commit(writer, offsets=None, generation=None):
         if offsets is not None and not any(one.offset == 20 for one in offsets):
-            return real_commit(writer, offsets, generation)  # An intake that has not fetched the events yet.
+            return real_commit(writer, offsets, generation)  # An earlier batch of intake's.
         assert writer.producer.flush(30) == 0
         if offsets is not None:
             writer.producer.send_offsets_to_transaction(offsets, generation, 30)
@@ -231,7 +236,8 @@ def test_intake_takes_each_event_of_a_dead_members_hanging_batch_once(after_the_
 
 
 def test_intake_repeats_a_batch_whose_commit_reached_the_events_but_not_the_offsets(after_the_outage):
-    assert taken_by_a_new_intake(after_the_outage(INTAKE_LIMIT)) == dict.fromkeys(range(20), 2)
+    taken = taken_by_a_new_intake(after_the_outage(INTAKE_LIMIT))
+    assert (sorted(taken), taken[9], taken[19]) == (list(range(20)), 1, 2)
 
 
 def test_the_feeds_writer_does_not_publish_an_aborted_step_with_its_own(after_the_outage):

@@ -35,7 +35,7 @@ def test_the_reached_offsets_pass_markers_and_stop_at_the_end_of_the_range(insta
         assert ([message.offset() for batch in batches for message in batch], reached) == (offsets, {partition: end})
 
 
-def test_a_reader_raises_at_a_batch_that_it_cannot_decode_and_does_not_skip_it(kafka, instance):
+def test_a_reader_raises_at_a_batch_that_it_cannot_decode_and_does_not_stand_still(kafka, instance):
     state = State(instance)
     state.put("a", text="x" * 10_000)
     state.put("a")

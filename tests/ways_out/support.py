@@ -9,8 +9,6 @@ import uuid
 from collections import Counter
 from pathlib import Path
 
-from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
-
 from stream_app.kafka.clients import new_producer
 from stream_app.kafka.topics import describe_topics
 from tests.support.events import point
@@ -90,9 +88,7 @@ def example(page, containing):
 
 
 def keep_deletes_for(instance, ms):
-    entry = ConfigEntry("delete.retention.ms", str(ms), incremental_operation=AlterConfigOpType.SET)
-    resource = ConfigResource(ResourceType.TOPIC, instance.settings.topic("state"), incremental_configs=[entry])
-    instance.admin.incremental_alter_configs([resource])[resource].result()
+    instance.alter_topic("state", {"delete.retention.ms": ms})
     wait_for(lambda: instance.topic("state").config["delete.retention.ms"] == str(ms))
 
 

@@ -17,6 +17,7 @@ from ...kafka.checkpoints import read_checkpoints
 from ...kafka.clients import code_of, describe_group, explain
 from ...kafka.reading import end_offsets, read, resolve_offsets, search, start_offsets
 from ...kafka.topics import Topic, existing_topic
+from ...runtime.partition.transactions import BARRIER_KEY
 from ...settings import Settings
 from ...text import instant_ms
 from .staleness import stale_cause
@@ -30,7 +31,6 @@ RECENT_MS = 15 * 60_000
 _RECENT_RECORDS_MAX = 200_000
 _RECENT_LETTERS_MAX = 5000  # Of each partition.
 _RECENT_AUDITS_MAX = 100  # Of each partition. Each has three geometries, so a sample must do.
-_BARRIER_KEY = b"!barrier"
 # Enough offsets to step over transaction markers to a record.
 _NEAR = 8
 _SETTLING = (ConsumerGroupState.PREPARING_REBALANCING, ConsumerGroupState.COMPLETING_REBALANCING)
@@ -107,7 +107,7 @@ def _note_last_commits(
     starts, ends = start_offsets(admin, changelog), end_offsets(admin, changelog, stable=True)
     for number, messages in search(settings, changelog.name, starts, ends).items():
         partitions[number].committed_ms = messages[-1].timestamp()[1]
-        partitions[number].restoring = messages[-1].key() == _BARRIER_KEY
+        partitions[number].restoring = messages[-1].key() == BARRIER_KEY
 
 
 def _note_unread(settings: Settings, admin: AdminClient, events: Topic, partitions: list[PartitionStatus]) -> None:
