@@ -200,13 +200,13 @@ def read_with_restarts(driver, random, changes=dict):
     return +seen
 
 
-def compare_with_the_model(log, rules, random, batch_sizes=(None, None, 1, 7)):
+def compare_with_the_model(log, rules, random, batch_sizes=(None, None, 1, 7), cache_sizes=(0, 1000, 10**6)):
     """Partition 0 of 2 has the features a to c and m, and forwards d and e. Returns what the log reached."""
     place, batch_size = (
         LogPartition("events", 0, 2, lambda key, partitions: int(key in b"de")),
         random.choice(batch_sizes),
     )
-    driver = loaded(log, place=place, **rules)
+    driver = loaded(log, place=place, cache_bytes_max=random.choice(cache_sizes), **rules)
     expected, reached = model.Partition(digest=digest, owns=lambda name: name not in "de", **rules), Counter()
     for (append_ms, record), sent in zip(log, driver.log, strict=True):
         expected.read(append_ms, record, len(sent.value or b""))
@@ -214,6 +214,7 @@ def compare_with_the_model(log, rules, random, batch_sizes=(None, None, 1, 7)):
     while driver.behind:
         driver.step(batch_size)
     assert driver.counts == expected.counts + Counter(held=len(expected.held))
+    assert driver.engine.due_in_ms() == expected.due_in_ms()
     reached += driver.counts
     driver.end(), expected.end()
     tombstone = ("id", "op", "observed_at", "revision")
@@ -259,6 +260,13 @@ def test_a_misrouted_event_that_needs_a_repair_is_forwarded():
     assert "forwarded" in compare_with_the_model([(NOW_MS, event("d", NOW, {}, UNCLOSED))], {}, Random(0))
 
 
+def test_a_misrouted_event_whose_headers_are_past_the_size_limit_is_refused():
+    driver = Driver(place=LogPartition("events", 0, 2, lambda key, partitions: 1), max_record_bytes=200)
+    for size in 199, 200:
+        driver.send(event("d", NOW), headers=[("h", b"x" * size)])
+    assert (driver.counts["forwarded"], [letter["offset"] for letter in driver.dead_letters]) == (1, [1])
+
+
 def test_a_timed_log_of_plain_points_gives_what_the_model_does():
     def check(random):
         events = some_points(random, 100, random.choice(["a", "abcd"]))
@@ -296,7 +304,7 @@ def test_large_features_give_what_the_model_does():
     random = Random(0)
     events = [made | {"properties": {"text": "x" * 9000}} for made in some_points(random, 200, "abc")]
     log = some_log(random, events, optional=False, pauses=[0] * 10 + [50], others=0)
-    compare_with_the_model(log, {"max_wait_ms": 500}, random, batch_sizes=[90])
+    compare_with_the_model(log, {"max_wait_ms": 500}, random, batch_sizes=[90], cache_sizes=[0])
 
 
 def test_an_edit_that_would_pass_the_size_limit_leaves_the_state_of_the_others():
@@ -386,7 +394,7 @@ def test_batch_cuts_full_results_and_restarts_change_no_byte():
         log = [*some_log(random, events), (NOW_MS, b"junk")]
         rules = some_rules(random) | {"references": random.choice([{}, {"one": "p", "two": "q"}]), "max_history": 3}
         whole = loaded(log, **rules).send()
-        cut = loaded(log, result_bytes_max=random.choice([1, 1, 2000]), **rules)
+        cut = loaded(log, result_bytes_max=random.choice([1, 1, 2000]), cache_bytes_max=seed % 3 * 600, **rules)
         reached += read_with_restarts(cut, random)
         assert cut.engine.checkpoint == whole.engine.checkpoint, seed
         assert cut.end().output == whole.end().output, seed

@@ -299,6 +299,11 @@ class Partition:
         """The end of the input."""
         self._release(lambda event: True)
 
+    def due_in_ms(self):
+        if self.max_wait_ms is None or not self.held:
+            return None
+        return self.held[0]["since_ms"] + self.max_wait_ms - self.clock_ms
+
     def _refuse(self, outcome, offset):
         self.counts[outcome] += 1
         if outcome == "stale":
