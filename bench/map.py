@@ -16,7 +16,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from stream_app.core.formats.codecs import to_json
-from stream_app.demo.stage import Stage
+from stream_app.demo.processes import DemoInstance
 from stream_app.kafka.clients import new_producer
 from stream_app.kafka.local import LocalKafka, answers, free_port
 
@@ -54,8 +54,8 @@ def polygon(number):
     return {"type": "Polygon", "coordinates": [[*ring, ring[0]]]}
 
 
-def keep_sending(stage, with_polygons, done):
-    producer, topic, drawn = new_producer(stage.settings), stage.topics["events"].name, False
+def keep_sending(instance, with_polygons, done):
+    producer, topic, drawn = new_producer(instance.settings), instance.topics["events"].name, False
     while not done.wait(1 - time.time() % 1):
         now = time.time()
         geometries = {f"point-{number}": point(number, now) for number in range(POINTS)}
@@ -82,12 +82,12 @@ def measure(page, title, count):
 def main():
     with tempfile.TemporaryDirectory() as folder, LocalKafka(Path(folder) / "kafka") as kafka:
         values = {"brokers": kafka.brokers, "partitions": "2", "max_wait": "0s", "port": "0", "feed": "false"}
-        with closing(Stage(Path(folder), values)) as stage, sync_playwright() as driver:
+        with closing(DemoInstance(Path(folder), values)) as instance, sync_playwright() as driver:
             port, with_polygons, done = free_port(), threading.Event(), threading.Event()
-            stage.start("worker", "worker")
-            stage.start("server", "serve", "--port", str(port))
-            stage.wait_for(lambda: stage.members() and answers(port), "the worker and the map")
-            sender = threading.Thread(target=keep_sending, args=(stage, with_polygons, done))
+            instance.start("worker", "worker")
+            instance.start("server", "serve", "--port", str(port))
+            instance.wait_for(lambda: instance.members() and answers(port), "the worker and the map")
+            sender = threading.Thread(target=keep_sending, args=(instance, with_polygons, done))
             sender.start()
             try:
                 browser = driver.chromium.launch(executable_path=shutil.which("chromium"))

@@ -29,14 +29,18 @@ if _typing.TYPE_CHECKING:
     from .settings import Settings
     from .ways_in.sender import Sender
     from .ways_out.queue import Job, WorkQueue
-    from .ways_out.reader import LiveView, Revision, Revisions, read_revisions
+    from .ways_out.reader import Revisions, read_revisions
+    from .ways_out.revision import Revision
+    from .ways_out.view.live import LiveView
 else:
     _MODULES = {
         ".errors": ("StreamAppError",),
         ".settings": ("Settings",),
         ".ways_in.sender": ("Sender",),
         ".ways_out.queue": ("Job", "WorkQueue"),
-        ".ways_out.reader": ("LiveView", "Revision", "Revisions", "read_revisions"),
+        ".ways_out.reader": ("Revisions", "read_revisions"),
+        ".ways_out.revision": ("Revision",),
+        ".ways_out.view.live": ("LiveView",),
     }
 
     def __getattr__(name: str) -> object:

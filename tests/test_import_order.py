@@ -19,8 +19,6 @@ LAYERS = [
     {"__init__", "__main__"},
 ]
 RANK = {name: rank for rank, layer in enumerate(LAYERS) for name in layer}
-# Imports against the order. Add none.
-EXCEPTIONS = {("runtime/worker/metrics.py", "stream_app.operate.status.health.expected_sources")}
 
 
 def part_of(path):
@@ -43,7 +41,7 @@ def test_imports_follow_the_layers():
         for path, package in modules()
         for name in against_the_order(part_of(path), path.read_text(), package)
     }
-    assert found == EXCEPTIONS
+    assert not found
 
 
 @pytest.mark.parametrize(

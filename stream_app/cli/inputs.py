@@ -58,7 +58,7 @@ def run(
     """
     from ..ways_in import running, sending
 
-    reading = sending.Reading(files, settings, "run")
+    reader = sending.FileReader(files, settings, "run")
     paths = [path.resolve() for path in (report, audit, dead_letter) if path and (path.is_file() or not path.exists())]
     if len(set(paths)) < len(paths) or set(paths) & {Path(name).resolve() for name in files}:
         raise UsageError("--report, --audit and --dead-letter would overwrite an input or each other: name new files.")
@@ -67,11 +67,11 @@ def run(
             stack.enter_context(path.open("wb")) if path else None for path in (report, audit, dead_letter)
         )
         runner = running.Run(settings, sys.stdout.buffer, final=final, audit=audits, dead_letters=dead_letters)
-        counts = runner.process(reading)
+        counts = runner.process(reader)
         if reports is not None:
             reports.write(json.dumps(counts, indent=2).encode() + b"\n")
     sys.stdout.flush()
-    click.echo(running.summary(counts, reading.ingester.skipped), err=True)
+    click.echo(running.summary(counts, reader.ingester.skipped), err=True)
     return REJECTED if counts["rejected"] else 0
 
 

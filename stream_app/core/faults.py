@@ -23,13 +23,20 @@ class Reason(StrEnum):
     UNKNOWN_SOURCE = "unknown_source"
     MERGE_FAILED = "merge_failed"
     BAD_ROW = "bad_row"
+    BAD_AVRO = "bad_avro"
     TRANSFORM_FAILED = "transform_failed"
     DATABASE_REFUSED = "database_refused"
     ATTEMPTS_EXHAUSTED = "attempts_exhausted"
 
 
 # The reasons that only a way in or a way out gives, and never a worker.
-EDGE_REASONS = (Reason.BAD_ROW, Reason.TRANSFORM_FAILED, Reason.DATABASE_REFUSED, Reason.ATTEMPTS_EXHAUSTED)
+EDGE_REASONS = (
+    Reason.BAD_ROW,
+    Reason.BAD_AVRO,
+    Reason.TRANSFORM_FAILED,
+    Reason.DATABASE_REFUSED,
+    Reason.ATTEMPTS_EXHAUSTED,
+)
 
 
 class InvalidEvent(Exception):

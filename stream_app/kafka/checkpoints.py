@@ -25,3 +25,11 @@ def last_values(settings: Settings, admin: AdminClient, changelog: Topic, key: b
     starts, ends = start_offsets(admin, changelog), end_offsets(admin, changelog, stable=True)
     found = search(settings, changelog.name, starts, ends, key)
     return {partition: value for partition, messages in found.items() if (value := messages[-1].value()) is not None}
+
+
+def expected_sources(checkpoint: Checkpoint) -> tuple[str, ...]:
+    """The sources that make the low watermark. The unnamed one, "", counts once it is needed or punctuates."""
+    rules = checkpoint.rules
+    if rules is None:
+        return ()
+    return rules.sources or (("",) if rules.max_wait_ms is None or "" in checkpoint.punctuations else ())

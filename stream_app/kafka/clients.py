@@ -162,7 +162,7 @@ def is_forbidden(error: BaseException) -> bool:
 
 
 def explain(error: Exception) -> str:
-    """One sentence with the cure. The product's own errors are such a sentence already."""
+    """One sentence with the remedy. The product's own errors are such a sentence already."""
     if not isinstance(error, KafkaException):
         return str(error)
     if is_forbidden(error):

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from ..core.event import Event
 
 
-class Leaders:
+class NewestEvents:
     """The events of one feature that were its newest when they arrived, in arrival order.
 
     An event's lateness is the time since the first newer one arrived, which is always one of these. It is published
@@ -17,7 +17,7 @@ class Leaders:
     def __init__(self) -> None:
         self._events: list[Event] = []
 
-    def meet(self, event: Event) -> Event | None:
+    def first_newer(self, event: Event) -> Event | None:
         """The first event to arrive that is newer than this one. If there is none, this one is added as the newest."""
         events = self._events
         if not events or not event < events[-1]:

@@ -82,9 +82,6 @@ class RecordMapping(Group):
         return self
 
 
-Shape = RecordMapping  # The name under which ways_in/ingester.py and ways_in/sender.py import it.
-
-
 class NamedMapping(RecordMapping):
     timezone: Zone | None = None
 

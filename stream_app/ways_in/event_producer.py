@@ -73,7 +73,7 @@ class EventProducer:
         try:
             self._deliveries.wait(self.producer, math.inf)
         except KafkaException:
-            self.check()  # It raises a failed delivery with its cure.
+            self.check()  # It raises a failed delivery with its remedy.
             raise
 
     def produce(

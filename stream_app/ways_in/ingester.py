@@ -23,7 +23,7 @@ from ..core.formats.schemas import decode_outline
 from ..core.records import Headers, LogRecord, Message
 from ..errors import UsageError
 from ..settings import Settings
-from ..settings.mapping import Shape
+from ..settings.mapping import RecordMapping
 from .mapping.envelopes import Envelope, is_punctuation, key_fields, unwrap
 from .mapping.fields import Finder, follow
 from .mapping.geometries import named_epsg
@@ -68,7 +68,7 @@ class Ingester:
     def __init__(self, settings: Settings, mapping: str | None = None, warn: Warn = _log.warning) -> None:
         """With the named mapping if there is one, and else with the settings' own."""
         named = settings.mappings.get(mapping) if mapping else None
-        shape: Shape = named or settings
+        shape: RecordMapping = named or settings
         zone = (named and named.timezone) or settings.timezone
         self.mapper = Mapper(shape, settings.rules, UTC if zone == "UTC" else ZoneInfo(zone), warn)
         self.skipped = 0
@@ -77,7 +77,7 @@ class Ingester:
         self._named = {"mapping": mapping} if named else {}
         self._parser = Parser(settings.rules)
         self._transform = _load(shape.transform) if shape.transform else None
-        self._maps_nothing = zone == "UTC" and all(getattr(shape, name) == value for name, value in Shape())
+        self._maps_nothing = zone == "UTC" and all(getattr(shape, name) == value for name, value in RecordMapping())
         self._has_seen_rows = shape.envelope == "debezium"
 
     def admit(self, items: Sequence[InputRecord], count_max: int = sys.maxsize) -> list[MappedRecord]:
@@ -247,14 +247,14 @@ class Ingester:
 
 
 def _not_json(value: bytes, error: ValueError) -> InvalidEvent:
-    why, cure = str(error).removeprefix("JSON is malformed: "), "send one UTF-8 JSON object"
+    why, remedy = str(error).removeprefix("JSON is malformed: "), "send one UTF-8 JSON object"
     if value[:1] == b"\0":
-        cure = "set --schema-registry if it is Avro"
+        remedy = "set --schema-registry if it is Avro"
     elif value.lstrip()[:1] not in b"{[":
         why = f"it starts with {shown(value[:20].decode(errors='replace'))}"
     elif found := _NOT_A_NUMBER.search(value):
-        why, cure = f"it has {found[1].decode()}", "write null in its place"
-    return InvalidEvent(Reason.BAD_JSON, f"The record is not JSON ({why}): {cure}.")
+        why, remedy = f"it has {found[1].decode()}", "write null in its place"
+    return InvalidEvent(Reason.BAD_JSON, f"The record is not JSON ({why}): {remedy}.")
 
 
 def _is_in_event_format(item: InputRecord) -> bool:

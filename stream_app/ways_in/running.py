@@ -19,7 +19,7 @@ from ..core.state.stored import MemoryTable
 from ..settings import Settings
 from ..text import counted
 from .files import InputFile
-from .sending import Reading
+from .sending import FileReader
 
 
 class Run:
@@ -41,30 +41,30 @@ class Run:
         self._lines = array("Q")
         self._files: list[tuple[int, InputFile]] = []
 
-    def process(self, reading: Reading) -> dict[str, int]:
+    def process(self, reader: FileReader) -> dict[str, int]:
         """Returns the counts, which include the records that were refused before they reached the core."""
         started_ms = time.time_ns() // 1_000_000
-        for file, passages in reading.batches(self._write_letter):
+        for file, accepted in reader.batches(self._write_letter):
             first = len(self._lines)
             if not self._files or self._files[-1][1] is not file:
                 self._files.append((first, file))
-            self._lines.extend(passage.item.offset for passage in passages)
-            records = [LogRecord(at, started_ms, one.key, one.value) for at, one in enumerate(passages, first)]
-            self._drive(records, reading)
+            self._lines.extend(one.item.offset for one in accepted)
+            records = [LogRecord(at, started_ms, one.key, one.value) for at, one in enumerate(accepted, first)]
+            self._drive(records, reader)
             self._output.flush()
         self._engine.release_all()
-        self._drive([], reading)
+        self._drive([], reader)
         if self._final is not None:
             self._output.writelines(b"%b\n" % value for _, value in sorted(self._final.items()) if value is not None)
         counts = structs.asdict(self._engine.checkpoint.counts)
-        refused_early = reading.rejected - counts["rejected"]
-        return counts | {"read": counts["read"] + refused_early, "rejected": reading.rejected}
+        refused_early = reader.rejected - counts["rejected"]
+        return counts | {"read": counts["read"] + refused_early, "rejected": reader.rejected}
 
-    def _drive(self, records: Sequence[LogRecord], reading: Reading) -> None:
+    def _drive(self, records: Sequence[LogRecord], reader: FileReader) -> None:
         for result in self._engine.results(records):
-            self._take(result, reading)
+            self._take(result, reader)
 
-    def _take(self, result: Result, reading: Reading) -> None:
+    def _take(self, result: Result, reader: FileReader) -> None:
         self._table.write(result.changes)
         if self._final is None:
             self._output.writelines(b"%b\n" % revision_line(*message) for message in result.revisions)
@@ -76,7 +76,7 @@ class Run:
             letter = from_json(value or b"")
             _, file = self._files[bisect_right(self._files, letter["offset"], key=lambda entry: entry[0]) - 1]
             place = file.place(self._lines[letter["offset"]])
-            reading.complain(InvalidEvent(letter["reason"], letter["message"]), place)
+            reader.report_rejected(InvalidEvent(letter["reason"], letter["message"]), place)
             self._write_letter((key, to_json(letter | place), None))
         for warning in set(result.warnings) - self._warned:
             self._warned.add(warning)

@@ -8,7 +8,7 @@ import msgspec
 
 from ..errors import UsageError
 from ..settings import Settings
-from ..settings.mapping import Shape
+from ..settings.mapping import RecordMapping
 from .event_producer import EventProducer
 from .ingester import Ingester, InputRecord
 from .sending import punctuation
@@ -32,7 +32,7 @@ class Sender:
         self._settings = settings or Settings.load()
         self._source = source
         # Its events are in the product's format, whatever mapping the files of the same instance need.
-        self._ingester = Ingester(self._settings.model_copy(update=dict(Shape())))
+        self._ingester = Ingester(self._settings.model_copy(update=dict(RecordMapping())))
         self._producer = EventProducer(self._settings)
 
     def send(

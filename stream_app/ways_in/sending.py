@@ -20,7 +20,7 @@ from .ingester import Ingester, MappedRecord
 _SHOWN_MAX = 20
 
 
-class Reading:
+class FileReader:
     """Reads and maps files, with a progress bar and a line on standard error for each bad record."""
 
     def __init__(self, names: Sequence[str], settings: Settings, stage: str) -> None:
@@ -45,14 +45,14 @@ class Reading:
                     for record in records if len(accepted) < len(records) else ():
                         if record.fault is not None:
                             place = file.place(record.item.offset)
-                            self.complain(record.fault, place, record.index)
+                            self.report_rejected(record.fault, place, record.index)
                             on_dead_letter(self.ingester.letter(record, self._stage, place))
                     punctuations = [record.key for record in accepted].count(None)
                     self.events += len(accepted) - punctuations
                     self.punctuations += punctuations
                     yield file, accepted
 
-    def complain(self, fault: InvalidEvent, place: dict[str, Any], index: int | None = None) -> None:
+    def report_rejected(self, fault: InvalidEvent, place: dict[str, Any], index: int | None = None) -> None:
         """Count a rejected record, and print where it is and why."""
         self.reasons[fault.reason] += 1
         where = f"{place['file']}:{place['line']}" if "line" in place else f"{place['file']}, record {place['record']}"
@@ -74,27 +74,27 @@ def send(names: Sequence[str], settings: Settings) -> int:
     """Returns how many records were rejected."""
     from .event_producer import EventProducer
 
-    reading = Reading(names, settings, "send")
+    reader = FileReader(names, settings, "send")
     producer = EventProducer(settings)
     try:
-        for _, records in reading.batches(producer.write_letter):
+        for _, records in reader.batches(producer.write_letter):
             for record in records:
                 producer.write(record.key, record.value)
             producer.check()
     finally:
         producer.flush()  # What came before a damaged part of a file, or before Ctrl-C, still goes.
-    where = ": `stream-app tail dead-letter` has them" * bool(reading.rejected)
-    print(f"Sent {reading.summary()}{where}.", file=sys.stderr)
-    return reading.rejected
+    where = ": `stream-app tail dead-letter` has them" * bool(reader.rejected)
+    print(f"Sent {reader.summary()}{where}.", file=sys.stderr)
+    return reader.rejected
 
 
 def dry_run(names: Sequence[str], settings: Settings, output: BinaryIO) -> int:
-    reading = Reading(names, settings, "send")
-    for _, records in reading.batches(lambda dead_letter: None):
+    reader = FileReader(names, settings, "send")
+    for _, records in reader.batches(lambda dead_letter: None):
         output.writelines(b"%b\n" % (record.value or b"") for record in records)
         output.flush()
-    print(f"Would send {reading.summary()}.", file=sys.stderr)
-    return reading.rejected
+    print(f"Would send {reader.summary()}.", file=sys.stderr)
+    return reader.rejected
 
 
 def punctuation(ingester: Ingester, settings: Settings, time: object, source: str | None) -> bytes:

@@ -38,9 +38,6 @@ class StatePosition(Struct, frozen=True):
     as_of_ms: int  # When the copy last had everything, on the machine's clock.
 
 
-Position = StatePosition
-
-
 class Step(Struct):
     """Some records, perhaps none, and the position after them."""
 

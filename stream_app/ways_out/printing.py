@@ -1,13 +1,11 @@
 """`tail` and `export`: a topic's records, or the current features, written to a file."""
 
-import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import closing
 from typing import BinaryIO
 from zoneinfo import ZoneInfo
 
 from ..core.formats.codecs import from_json, to_json
-from ..errors import StreamAppError
 from ..kafka.clients import connect
 from ..kafka.reading import end_offsets, read, resolve_offsets
 from ..kafka.topics import existing_topic
@@ -26,31 +24,6 @@ def tail(settings: Settings, role: str, start: str, output: BinaryIO, *, follow:
     for messages in read(settings, topic.name, starts, None if follow else end_offsets(admin, topic)):
         output.writelines(line_of(message) + b"\n" for message in messages)
         output.flush()
-
-
-class Latest:
-    """Each living feature's last revision, in a temporary database on disk, so that memory stays flat."""
-
-    def __init__(self) -> None:
-        self._database = sqlite3.connect("", check_same_thread=False)  # No name: private, and removed however we end.
-        self._database.executescript("PRAGMA journal_mode = OFF; CREATE TABLE latest (id BLOB PRIMARY KEY, json BLOB)")
-
-    def apply(self, revisions: dict[bytes, bytes | None]) -> None:
-        """None deletes."""
-        try:
-            self._database.executemany("REPLACE INTO latest VALUES (?, ?)", revisions.items())
-        except sqlite3.OperationalError as error:
-            raise StreamAppError(f"Cannot write a temporary file ({error}): make room, or set TMPDIR.") from None
-
-    def clear(self) -> None:
-        self._database.execute("DELETE FROM latest")
-
-    def __iter__(self) -> Iterator[bytes]:
-        """In the order of the ids' bytes."""
-        return (row[0] for row in self._database.execute("SELECT json FROM latest WHERE json NOT NULL ORDER BY id"))
-
-    def close(self) -> None:
-        self._database.close()
 
 
 def export(settings: Settings, output: BinaryIO, *, lines: bool, box: Box | None, for_gis: bool) -> int:

@@ -29,8 +29,6 @@ from .elected_writer import CHECKPOINT_KEY, CopyWriter, ElectedWriter, ensure_co
 from .following import StatePosition, Step, log, now_ms
 from .revision import Revision, line_of
 
-__all__ = ["Job", "WorkQueue"]
-
 _STEP_RECORDS_MAX = 200  # Each record costs a round trip, and a crash repeats at most one step.
 # A revision to a batch. With more requests in flight, librdkafka spins while it waits for them.
 _COPY = {"batch.num.messages": 1, "linger.ms": 0, "max.in.flight": 1, "compression.type": "none"}

@@ -14,11 +14,8 @@ from ..kafka.reading import format_offsets, resolve_offsets
 from ..kafka.topics import existing_topic
 from ..settings import Settings
 from . import following
-from .following import Position, Step, now_ms
+from .following import StatePosition, Step, now_ms
 from .revision import Revision, revision_of
-from .view.live import LiveView
-
-__all__ = ["LiveView", "Revision", "Revisions", "read_revisions"]
 
 _BOOKMARK = "bookmark-1:"
 
@@ -27,7 +24,7 @@ class Revisions(Iterator[Revision]):
     """What `read_revisions` returns. Close it, or use `with`, to stop before its end."""
 
     def __init__(
-        self, steps: Generator[Step, None, None], position: Position, on_start_over: Callable[[], object] | None
+        self, steps: Generator[Step, None, None], position: StatePosition, on_start_over: Callable[[], object] | None
     ) -> None:
         self._position = position
         self._offsets = dict(position.offsets)
@@ -83,7 +80,7 @@ def read_revisions(
     topic = existing_topic(settings, "state", admin)
     if isinstance(start, str) and start.startswith(_BOOKMARK):
         try:
-            position = msgspec.json.decode(start.removeprefix(_BOOKMARK), type=Position)
+            position = msgspec.json.decode(start.removeprefix(_BOOKMARK), type=StatePosition)
         except msgspec.DecodeError:
             raise UsageError("The bookmark is damaged: give the whole text of `bookmark`.") from None
     else:
@@ -91,5 +88,5 @@ def read_revisions(
             start = format_offsets(dict(start)) or "start"
         place = start.isoformat() if isinstance(start, datetime) else start
         offsets = resolve_offsets(admin, topic, place, others="start", zone=ZoneInfo(settings.timezone))
-        position = Position(topic.id, offsets, now_ms())
+        position = StatePosition(topic.id, offsets, now_ms())
     return Revisions(following.follow(settings, admin, position, until_caught_up=not follow), position, on_start_over)

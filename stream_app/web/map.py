@@ -10,8 +10,9 @@ from xstatic.pkg import leaflet
 
 from ..core.formats.codecs import to_json
 from ..errors import UsageError
+from ..kafka import clients
 from ..operate.explain.report import explain
-from ..operate.status.snapshot import FAULTS, fault_text
+from ..operate.status.snapshot import FAULTS
 from ..settings import Settings
 from ..ways_out.revision import Revision
 from ..ways_out.view.box import parse_box
@@ -113,7 +114,7 @@ class _Routes:
                 feature_id = request.query.get("id", "")
                 report = await asyncio.to_thread(explain, self._settings, admin, feature_id, last=_EXPLAINED_EVENTS)
             except FAULTS as error:
-                raise _refusal(web.HTTPServiceUnavailable, fault_text(error)) from None
+                raise _refusal(web.HTTPServiceUnavailable, clients.explain(error)) from None
         return web.Response(body=to_json(report), content_type="application/json")
 
     async def _caught_up(self) -> None:

@@ -10,7 +10,7 @@ from ..errors import StreamAppError
 from ..kafka import clients
 from ..kafka.retry import keep_trying
 from ..operate.status.report import Report, status_report
-from ..operate.status.snapshot import fault_text, take_snapshot
+from ..operate.status.snapshot import take_snapshot
 from ..settings import Settings
 from ..ways_out.view.live import Follower
 from .changes import Changes
@@ -84,5 +84,5 @@ class MapPoller:
 
     def _note_fault(self, error: Exception) -> None:
         """Any error replaces the last report, which would otherwise go on saying "Healthy"."""
-        self.fault, self._report = fault_text(error) or repr(error), None
+        self.fault, self._report = clients.explain(error) or repr(error), None
         log.warning("The map is waiting. %s", self.fault)

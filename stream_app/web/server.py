@@ -10,7 +10,7 @@ from aiohttp import web
 from ..errors import StreamAppError, UsageError
 from ..kafka.topics import ensure_topics
 from ..settings import Settings
-from ..ways_in.receipts import ACKNOWLEDGE_S
+from ..ways_in.async_producer import ACKNOWLEDGE_S
 from . import feed, webhook
 from . import map as live_map
 from .access import WEBHOOK, Access, is_loopback

@@ -120,7 +120,7 @@ class Chaos:
     def wait_for_output(self, members):
         """Until the group has settled with so many members, and then every partition has given output."""
         wait_for(lambda: self.members() == members, 180, f"{members} workers")
-        settled_at = time.monotonic() + 0.5  # A last commit of the old owners may still be on its way.
+        settled_at = time.monotonic() + 0.5  # A last commit of the previous tasks may still be on its way.
         wait_for(lambda: self.none_exited() and self.watcher.all_heard_since(settled_at), 180, "output")
 
     def none_exited(self):

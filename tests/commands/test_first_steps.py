@@ -15,7 +15,7 @@ NEED_KAFKA = ["worker", "send events.jsonl", "punctuate 1780000000", "tail", "ex
 
 
 @pytest.mark.parametrize(
-    ("call", "env", "status", "cure"),
+    ("call", "env", "status", "remedy"),
     [
         ("worker --max-wiat 5s", {}, 2, "--max-wait"),
         ("worker", {"STREAM_APP_MAX_WIAT": "5s"}, 2, "did you mean `max_wait`?"),
@@ -25,10 +25,10 @@ NEED_KAFKA = ["worker", "send events.jsonl", "punctuate 1780000000", "tail", "ex
         ("kafka --brokers kafka.example:9092", {}, 2, "this machine only"),
     ],
 )
-def test_a_wrong_call_gets_one_line(tmp_path, call, env, status, cure):
+def test_a_wrong_call_gets_one_line(tmp_path, call, env, status, remedy):
     done = cli(*call.split(), cwd=tmp_path, env=env)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (status, "", 1)
-    assert cure in done.stderr
+    assert remedy in done.stderr
 
 
 def test_each_command_says_in_one_line_that_no_broker_answers(tmp_path):

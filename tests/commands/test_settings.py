@@ -61,7 +61,7 @@ def test_sources_make_the_default_wait_a_minute():
 
 
 @pytest.mark.parametrize(
-    ("text", "cure"),
+    ("text", "remedy"),
     [
         ('max_wiat = "5s"', "did you mean `max_wait`?"),
         ('max_wait = "soon"', "`max_wait` is wrong"),
@@ -74,9 +74,9 @@ def test_sources_make_the_default_wait_a_minute():
         ('[kafka]\nsasl.password = "hunter2"', "needs security.protocol"),
     ],
 )
-def test_a_wrong_setting_is_named_in_one_sentence_without_its_secret(text, cure):
+def test_a_wrong_setting_is_named_in_one_sentence_without_its_secret(text, remedy):
     Path("stream-app.toml").write_text(text)
-    with pytest.raises(UsageError, match=re.escape(cure)) as refusal:
+    with pytest.raises(UsageError, match=re.escape(remedy)) as refusal:
         Settings.load()
     assert "\n" not in str(refusal.value)
     assert "hunter2" not in str(refusal.value)

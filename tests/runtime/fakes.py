@@ -115,9 +115,6 @@ class FakeTransactions:
             raise Interrupted("fenced")
 
 
-FakeJournal = FakeTransactions  # test_contracts.py imports it under this name.
-
-
 class FakeStore(MemoryTable):
     def __init__(self, step=lambda name: None):
         super().__init__()

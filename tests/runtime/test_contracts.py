@@ -8,7 +8,7 @@ from confluent_kafka import KafkaException
 from stream_app.core.result import Result
 from stream_app.runtime.partition.store import RocksStore
 from stream_app.runtime.partition.transactions import Interrupted, KafkaTransactions
-from tests.runtime.fakes import FakeJournal, FakeKafka, FakeStore
+from tests.runtime.fakes import FakeKafka, FakeStore, FakeTransactions
 
 
 @pytest.fixture(params=["fake", "rocksdb"])
@@ -21,7 +21,7 @@ def store(request, tmp_path):
 def new_transactions(request):
     if request.param == "fake":
         kafka = FakeKafka()
-        yield lambda: FakeJournal(kafka, 0)
+        yield lambda: FakeTransactions(kafka, 0)
         return
     instance = request.getfixturevalue("instance")
     instance.create_topics()

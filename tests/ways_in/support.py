@@ -10,7 +10,7 @@ from stream_app.kafka.clients import new_producer
 from stream_app.kafka.topics import create_topics
 from stream_app.settings import Settings
 from stream_app.ways_in.ingester import Ingester, InputRecord
-from stream_app.ways_in.sending import Reading
+from stream_app.ways_in.sending import FileReader
 from tests.support.instance import wait_for
 
 WEBHOOK = "/webhooks/spatial-update"
@@ -35,7 +35,7 @@ def admit(message, key=None, headers=(), **settings):
 def read(path, **settings):
     """A file's events and its dead letters."""
     dead_letters = []
-    batches = Reading([str(path)], Settings.load(**settings), "send").batches(dead_letters.append)
+    batches = FileReader([str(path)], Settings.load(**settings), "send").batches(dead_letters.append)
     events = [json.loads(mapped.value) for _, records in batches for mapped in records]
     return events, [json.loads(dead_letter[1]) for dead_letter in dead_letters]
 

@@ -6,7 +6,7 @@ from random import Random
 import pytest
 from confluent_kafka import Message
 
-from stream_app.ways_out.following import Position, Step
+from stream_app.ways_out.following import StatePosition, Step
 from stream_app.ways_out.view.current import CurrentFeatures
 from stream_app.ways_out.view.stores import DiskStore, MemoryStore
 from tests.support.events import point
@@ -26,7 +26,7 @@ def delete(feature_id, revision):
 
 
 def step(*messages, caught_up=True, start_over=None):
-    return Step(list(messages), Position("topic", {}, 0), caught_up and not start_over, start_over)
+    return Step(list(messages), StatePosition("topic", {}, 0), caught_up and not start_over, start_over)
 
 
 def shown(revisions):

@@ -23,7 +23,7 @@ from ...text import instant_ms
 from ...ways_in.ingester import MappedRecord
 from ...ways_in.mapping.dates import Dates
 from ...ways_in.mapping.fields import Finder
-from ...ways_in.sending import Reading
+from ...ways_in.sending import FileReader
 from ..dead_letters.listing import read_letters
 from ..dead_letters.record import Letter, future_skew
 from .advice import Report, advise
@@ -67,7 +67,7 @@ def analyze_log(settings: Settings, start: str | None, limit: int) -> Report:
 
 def analyze_files(settings: Settings, names: Sequence[str], arrival_field: str | None, limit: int) -> Report:
     """The first `limit` records, laid out on the partitions as `send` would."""
-    reading, now_ms = Reading(names, settings, "analyze"), time.time_ns() // NS_PER_MS
+    reader, now_ms = FileReader(names, settings, "analyze"), time.time_ns() // NS_PER_MS
     rules, dates = settings.rules, Dates(settings.rules.zone, settings.time_format, settings.date_order)
     future: list[Letter] = []
 
@@ -78,7 +78,7 @@ def analyze_files(settings: Settings, names: Sequence[str], arrival_field: str |
     def timestamp(mapped: MappedRecord) -> int:
         return _arrival_ms(mapped, arrival_field, dates) if arrival_field else _event_time_ms(mapped, settings)
 
-    accepted = chain.from_iterable(batch for _, batch in reading.batches(on_dead_letter))
+    accepted = chain.from_iterable(batch for _, batch in reader.batches(on_dead_letter))
     records = [LogRecord(0, timestamp(mapped), mapped.key, mapped.value) for mapped in islice(accepted, limit)]
     limited = next(accepted, None) is not None
     if not any(record.key for record in records):
@@ -100,7 +100,7 @@ def analyze_files(settings: Settings, names: Sequence[str], arrival_field: str |
     ]
     refused = [future_skew(dead_letter, now_ms, settings.rules) for dead_letter in future]
     report = advise(simulations, rules, refused, estimated=not arrival_field)
-    return report | {"rejected": report["rejected"] + reading.rejected, "limited": limited}
+    return report | {"rejected": report["rejected"] + reader.rejected, "limited": limited}
 
 
 def _event_time_ms(mapped: MappedRecord, settings: Settings) -> int:

@@ -23,7 +23,7 @@ from ...core.records import LogPartition, LogRecord
 from ...core.rules import Rules
 from ...core.state.stored import Counts, MemoryTable
 from ..dead_letters.record import future_skew
-from ..lateness import Leaders
+from ..lateness import NewestEvents
 
 ON_TIME = -1  # The lateness of an event that no newer one came before. It is below every wait.
 LOST = sys.maxsize  # The lateness of an event that is stale however long the wait.
@@ -98,19 +98,19 @@ class _Observations:
         self.partial = 0
         self._last_offset = -1  # Of the last row.
         self._row_of: dict[int, int] = {}  # By arrival.
-        self._leaders: defaultdict[str, Leaders] = defaultdict(Leaders)
+        self._newest: defaultdict[str, NewestEvents] = defaultdict(NewestEvents)
         self._lost: set[tuple[str, int, int]] = set()
 
     def observe(self, what: str, event: Event, detail: str) -> None:
         if what == "held":
-            newer = self._leaders[event.feature_id].meet(event)
+            newer = self._newest[event.feature_id].first_newer(event)
             self._add(event, ON_TIME if newer is None else event.held_since_ms - newer.held_since_ms)
             self.partial += event.op == PATCH or event.optional.resolution != "lww"
         elif what == "released":
             by_the_last_row = self._last_offset == self.engine.checkpoint.last_offset
             self.left_before[self._row_of[event.arrival]] = len(self.rows) - by_the_last_row
         elif what == "applied" and event.op == RESET:
-            self._leaders.pop(event.feature_id, None)
+            self._newest.pop(event.feature_id, None)
         elif what == "stale" and event.arrival not in self._row_of:
             # The core remembers no stale event, so it cannot tell that one comes twice.
             mark = (event.feature_id, event.lead, event.checksum)

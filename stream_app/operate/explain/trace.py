@@ -14,7 +14,7 @@ from ...core.records import LogPartition, LogRecord
 from ...core.rules import Rules
 from ...core.state.stored import MemoryTable
 from ..dead_letters.record import feature_of
-from ..lateness import Leaders
+from ..lateness import NewestEvents
 from ..status.health import slowest_sources
 
 TRAIL_MAX = 500
@@ -55,8 +55,8 @@ class Trace:
         self.records_read = 0
         self._key, self._alone = feature_id.encode(), alone
         self._table = MemoryTable()
-        self._leaders = Leaders()
-        self._left = Leaders()
+        self._newest = NewestEvents()
+        self._left = NewestEvents()
         self._releasing: list[Entry] = []
         self.engine = Engine(self._table, history[-1][1], place, history=history, observer=self._observe)
 
@@ -118,14 +118,14 @@ class Trace:
             entry.outcome, entry.detail = what, detail
             self._releasing = []
             if event.op == RESET and what == "applied":
-                self._leaders, self._left = Leaders(), Leaders()
+                self._newest, self._left = NewestEvents(), NewestEvents()
             elif what == "held":
-                entry.newer = self._entry_of(self._leaders.meet(event))
+                entry.newer = self._entry_of(self._newest.first_newer(event))
             elif what == "applied":
-                self._left.meet(event)
+                self._left.first_newer(event)
             elif what == "stale":
-                entry.newer = entry.newer or self._entry_of(self._leaders.meet(event))
-                entry.left_newer = self._entry_of(self._left.meet(event))
+                entry.newer = entry.newer or self._entry_of(self._newest.first_newer(event))
+                entry.left_newer = self._entry_of(self._left.first_newer(event))
             if what == "applied":
                 entry.revision = self.engine.feature(self.feature_id).revision
 

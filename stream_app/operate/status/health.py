@@ -40,17 +40,9 @@ def recent_counts(snapshot: Snapshot) -> Counter[str]:
     recent: Counter[str] = Counter()
     for partition in snapshot.partitions:
         recent += _counters(partition.checkpoint) - _counters(partition.earlier)
-    for reason, count in snapshot.refused_at_doors.items():
+    for reason, count in snapshot.refused_by_ways_in.items():
         recent.update({"read": count, "rejected": count, f"rejected.{reason}": count})
     return recent
-
-
-def expected_sources(checkpoint: Checkpoint) -> tuple[str, ...]:
-    """The sources that make the low watermark. The unnamed one, "", counts once it is needed or punctuates."""
-    rules = checkpoint.rules
-    if rules is None:
-        return ()
-    return rules.sources or (("",) if rules.max_wait_ms is None or "" in checkpoint.punctuations else ())
 
 
 def slowest_sources(rules: Rules | None, latest: dict[str, tuple[int, int]]) -> list[str]:

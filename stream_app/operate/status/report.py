@@ -7,10 +7,12 @@ from typing import Any
 from confluent_kafka.admin import AdminClient
 
 from ...core.state.stored import OUTCOMES
+from ...kafka.checkpoints import expected_sources
+from ...kafka.clients import explain
 from ...settings import Settings
 from ...text import instant, instant_ms, printable, span, table
-from .health import Finding, diagnose, expected_sources, recent_counts, slowest_sources
-from .snapshot import FAULTS, PartitionStatus, Snapshot, fault_text, take_snapshot
+from .health import Finding, diagnose, recent_counts, slowest_sources
+from .snapshot import FAULTS, PartitionStatus, Snapshot, take_snapshot
 
 Report = dict[str, Any]
 
@@ -42,7 +44,7 @@ def watched_report(settings: Settings, admin: AdminClient) -> Report:
     try:
         return status_report(take_snapshot(settings, admin), settings.stall_after)
     except FAULTS as error:
-        verdict, at = Finding("unreadable", "down", fault_text(error))._asdict(), instant_ms(time.time_ns() // 10**6)
+        verdict, at = Finding("unreadable", "down", explain(error))._asdict(), instant_ms(time.time_ns() // 10**6)
         return {"name": settings.name, "at": at, "verdict": verdict, "findings": [verdict]}
 
 

@@ -14,7 +14,7 @@ from ...core.faults import CorruptState, IncompatibleState
 from ...core.state.stored import CHECKPOINT_KEY, Checkpoint, read_json
 from ...errors import StreamAppError
 from ...kafka.checkpoints import read_checkpoints
-from ...kafka.clients import code_of, describe_group, explain
+from ...kafka.clients import code_of, describe_group
 from ...kafka.reading import end_offsets, read, resolve_offsets, search, start_offsets
 from ...kafka.topics import Topic, existing_topic
 from ...runtime.partition.transactions import BARRIER_KEY
@@ -24,7 +24,6 @@ from .staleness import stale_cause
 
 # The errors that taking a snapshot can raise.
 FAULTS = (StreamAppError, KafkaException, CorruptState, IncompatibleState)
-fault_text = explain
 # Faults are judged on this much of the past, so that a warning clears once its cause is mended.
 RECENT_MS = 15 * 60_000
 # On a busy partition the recent past is shorter: older checkpoints are soon compacted away.
@@ -71,7 +70,7 @@ class Snapshot:
     workers: int = 0
     rebalancing: bool = False
     # Recent dead letters of records that never reached the log, and so are in no checkpoint. By reason.
-    refused_at_doors: Counter[str] = field(default_factory=Counter)
+    refused_by_ways_in: Counter[str] = field(default_factory=Counter)
     undelivered: Counter[str] = field(default_factory=Counter)  # Those of revisions that a way out gave up on.
     stale_causes: Counter[str] = field(default_factory=Counter)  # Of the latest stale events.
 
@@ -147,7 +146,7 @@ def _note_letters(settings: Settings, admin: AdminClient, snapshot: Snapshot) ->
         if letter.topic == settings.topic("state"):
             snapshot.undelivered[letter.reason] += 1
         elif letter.stage != "core":
-            snapshot.refused_at_doors[letter.reason] += 1
+            snapshot.refused_by_ways_in[letter.reason] += 1
 
 
 def _note_stale(settings: Settings, admin: AdminClient, snapshot: Snapshot) -> None:

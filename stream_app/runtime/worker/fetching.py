@@ -7,9 +7,9 @@ from contextlib import suppress
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka import errors as kafka_errors
 from aiokafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitionAssignor
-from aiokafka.helpers import create_ssl_context
 
 from ...errors import StreamAppError
+from ...kafka.clients import aiokafka_config
 from ...settings import Settings
 from . import aiokafka_patches
 from .task import Batch, PartitionTask
@@ -26,18 +26,7 @@ _PAUSE_AFTER_ERROR_S = 0.1
 
 
 def new_consumer(settings: Settings) -> AIOKafkaConsumer:
-    security = settings.kafka
-    context = None
-    if security.security_protocol.endswith("SSL"):
-        context = create_ssl_context(
-            cafile=security.ssl_ca_location,
-            certfile=security.ssl_certificate_location,
-            keyfile=security.ssl_key_location,
-            password=security.ssl_key_password and security.ssl_key_password.get_secret_value(),
-        )
-        context.check_hostname = security.ssl_endpoint_identification_algorithm == "https"
     return AIOKafkaConsumer(
-        bootstrap_servers=list(settings.brokers),
         client_id=settings.topic("worker"),
         group_id=settings.topic("worker"),
         partition_assignment_strategy=[StickyPartitionAssignor],  # A partition that stays keeps its task.
@@ -50,11 +39,7 @@ def new_consumer(settings: Settings) -> AIOKafkaConsumer:
         heartbeat_interval_ms=min(500, settings.session_timeout // 4),
         rebalance_timeout_ms=max(30_000, settings.session_timeout),
         request_timeout_ms=max(30_000, settings.session_timeout) + 5000,
-        security_protocol=security.security_protocol,
-        ssl_context=context,
-        sasl_mechanism=security.sasl_mechanism or "PLAIN",
-        sasl_plain_username=security.sasl_username,
-        sasl_plain_password=security.sasl_password and security.sasl_password.get_secret_value(),
+        **aiokafka_config(settings),
     )
 
 
@@ -169,8 +154,8 @@ class Fetcher:
 
     def _on_error(self, error: Exception) -> None:
         if isinstance(error, kafka_errors.GroupAuthorizationFailedError | kafka_errors.TopicAuthorizationFailedError):
-            cure = "ask for the ACLs that `stream-app topics --print` lists"
-            error = StreamAppError(f"Kafka refused access ({error}): {cure}.")
+            remedy = "ask for the ACLs that `stream-app topics --print` lists"
+            error = StreamAppError(f"Kafka refused access ({error}): {remedy}.")
         elif isinstance(error, kafka_errors.InvalidSessionTimeoutError):
             limits = "group.min.session.timeout.ms and group.max.session.timeout.ms"
             error = StreamAppError(f"Kafka refused `session_timeout`: keep it between the broker's {limits}.")

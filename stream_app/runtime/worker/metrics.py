@@ -12,7 +12,7 @@ from prometheus_client.utils import floatToGoString
 from ...core.faults import EDGE_REASONS, Reason
 from ...core.formats.times import NS_PER_SECOND
 from ...core.state.stored import OUTCOMES, Checkpoint
-from ...operate.status.health import expected_sources
+from ...kafka.checkpoints import expected_sources
 from .probes import why_not_ready, why_unhealthy
 from .stats import Histogram, PartitionStats, WorkerStats
 

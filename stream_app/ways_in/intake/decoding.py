@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from confluent_kafka import Message
 
-from ...core.faults import InvalidEvent
+from ...core.faults import InvalidEvent, Reason
 from ...core.formats.codecs import from_json
 from ...core.formats.schemas import Control
 from ...errors import StreamAppError, UsageError
@@ -81,7 +81,7 @@ class _Avro:
             return from_json(_encode(self._deserialize(data)))
         except Exception as error:  # Damaged data can raise nearly anything.
             raise InvalidEvent(
-                "bad_avro", f"The record does not match its Avro schema ({error!r:.200}): correct its producer."
+                Reason.BAD_AVRO, f"The record does not match its Avro schema ({error!r:.200}): correct its producer."
             ) from None
 
     def _fetch_schema(self, schema_id: int) -> None:
@@ -93,7 +93,8 @@ class _Avro:
         except SchemaRegistryError as error:
             if error.error_code == _SCHEMA_NOT_FOUND:
                 raise InvalidEvent(
-                    "bad_avro", f"Schema Registry has no schema {schema_id}: check `schema_registry` and the producer."
+                    Reason.BAD_AVRO,
+                    f"Schema Registry has no schema {schema_id}: check `schema_registry` and the producer.",
                 ) from None
             if error.http_status_code in (401, 403, 404):
                 raise StreamAppError(

@@ -9,6 +9,7 @@ from typing import Any
 from ...core.event import OP_NAMES
 from ...core.faults import InvalidEvent, Reason
 from ...core.formats.parse import decode_object
+from ...core.formats.schemas import OPTIONAL_MEMBERS
 from ...core.rules import Rules
 from ...errors import UsageError
 from ...settings.mapping import RecordMapping
@@ -18,9 +19,10 @@ from .envelopes import Envelope, key_id
 from .fields import Fields, Finder, Found, Path, follow, is_blank, whole, without
 from .geometries import named_epsg, read_geometry, read_point
 
-# Members of an event whose names no other data would use by chance.
-_UNMISTAKABLE = ("idempotency_key", "resolution_hint", "version_vector", "crs_epsg")
-_OPTIONAL_MEMBERS = (*_UNMISTAKABLE, "op", "source", "version", "revision")
+# Other data may use these names of an event's members by chance. It would not use the rest.
+_ORDINARY = ("op", "source", "version")
+_UNMISTAKABLE = tuple(name for name in OPTIONAL_MEMBERS if name not in ("properties", *_ORDINARY))
+_OPTIONAL_MEMBERS = (*_UNMISTAKABLE, *_ORDINARY, "revision")  # `revision` stands in for an absent `version`.
 _EVENT_FORMAT = {"feature_id", "id", "observed_at", "updated_at", "geometry", "type", *_OPTIONAL_MEMBERS}
 _STANDARD_TIMES = Dates(UTC)
 # In a field whose name matches _CALENDAR, a number below this (1973 as epoch seconds) is more likely a year,

@@ -11,7 +11,6 @@ from confluent_kafka import KafkaException
 from psycopg.conninfo import conninfo_to_dict
 
 from ...core.faults import Reason
-from ...core.formats.codecs import from_json
 from ...errors import StreamAppError, UsageError
 from ...kafka.clients import connect, describe, is_forbidden
 from ...kafka.reading import TransientError
@@ -19,8 +18,9 @@ from ...kafka.retry import keep_trying
 from ...settings import Settings
 from ..dead_letters import DeadLetters
 from ..following import StatePosition, Step, follow, log
-from ..printing import Latest
 from ..revision import Revision, line_of, revision_of
+from ..view.current import CurrentFeatures
+from ..view.stores import DiskStore
 from .schema import check_name
 from .table import FeatureTable, Overtaken, Refusals
 
@@ -64,7 +64,7 @@ class Sink:
             if away_s is None or not _is_transient(error) or (until_caught_up and away_s > _BATCH_GIVES_UP_S):
                 if not isinstance(error, psycopg.Error):
                     raise error
-                raise StreamAppError(f"PostgreSQL failed ({_cause(error)}): {_cure(error)}.") from None
+                raise StreamAppError(f"PostgreSQL failed ({_cause(error)}): {_remedy(error)}.") from None
             log.warning("The sink was interrupted (%s): trying again.", _cause(error))
 
         keep_trying(work, on_failure)
@@ -103,26 +103,20 @@ class Sink:
         """
         if lost:
             log.warning("%s: loading the table again.", lost)
-        with closing(Latest()) as latest:
+        with closing(CurrentFeatures(DiskStore)) as current:
             read = 0
             for step in steps:
-                if step.start_over:
-                    latest.clear()
-                # Each line is prefixed with its partition and offset, which a dead letter needs.
-                latest.apply(
-                    {m.key() or b"": f"{m.partition()} {m.offset()} ".encode() + line_of(m) for m in step.messages}
-                )
+                current.apply(step)
                 read += len(step.messages)
                 if step.caught_up:
                     break
 
             def revisions(numbers: list[int]) -> Iterator[Revision]:
                 wanted = set(numbers)
-                for partition, offset, line in (row.split(b" ", 2) for n, row in enumerate(latest) if n in wanted):
-                    feature = from_json(line)
-                    yield Revision(feature["id"], line, "op" in feature, int(partition), int(offset))
+                return (revision for n, revision in enumerate(current.store.with_deletes()) if n in wanted)
 
-            self._write(table, (row.split(b" ", 2)[2] for row in latest), step.position, revisions, replace=bool(lost))
+            lines = (revision.json for revision in current.store.with_deletes())
+            self._write(table, lines, step.position, revisions, replace=bool(lost))
         self.read += read
         self._take_over = False
         return step.position
@@ -142,8 +136,8 @@ class Sink:
         def dead_letter(refusals: Refusals) -> None:
             causes = dict(sorted(refusals))
             for revision, cause in zip(revisions(list(causes)), causes.values(), strict=True):
-                cure = "correct the feature, or mend the table and run the sink with --start-over"
-                letters.append((revision, f"The table {table.name} refused this revision ({cause[:500]}): {cure}."))
+                remedy = "correct the feature, or mend the table and run the sink with --start-over"
+                letters.append((revision, f"The table {table.name} refused this revision ({cause[:500]}): {remedy}."))
             self._dead_letters.send(Reason.DATABASE_REFUSED, letters)
 
         table.write(lines, position, dead_letter, replace=replace)
@@ -165,7 +159,7 @@ def _cause(error: Exception) -> str:
     return describe(error).strip().split("\n")[0]
 
 
-def _cure(error: psycopg.Error) -> str:
+def _remedy(error: psycopg.Error) -> str:
     if "extension" in str(error):
         return "ask an administrator to install PostGIS and run CREATE EXTENSION postgis"
     if isinstance(error, psycopg.errors.InvalidColumnReference):

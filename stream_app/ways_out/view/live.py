@@ -10,7 +10,7 @@ from ...kafka.clients import connect
 from ...kafka.reading import end_offsets
 from ...kafka.topics import existing_topic
 from ...settings import Settings
-from ..following import Position, follow, log
+from ..following import StatePosition, follow, log
 from ..revision import Revision
 from .current import CurrentFeatures
 from .stores import MemoryStore
@@ -23,7 +23,7 @@ class Follower:
         self._settings = settings
         self._features = features
         self._changed = threading.Condition()
-        self._position: Position | None = None
+        self._position: StatePosition | None = None
         self._caught_up = False
         self._error: BaseException | None = None
         self._closing = threading.Event()

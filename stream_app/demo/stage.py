@@ -1,5 +1,0 @@
-"""The name under which `bench/map.py` imports `DemoInstance`."""
-
-from .processes import DemoInstance as Stage
-
-__all__ = ["Stage"]

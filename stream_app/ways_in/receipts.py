@@ -1,1 +1,0 @@
-from .async_producer import ACKNOWLEDGE_S as ACKNOWLEDGE_S
