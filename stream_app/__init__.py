@@ -1,6 +1,6 @@
 """Disordered map-feature events in, each feature's state out: in order and exactly once.
 
-The names in `__all__` are the public Python API. Every module below this package is private.
+The names below are the public Python API. Every module below this package is private.
 """
 
 import typing as _typing
@@ -10,28 +10,18 @@ from .extensions import choose_core as _choose_core
 
 _choose_core()
 
-__all__ = [
-    "Job",
-    "LiveView",
-    "Revision",
-    "Revisions",
-    "Sender",
-    "Settings",
-    "StreamAppError",
-    "WorkQueue",
-    "read_revisions",
-]
-
 # A type checker or an editor sees the imports. A program imports each name on first use, so that it loads only the
 # libraries that it needs.
 if _typing.TYPE_CHECKING:
-    from .errors import StreamAppError
-    from .settings import Settings
-    from .ways_in.sender import Sender
-    from .ways_out.queue import Job, WorkQueue
-    from .ways_out.reader import Revisions, read_revisions
-    from .ways_out.revision import Revision
-    from .ways_out.view.live import LiveView
+    from .errors import StreamAppError as StreamAppError
+    from .settings import Settings as Settings
+    from .ways_in.sender import Sender as Sender
+    from .ways_out.queue import Job as Job
+    from .ways_out.queue import WorkQueue as WorkQueue
+    from .ways_out.reader import Revisions as Revisions
+    from .ways_out.reader import read_revisions as read_revisions
+    from .ways_out.revision import Revision as Revision
+    from .ways_out.view.live import LiveView as LiveView
 else:
     _MODULES = {
         ".errors": ("StreamAppError",),
@@ -42,6 +32,7 @@ else:
         ".ways_out.revision": ("Revision",),
         ".ways_out.view.live": ("LiveView",),
     }
+    __all__ = sorted(name for names in _MODULES.values() for name in names)
 
     def __getattr__(name: str) -> object:
         if name == "app":  # `faust -A stream_app` looks for this name.

@@ -7,23 +7,8 @@ import sys
 import click
 
 from ..exits import exit_with
-from ..extensions import core_description
-from . import inputs, instance, operating, outputs, replaying
-
-
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
-@click.version_option(package_name="stream-app", message=f"%(prog)s, version %(version)s ({core_description()})")
-def cli() -> None:
-    """Disordered map-feature events in, each feature's state out: in order and exactly once.
-
-    Start with `stream-app demo`. A setting is read from stream-app.toml, then from STREAM_APP_<NAME>, then from its
-    flag. Exit status: 0 done, 1 failed, 2 wrong call, 3 done but some records were rejected.
-    """
-
-
-for module in (instance, inputs, outputs, operating, replaying):
-    for command in module.COMMANDS:
-        cli.add_command(command)
+from . import inputs, instance, operating, outputs, replaying  # noqa: F401 (each adds its commands to `cli`)
+from .options import cli
 
 
 def main() -> None:

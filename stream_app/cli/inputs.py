@@ -15,14 +15,13 @@ from ..settings.mapping import Files, NamedMappings, RecordMapping, SchemaRegist
 from ..settings.operating import MapPage
 from ..settings.outputs import Outputs
 from ..settings.processing import Clock, Conflicts, Holding, Membership
-from .options import REJECTED, with_settings
+from .options import REJECTED, command
 
 _files = click.argument("files", nargs=-1, required=True, metavar="FILE...")
 _OUTPUT = click.Path(dir_okay=False, path_type=Path)
 
 
-@click.command()
-@with_settings(RecordMapping, Files, Clock, Limits, Connection)
+@command(RecordMapping, Files, Clock, Limits, Connection)
 @_files
 @click.option("--dry-run", is_flag=True, help="Print the events and send nothing.")
 def send(settings: Settings, files: tuple[str, ...], dry_run: bool) -> int:
@@ -37,8 +36,7 @@ def send(settings: Settings, files: tuple[str, ...], dry_run: bool) -> int:
     return REJECTED if rejected else 0
 
 
-@click.command()
-@with_settings(RecordMapping, Files, Clock, Holding, Conflicts, Limits)
+@command(RecordMapping, Files, Clock, Holding, Conflicts, Limits)
 @_files
 @click.option("--final", is_flag=True, help="Print only the last revision of each feature that is not deleted.")
 @click.option("--report", type=_OUTPUT, help="Write the counts to this file, as JSON.")
@@ -75,8 +73,7 @@ def run(
     return REJECTED if counts["rejected"] else 0
 
 
-@click.command()
-@with_settings(Connection, Clock)
+@command(Connection, Clock)
 @click.argument("time")
 @click.option("--source", metavar="NAME", help="The source, one of `sources`, that sends it.")
 def punctuate(settings: Settings, time: str, source: str | None) -> None:
@@ -97,8 +94,7 @@ def punctuate(settings: Settings, time: str, source: str | None) -> None:
     click.echo(f"Sent {value.decode()} to every partition of {producer.events}.", err=True)
 
 
-@click.command()
-@with_settings(RecordMapping, NamedMappings, SchemaRegistry, Clock, Limits, Membership, Connection)
+@command(RecordMapping, NamedMappings, SchemaRegistry, Clock, Limits, Membership, Connection)
 @click.argument("topics", nargs=-1, required=True, metavar="TOPIC...")
 @click.option(
     "--from",
@@ -124,8 +120,7 @@ def intake(settings: Settings, topics: tuple[str, ...], start: str | None, follo
     return REJECTED if rejected and not follow else 0
 
 
-@click.command()
-@with_settings(Listening, HttpAccess, Outputs, MapPage, RecordMapping, NamedMappings, Clock, Limits, Connection)
+@command(Listening, HttpAccess, Outputs, MapPage, RecordMapping, NamedMappings, Clock, Limits, Connection)
 def serve(settings: Settings) -> None:
     """Serve the webhook, the feed and the map.
 
@@ -136,6 +131,3 @@ def serve(settings: Settings) -> None:
 
     logs.configure(settings)
     server.serve(server.build(settings), settings)
-
-
-COMMANDS: list[click.Command] = [send, run, punctuate, intake, serve]

@@ -10,11 +10,10 @@ from ..settings.cluster import Connection, Layout, Limits, LocalBroker
 from ..settings.http import Listening
 from ..settings.operating import Health, Logs
 from ..settings.processing import Clock, Conflicts, Folder, Holding, Membership
-from .options import with_settings
+from .options import command
 
 
-@click.command()
-@with_settings(LocalBroker)
+@command(LocalBroker)
 @click.option("--map", "with_map", is_flag=True, help="Then keep it running, with the live map open.")
 def demo(settings: Settings, with_map: bool) -> int:
     """See it work, on generated data and a Kafka of its own.
@@ -26,8 +25,7 @@ def demo(settings: Settings, with_map: bool) -> int:
     return 0 if run_demo(settings, with_map=with_map) else 1
 
 
-@click.command()
-@with_settings(Connection, Folder, LocalBroker)
+@command(Connection, Folder, LocalBroker)
 def kafka(settings: Settings) -> None:
     """Run a local Apache Kafka until Ctrl-C.
 
@@ -52,8 +50,7 @@ def kafka(settings: Settings) -> None:
         cluster.stop(grace_s=15)
 
 
-@click.command()
-@with_settings(Connection, Holding, Conflicts, Clock, Layout, Limits, Folder, Membership, Listening, Health, Logs)
+@command(Connection, Holding, Conflicts, Clock, Layout, Limits, Folder, Membership, Listening, Health, Logs)
 def worker(settings: Settings) -> None:
     """Order events and publish each feature's state.
 
@@ -64,22 +61,20 @@ def worker(settings: Settings) -> None:
     run_worker(settings)
 
 
-@click.command()
-@with_settings(Connection, Layout, Limits)
+@command(Connection, Layout, Limits)
 @click.option("--print", "only_print", is_flag=True, help="Touch nothing: list the topics and ACLs that are needed.")
 @click.option("--update", is_flag=True, help="Also set existing topics' retention and size limit to the settings.")
 def topics(settings: Settings, only_print: bool, update: bool) -> None:
     """Create the topics that are missing, and check them all."""
     from ..kafka.administration import setup_script
     from ..kafka.topics import ROLES, ensure_topics, wanted_config
-    from ..ways_out.feed import topic_configs
+    from ..ways_out.elected_writer import copy_topic_config
 
     if only_print:
         layouts = {settings.topic(role): (settings.partitions, wanted_config(settings, role)) for role in ROLES}
-        click.echo(setup_script(settings, layouts | topic_configs(settings)))
+        if settings.feed:
+            layouts[settings.topic("feed")] = 1, copy_topic_config(settings)
+        click.echo(setup_script(settings, layouts))
         return
     for topic in ensure_topics(settings, update=update).values():
         click.echo(f"{topic.name}: {topic.partitions} partitions, cleanup.policy={topic.config['cleanup.policy']}")
-
-
-COMMANDS: list[click.Command] = [demo, kafka, worker, topics]

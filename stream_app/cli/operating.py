@@ -4,17 +4,17 @@ import json
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
 
 import click
 
 from ..errors import UsageError
+from ..operate import Report
 from ..settings import Settings
 from ..settings.cluster import Connection
 from ..settings.mapping import Files, RecordMapping
 from ..settings.operating import Health
 from ..settings.processing import Clock
-from .options import REJECTED, with_settings
+from .options import REJECTED, command
 
 _WATCH_S = 2.0
 _PLACES = "start, the time at which records were written, or partition:offset,..."
@@ -23,8 +23,7 @@ _CHECK_STATUS = {"ok": 0, "down": 1, "warning": 3}
 _as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-@click.command()
-@with_settings(Connection, Health)
+@command(Connection, Health)
 @_as_json
 @click.option("--watch", is_flag=True, help="Report again every 2 s; with --json, one line each time.")
 @click.option("--check", is_flag=True, help="Exit by the verdict: 0 healthy, 1 not processing, 3 needs attention.")
@@ -52,8 +51,7 @@ def status(settings: Settings, as_json: bool, watch: bool, check: bool) -> int:
         report = watched_report(settings, admin)
 
 
-@click.command()
-@with_settings(Connection)
+@command(Connection)
 @click.argument("feature_id", metavar="ID")
 @click.option("--last", type=click.IntRange(1), default=50, show_default=True, help="Show this many events at most.")
 @_as_json
@@ -77,8 +75,7 @@ def explain(settings: Settings, feature_id: str, last: int, as_json: bool) -> in
     return 0 if report["events"] else 1
 
 
-@click.command()
-@with_settings(Connection, RecordMapping, Files, Clock)
+@command(Connection, RecordMapping, Files, Clock)
 @click.argument("files", nargs=-1, metavar="[FILE...]")
 @click.option(
     "--arrival-field", metavar="FIELD", help="A file's field with the time at which each record was received."
@@ -103,8 +100,7 @@ def analyze(
     _print(report, as_json, advice_text)
 
 
-@click.command("dead-letters")
-@with_settings(Connection, RecordMapping, Clock)
+@command(Connection, RecordMapping, Clock)
 @click.option("--reason", "reasons", multiple=True, metavar="CODE", help="Only this reason. It may be given again.")
 @click.option("--from", "start", default="start", metavar="PLACE", help=f"Where to begin: {_PLACES}  [default: start]")
 @click.option("--resend", is_flag=True, help="Send again those that would now be accepted, and count the rest.")
@@ -147,8 +143,5 @@ def dead_letters(
     return REJECTED if refused["total"] else 0
 
 
-def _print(report: dict[str, Any], as_json: bool, as_text: Callable[[dict[str, Any]], str]) -> None:
+def _print(report: Report, as_json: bool, as_text: Callable[[Report], str]) -> None:
     click.echo(json.dumps(report, indent=2) if as_json else as_text(report))
-
-
-COMMANDS: list[click.Command] = [status, explain, analyze, dead_letters]

@@ -1,4 +1,4 @@
-"""Turns settings into flags."""
+"""The group of all commands, and the flags that each takes from the settings."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args, get_origin
 
 import click
 
+from ..extensions import core_description
 from ..settings import Settings
 from ..settings.kinds import Group
 
@@ -14,29 +15,37 @@ Action = Callable[..., int | None]
 REJECTED = 3
 
 
-def with_settings(*shown: type[Group]) -> Callable[[Action], Action]:
-    """Give a command `settings` as its first argument. It takes every flag; its help lists the `shown` groups'."""
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="stream-app", message=f"%(prog)s, version %(version)s ({core_description()})")
+def cli() -> None:
+    """Disordered map-feature events in, each feature's state out: in order and exactly once.
+
+    Start with `stream-app demo`. A setting is read from stream-app.toml, then from STREAM_APP_<NAME>, then from its
+    flag. Exit status: 0 done, 1 failed, 2 wrong call, 3 done but some records were rejected.
+    """
+
+
+def command(*shown: type[Group], parent: click.Group = cli) -> Callable[[Action], click.Command]:
+    """Add a command whose first argument is `settings`. It takes every flag; its help lists the `shown` groups'."""
     listed = [name for group in shown for name in group.model_fields]
 
-    def decorate(action: Action) -> Action:
+    def decorate(action: Action) -> click.Command:
         @wraps(action)
         def call(config: str | None, **arguments: Any) -> int | None:
             flags = {name: arguments.pop(f"setting_{name}") for name in Settings.model_fields}
             given = {name: value for name, value in flags.items() if value is not None}
             return action(Settings.load(config, **given), **arguments)
 
-        own = action.__dict__.get("__click_params__", [])
-        call.__dict__["__click_params__"] = []
-        for name in reversed(dict.fromkeys([*listed, *Settings.model_fields])):
-            _flag(name, hidden=name not in listed)(call)
-        click.option("--config", metavar="FILE", help="The settings file.  [default: stream-app.toml]")(call)
-        call.__dict__["__click_params__"] += own
-        return call
+        added = parent.command()(call)
+        click.option("--config", metavar="FILE", help="The settings file.  [default: stream-app.toml]")(added)
+        for name in dict.fromkeys([*listed, *Settings.model_fields]):
+            _flag(name, hidden=name not in listed)(added)
+        return added
 
     return decorate
 
 
-def _flag(name: str, *, hidden: bool) -> Callable[[Action], Action]:
+def _flag(name: str, *, hidden: bool) -> Callable[[click.Command], object]:
     field, flag = Settings.model_fields[name], name.replace("_", "-")
     text = field.description or ""
     if field.default not in (None, (), {}):

@@ -8,11 +8,10 @@ import click
 from ..errors import StreamAppError
 from ..settings import Settings
 from ..settings.cluster import Connection
-from .options import REJECTED, with_settings
+from .options import REJECTED, cli, command
 
 
-@click.command()
-@with_settings(Connection)
+@command(Connection)
 @click.argument("topic", type=click.Choice(["state", "audit", "dead-letter"]), default="state")
 @click.option(
     "--from",
@@ -29,8 +28,7 @@ def tail(settings: Settings, topic: str, start: str, follow: bool) -> None:
     printing.tail(settings, topic, start, sys.stdout.buffer, follow=follow)
 
 
-@click.command()
-@with_settings(Connection)
+@command(Connection)
 @click.option("--format", "layout", type=click.Choice(["geojson", "jsonl"]), default="geojson", show_default=True,
               help="One FeatureCollection, or a Feature on each line.")  # fmt: skip
 @click.option("--bbox", metavar="W,S,E,N", help="Only features that meet this box, in degrees.")
@@ -47,13 +45,12 @@ def export(settings: Settings, layout: str, bbox: str | None, for_gis: bool) -> 
     click.echo(f"Exported {counted(count, 'feature')}.", err=True)
 
 
-@click.group()
+@cli.group()
 def sink() -> None:
     """Keep a copy of the features current in another system."""
 
 
-@sink.command()
-@with_settings(Connection)
+@command(Connection, parent=sink)
 @click.argument("dsn")
 @click.option("--table", default="features", show_default=True, help="The table's exact name, without its schema.")
 @click.option("--schema", help="The table's schema.  [default: the login's current one]")
@@ -73,6 +70,3 @@ def postgis(
     writer.run(until_caught_up=until_caught_up, start_over=start_over)
     click.echo(f"Caught up. Revisions read: {writer.read:,}. Dead-lettered: {writer.refused:,}.", err=True)
     return REJECTED if writer.refused else 0
-
-
-COMMANDS: list[click.Command] = [tail, export, sink]

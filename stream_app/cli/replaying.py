@@ -10,7 +10,7 @@ from ..errors import UsageError
 from ..settings import Settings
 from ..settings.cluster import Connection, Layout, Limits, instance_name
 from ..settings.processing import Clock, Conflicts, Folder, Holding
-from .options import flagged_settings, with_settings
+from .options import command, flagged_settings
 
 _PLACE = "start, end, a time of arrival, or partition:offset,..."
 _processes = click.option(
@@ -18,8 +18,7 @@ _processes = click.option(
 )
 
 
-@click.command()
-@with_settings(Connection, Holding, Conflicts, Clock, Layout, Limits, Folder)
+@command(Connection, Holding, Conflicts, Clock, Layout, Limits, Folder)
 @click.option("--into", required=True, metavar="NAME", help="The new instance.")
 @click.option("--from", "start", metavar="PLACE", help=f"The first record: {_PLACE}  [default: offset 0]")
 @click.option("--until", metavar="PLACE", help="Stop before this place, and release what is held.  [default: the end]")
@@ -31,9 +30,8 @@ def replay(settings: Settings, into: str, start: str | None, until: str | None, 
     it after a kill. It prints the offsets at which it stopped; `worker --name NAME` carries on from its state.
     """
     from ..core.state.stored import OUTCOMES
-    from ..kafka.clients import connect
     from ..kafka.reading import format_offsets
-    from ..runtime.replay.plan import Request, plan_replay
+    from ..runtime.replay.plan import plan_replay
     from ..runtime.replay.process_pool import spread
     from ..runtime.replay.replay import replay_share
 
@@ -41,7 +39,7 @@ def replay(settings: Settings, into: str, start: str | None, until: str | None, 
         instance_name(into)
     except ValueError as error:
         raise UsageError(f"--into is wrong: {error}.") from None
-    shares = plan_replay(settings, connect(settings), Request(into, start, until, flagged_settings()))
+    shares = plan_replay(settings, into, start, until, flagged_settings())
     if any(share.range.start for share in shares):
         starts = format_offsets({share.number: share.range.start for share in shares})
         click.echo(f"{into} starts empty at {starts}: it knows nothing of earlier events.", err=True)
@@ -55,8 +53,7 @@ def replay(settings: Settings, into: str, start: str | None, until: str | None, 
     click.echo(format_offsets({share.number: share.range.end for share in shares}))
 
 
-@click.command()
-@with_settings(Connection, Folder)
+@command(Connection, Folder)
 @_processes
 def verify(settings: Settings, processes: int | None) -> int:
     """Check the published revisions against a clean replay.
@@ -72,14 +69,12 @@ def verify(settings: Settings, processes: int | None) -> int:
     with tempfile.TemporaryDirectory(prefix=".verify-", dir=settings.data_dir) as folder:
         jobs = [partial(run_check, check, Path(folder)) for check in checks]
         results = spread(jobs, offsets=sum(check.committed for check in checks), processes=processes, title="Verifying")
+    equal = compacted = 0
     for result in results:
-        if result.difference is not None:
-            click.echo(result.difference)
+        if isinstance(result, str):
+            click.echo(result)
             return 1
-    equal, compacted = sum(result.equal for result in results), sum(result.compacted for result in results)
+        equal, compacted = equal + result.equal, compacted + result.compacted
     rest = f", and {compacted:,} more have been compacted away" if compacted else ""
     click.echo(f"{settings.topic('state')} agrees with a replay: {equal:,} revisions are the same{rest}.")
     return 0
-
-
-COMMANDS: list[click.Command] = [replay, verify]

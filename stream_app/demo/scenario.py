@@ -1,5 +1,6 @@
 """The demo's steps, each printed as it happens."""
 
+import io
 import shutil
 import sys
 import tempfile
@@ -14,10 +15,9 @@ import click
 from ..core.formats.codecs import from_json, to_json
 from ..core.state.stored import OUTCOMES
 from ..kafka.local import LocalKafka, answers, free_port
-from ..kafka.reading import end_offsets, read, start_offsets
 from ..settings import Settings
 from ..ways_in.event_producer import EventProducer
-from ..ways_out.revision import line_of
+from ..ways_out.printing import tail
 from .fleet import DELETED, FERRIES, WRONG_CLOCK, Event, Fleet, islands, iso_time, live_traffic, make_fleet
 from .processes import DemoInstance
 
@@ -127,11 +127,9 @@ def _send(producer: EventProducer, events: list[Event]) -> None:
 
 
 def _records(instance: DemoInstance, role: str) -> list[Event]:
-    topic = instance.topics[role]
-    batches = read(
-        instance.settings, topic.name, start_offsets(instance.admin, topic), end_offsets(instance.admin, topic)
-    )
-    return [from_json(line_of(message)) for batch in batches for message in batch]
+    output = io.BytesIO()
+    tail(instance.settings, role, "start", output, follow=False)
+    return list(map(from_json, output.getvalue().splitlines()))
 
 
 def _print_step(text: str) -> None:

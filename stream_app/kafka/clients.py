@@ -1,8 +1,9 @@
 """confluent-kafka clients, each with the instance's address and security, and the settings that correctness needs."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, murmur2
@@ -150,6 +151,16 @@ def describe(error: Exception | KafkaError) -> str:
 def code_of(error: BaseException) -> int | None:
     cause = error.args[0] if error.args else None
     return cause.code() if isinstance(cause, KafkaError) else None
+
+
+@contextmanager
+def suppress_code(code: int) -> Iterator[None]:
+    """Like `contextlib.suppress`, for one of Kafka's errors."""
+    try:
+        yield
+    except KafkaException as error:
+        if code_of(error) != code:
+            raise
 
 
 def is_forbidden(error: BaseException) -> bool:

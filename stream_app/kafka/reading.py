@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Collection, Generator, Iterable
+from collections.abc import Collection, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from datetime import UTC, tzinfo
 
@@ -173,9 +173,15 @@ def search(
     return found
 
 
-def as_record(message: Message) -> LogRecord:
-    """A record for the core."""
-    return LogRecord(message.offset(), message.timestamp()[1], message.key(), message.value(), message.headers() or ())  # type: ignore[arg-type]
+def read_range(
+    settings: Settings, topic: str, partition: int, start: int, end: int
+) -> Iterator[tuple[list[LogRecord], int]]:
+    """One partition's records for the core, in batches, each with the offset after it. The last batch is empty."""
+    for messages in read(settings, topic, {partition: start}, {partition: end}):
+        records = [LogRecord(m.offset(), m.timestamp()[1], m.key(), m.value(), m.headers() or ()) for m in messages]  # type: ignore[arg-type]
+        if records:
+            yield records, records[-1].offset + 1
+    yield [], end
 
 
 def _raise_unless_transient(error: KafkaError, topic: str, partition: int, tolerated: Collection[int]) -> None:

@@ -7,10 +7,11 @@ from confluent_kafka import KafkaError, KafkaException, TopicCollection
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 from confluent_kafka.cimpl import NewTopic
 
+from ..core.records import LogPartition
 from ..core.rules import MIB
 from ..errors import StreamAppError
 from ..settings import Settings
-from .clients import DEADLINE_S, answer, code_of, connect, is_forbidden, message_bytes_max
+from .clients import DEADLINE_S, answer, code_of, connect, is_forbidden, message_bytes_max, partition_of, suppress_code
 from .retry import wait_for
 
 ROLES = ("events", "state", "audit", "dead-letter", "changelog")
@@ -26,6 +27,13 @@ class Topic:
     id: str  # Differs once the topic is deleted and made again.
     partitions: int
     config: dict[str, str]
+
+    @property
+    def tombstones_kept_ms(self) -> int:
+        return int(self.config["delete.retention.ms"])
+
+    def log_partition(self, number: int) -> LogPartition:
+        return LogPartition(self.name, number, self.partitions, partition_of)
 
 
 def wanted_config(settings: Settings, role: str) -> dict[str, str]:
@@ -97,24 +105,17 @@ def describe_topics(admin: AdminClient, names: Iterable[str]) -> dict[str, Topic
     """Those of the topics that exist, by name."""
     described = {}
     for name, future in admin.describe_topics(TopicCollection(list(names)), request_timeout=DEADLINE_S).items():
-        try:
+        with suppress_code(KafkaError.UNKNOWN_TOPIC_OR_PART):
             described[name] = answer(future)
-        except KafkaException as error:
-            if code_of(error) != KafkaError.UNKNOWN_TOPIC_OR_PART:
-                raise
     if not described:
         return {}
     resources = [ConfigResource(ResourceType.TOPIC, name) for name in described]
     topics = {}
     for resource, future in admin.describe_configs(resources, request_timeout=DEADLINE_S).items():
-        try:
+        with suppress_code(KafkaError.UNKNOWN_TOPIC_OR_PART):  # So new that this broker has not heard of it.
             config = {name: entry.value for name, entry in answer(future).items()}
-        except KafkaException as error:
-            if code_of(error) != KafkaError.UNKNOWN_TOPIC_OR_PART:  # So new that this broker has not heard of it.
-                raise
-            continue
-        topic = described[resource.name]
-        topics[resource.name] = Topic(resource.name, str(topic.topic_id), len(topic.partitions), config)
+            topic = described[resource.name]
+            topics[resource.name] = Topic(resource.name, str(topic.topic_id), len(topic.partitions), config)
     return topics
 
 

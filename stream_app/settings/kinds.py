@@ -71,5 +71,4 @@ Zone = Annotated[str, AfterValidator(_known_zone)]
 
 
 def setting(default: Any, description: str, **limits: Any) -> Any:
-    """A field of a group."""
     return Field(default, description=description, **limits)

@@ -20,9 +20,6 @@ RecordPosition = tuple[int, int]  # A partition and an offset.
 class NotWritten(Exception):
     """Kafka did not acknowledge every record. Some may be written all the same."""
 
-    def __init__(self, error: KafkaError) -> None:
-        super().__init__(error.str())
-
 
 class _Post:
     def __init__(self, count: int, done: "asyncio.Future[list[RecordPosition]]") -> None:
@@ -33,7 +30,7 @@ class _Post:
         if self.done.done():
             return
         if error is not None:
-            self.done.set_exception(NotWritten(error))
+            self.done.set_exception(NotWritten(error.str()))
             return
         self.positions[index] = (message.partition(), message.offset())
         self.waiting -= 1
@@ -71,7 +68,7 @@ class AsyncEventProducer:
             post.done.cancel()
             raise
         except KafkaException as error:
-            post.done.set_exception(NotWritten(error.args[0]))
+            post.done.set_exception(NotWritten(error.args[0].str()))
             if error.args[0].code() == KafkaError._FATAL:
                 self._replace_producer()
         if not records:

@@ -65,20 +65,20 @@ class TooMany(Exception):
 
 
 class Ingester:
-    def __init__(self, settings: Settings, mapping: str | None = None, warn: Warn = _log.warning) -> None:
+    def __init__(self, settings: Settings, mapping_name: str | None = None, warn: Warn = _log.warning) -> None:
         """With the named mapping if there is one, and else with the settings' own."""
-        named = settings.mappings.get(mapping) if mapping else None
-        shape: RecordMapping = named or settings
+        named = settings.mappings.get(mapping_name) if mapping_name else None
+        mapping: RecordMapping = named or settings
         zone = (named and named.timezone) or settings.timezone
-        self.mapper = Mapper(shape, settings.rules, UTC if zone == "UTC" else ZoneInfo(zone), warn)
+        self.mapper = Mapper(mapping, settings.rules, UTC if zone == "UTC" else ZoneInfo(zone), warn)
         self.skipped = 0
         self.size_max = int(settings.max_record_size)
-        self._shape = shape
-        self._named = {"mapping": mapping} if named else {}
+        self._mapping = mapping
+        self._named = {"mapping": mapping_name} if named else {}
         self._parser = Parser(settings.rules)
-        self._transform = _load(shape.transform) if shape.transform else None
-        self._maps_nothing = zone == "UTC" and all(getattr(shape, name) == value for name, value in RecordMapping())
-        self._has_seen_rows = shape.envelope == "debezium"
+        self._transform = _load(mapping.transform) if mapping.transform else None
+        self._maps_nothing = zone == "UTC" and all(getattr(mapping, name) == value for name, value in RecordMapping())
+        self._has_seen_rows = mapping.envelope == "debezium"
 
     def admit(self, items: Sequence[InputRecord], count_max: int = sys.maxsize) -> list[MappedRecord]:
         """The outcome of each record, in order. Records that the mapping skips are only counted."""
@@ -211,15 +211,15 @@ class Ingester:
         except Exception as error:
             raise InvalidEvent(
                 Reason.TRANSFORM_FAILED,
-                f"{self._shape.transform} raised {shown(error)}: correct the function or the record.",
+                f"{self._mapping.transform} raised {shown(error)}: correct the function or the record.",
             ) from None
         return [] if result is None else list(result) if isinstance(result, list | tuple) else [result]
 
     def _open(self, message: Any, item: InputRecord, key: Any) -> tuple[list[Any], Envelope, Any, int | None]:
         """The records in a message, with its envelope, the root of `$.` paths, and the CRS that it names."""
-        content, envelope = unwrap(message, key, item.headers, self._shape.envelope)
+        content, envelope = unwrap(message, key, item.headers, self._mapping.envelope)
         self._has_seen_rows |= envelope.is_row
-        records, epsg, path = content, item.crs_epsg, self._shape.records_field
+        records, epsg, path = content, item.crs_epsg, self._mapping.records_field
         if isinstance(content, dict) and not is_punctuation(content):
             if path:
                 if (found := follow(content, path)) is None:
@@ -236,7 +236,7 @@ class Ingester:
         """A null value: a delete if it has a time, as those of `state` do, or else Debezium's marker after one."""
         headers = {name: value.decode(errors="replace") for name, value in item.headers if value is not None}
         if "observed_at" not in headers:
-            if self._has_seen_rows or (self._shape.envelope == "auto" and key_fields(key)):
+            if self._has_seen_rows or (self._mapping.envelope == "auto" and key_fields(key)):
                 self.skipped += 1
                 return
             raise InvalidEvent(

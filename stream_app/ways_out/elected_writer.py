@@ -126,12 +126,12 @@ def checkpoint_of(message: Message) -> CopyCheckpoint:
     return checkpoint
 
 
-def refresh_ms(*kept_ms: str) -> int:
+def refresh_ms(*kept_ms: int) -> int:
     """How often an idle writer writes, so that its last record never gets as old as any of these retention times."""
-    return min(_HOUR_MS, *(int(kept) // 4 if int(kept) > 0 else _HOUR_MS for kept in kept_ms))
+    return min(_HOUR_MS, *(kept // 4 if kept > 0 else _HOUR_MS for kept in kept_ms))
 
 
-class ElectedWriter:
+class ElectedWriter(threading.Thread):
     """A thread that writes the topic while its group chooses it, and tries again after any failure."""
 
     def __init__(
@@ -145,22 +145,20 @@ class ElectedWriter:
         plain_config: dict[str, Any] | None = None,
     ) -> None:
         """`first` is where to begin if the topic was never written; by default, the start of `state`."""
+        super().__init__(name=topic, daemon=True)
         self._settings, self._topic, self._new_copier = settings, topic, new_copier
         self._first, self._records_max = first, records_max
         self._plain_config = plain_config
         self._chosen = False
         self._closing = threading.Event()
-        self._thread = threading.Thread(
-            target=keep_trying, args=(self._join_election, self._report, self._closing), name=topic, daemon=True
-        )
         self.refusal: str | None = None  # Set while Kafka's ACLs keep it from working.
 
-    def start(self) -> None:
-        self._thread.start()
+    def run(self) -> None:
+        keep_trying(self._join_election, self._report, self._closing)
 
     def close(self) -> None:
         self._closing.set()
-        self._thread.join(DEADLINE_S)
+        self.join(DEADLINE_S)
 
     def _report(self, error: Exception) -> None:
         self.refusal = explain(error) if is_forbidden(error) else None
@@ -205,8 +203,8 @@ class ElectedWriter:
         if stored is None and start > 0:
             log.warning("%s was last written longer ago than it keeps records: starting over.", topic.name)
         position = stored.position if stored else self._first if start == 0 else None
-        deletes_kept = existing_topic(settings, "state", admin).config["delete.retention.ms"]
-        idle_ms = refresh_ms(topic.config["retention.ms"], deletes_kept)
+        state = existing_topic(settings, "state", admin)
+        idle_ms = refresh_ms(int(topic.config["retention.ms"]), state.tombstones_kept_ms)
         copier, written_ms, self.refusal = self._new_copier(topic, stored), 0, None
         with closing(follow(settings, admin, position, records_max=self._records_max)) as steps:
             for step in steps:

@@ -111,7 +111,7 @@ def _follow(
             yield Step(records, StatePosition(topic.id, dict(offsets), as_of_ms), caught_up)
             if until_caught_up and caught_up:
                 return
-            if goal is None and now_ms() - looked_ms > min(_LOOK_EVERY_MS, _tombstones_kept_ms(topic) // 4):
+            if goal is None and now_ms() - looked_ms > min(_LOOK_EVERY_MS, topic.tombstones_kept_ms // 4):
                 looked_ms = now_ms()
                 topic, goal = _look_up(admin, topic)
     except PositionLost:
@@ -134,14 +134,10 @@ def _look_up(admin: AdminClient, topic: Topic) -> tuple[Topic, Offsets | None]:
     return topic, None
 
 
-def _tombstones_kept_ms(topic: Topic) -> int:
-    return int(topic.config["delete.retention.ms"])
-
-
 def _fault(topic: Topic, topic_id: str, as_of_ms: int) -> str | None:
     """Why a copy cannot go on from its position, if it cannot."""
     if topic.id != topic_id:
         return "is not the topic that was read before"
-    if now_ms() - as_of_ms > _tombstones_kept_ms(topic):
+    if now_ms() - as_of_ms > topic.tombstones_kept_ms:
         return "was last read longer ago than it keeps deletes"
     return None

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from contextlib import closing
 from typing import BinaryIO
-from zoneinfo import ZoneInfo
 
 from ..core.formats.codecs import from_json, to_json
 from ..kafka.clients import connect
@@ -20,7 +19,7 @@ from .view.stores import DiskStore
 def tail(settings: Settings, role: str, start: str, output: BinaryIO, *, follow: bool) -> None:
     admin = connect(settings)
     topic = existing_topic(settings, role, admin)
-    starts = resolve_offsets(admin, topic, start, others="start", zone=ZoneInfo(settings.timezone))
+    starts = resolve_offsets(admin, topic, start, others="start", zone=settings.rules.zone)
     for messages in read(settings, topic.name, starts, None if follow else end_offsets(admin, topic)):
         output.writelines(line_of(message) + b"\n" for message in messages)
         output.flush()

@@ -34,6 +34,7 @@ _STEP_RECORDS_MAX = 200  # Each record costs a round trip, and a crash repeats a
 _COPY = {"batch.num.messages": 1, "linger.ms": 0, "max.in.flight": 1, "compression.type": "none"}
 # The broker scans all that a fetch may hold to hand out one record. A larger record still comes whole.
 _FETCH = {"max.poll.records": 1, "fetch.max.bytes": 4096, "message.max.bytes": 4096, "fetch.wait.max.ms": 100}
+_NO_SHARE_GROUPS = "These brokers have no share groups: the queue needs Kafka 4.2."
 
 
 class Job:
@@ -188,7 +189,7 @@ class WorkQueue:
         except KafkaException as error:
             cause = error.args[0]
             if cause.code() in (KafkaError._UNSUPPORTED_FEATURE, KafkaError.UNSUPPORTED_VERSION):
-                raise StreamAppError("These brokers have no share groups: the queue needs Kafka 4.2.") from None
+                raise StreamAppError(_NO_SHARE_GROUPS) from None
             if is_forbidden(error) or cause.fatal():
                 raise StreamAppError(explain(error)) from None
             log.warning("The queue %s is waiting for Kafka: %s.", self._name, describe(error))
@@ -252,7 +253,7 @@ def _configure_group(admin: AdminClient, group: str, lock_ms: int) -> None:
         "share.record.lock.duration.ms": str(lock_ms),
     }
     if not wanted.keys() <= has.keys():
-        raise StreamAppError("These brokers have no share groups: the queue needs Kafka 4.2.")
+        raise StreamAppError(_NO_SHARE_GROUPS)
     if changes := {name: value for name, value in wanted.items() if has.get(name) != value}:
         try:
             update_config(admin, group, changes, ResourceType.GROUP)

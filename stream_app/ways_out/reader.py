@@ -4,7 +4,6 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from datetime import datetime
 from typing import Self
-from zoneinfo import ZoneInfo
 
 import msgspec
 
@@ -87,6 +86,6 @@ def read_revisions(
         if isinstance(start, Mapping):
             start = format_offsets(dict(start)) or "start"
         place = start.isoformat() if isinstance(start, datetime) else start
-        offsets = resolve_offsets(admin, topic, place, others="start", zone=ZoneInfo(settings.timezone))
+        offsets = resolve_offsets(admin, topic, place, others="start", zone=settings.rules.zone)
         position = StatePosition(topic.id, offsets, now_ms())
     return Revisions(following.follow(settings, admin, position, until_caught_up=not follow), position, on_start_over)

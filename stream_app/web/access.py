@@ -1,11 +1,12 @@
 """Who may call the server."""
 
 import hmac
+import json
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from aiohttp import web
-from aiohttp.typedefs import Handler, Middleware
+from aiohttp.typedefs import Handler
 
 from ..settings import Settings
 
@@ -20,12 +21,16 @@ def is_loopback(host: str | None) -> bool:
         return False
 
 
-def refusal(status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:
-    return web.json_response({"error": message}, status=status, headers=headers)
+class Refusal(web.HTTPError):
+    """Raise it to answer with this status, and the message as JSON."""
+
+    def __init__(self, status: int, message: str, headers: dict[str, str] | None = None) -> None:
+        self.status_code = status
+        super().__init__(text=json.dumps({"error": message}), content_type="application/json", headers=headers)
 
 
-def unauthorised(message: str) -> web.Response:
-    return refusal(401, message, {"WWW-Authenticate": 'Bearer realm="stream-app"'})
+def unauthorised(message: str) -> Refusal:
+    return Refusal(401, message, {"WWW-Authenticate": 'Bearer realm="stream-app"'})
 
 
 class Access:
@@ -43,29 +48,22 @@ class Access:
         expected = "sha256=" + hmac.new(self._secret, body, "sha256").hexdigest()
         return _same(request.headers.get(SIGNATURE, "").lower(), expected)
 
-    def middleware(self) -> Middleware:
-        @web.middleware
-        async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-            refused = self._refusal_of(request)
-            return await handler(request) if refused is None else refused
-
-        return guard
-
-    def _refusal_of(self, request: web.Request) -> web.Response | None:
-        """The response that refuses the request, or None if it is allowed."""
+    @web.middleware
+    async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         reads = request.method in ("GET", "HEAD")
         if self.is_open:
             # Any page that the user has open can make their browser post to loopback.
             if not reads and "Origin" in request.headers and not _is_local_page(request.headers["Origin"]):
-                return refusal(403, "Another site's page may not post here: set `token`, and send it.")
-            return None
-        if self._has_token(request) or (reads and _is_static_file(request)):
-            return None
-        if self._secret and request.method == "POST" and request.path == WEBHOOK and SIGNATURE in request.headers:
-            return None
-        if self._token is None:
-            return unauthorised(f"Sign a post in {SIGNATURE}; for anything else, start the server with `token`.")
-        return unauthorised("Send the header `Authorization: Bearer TOKEN`, with the server's `token`.")
+                raise Refusal(403, "Another site's page may not post here: set `token`, and send it.")
+        elif not (self._has_token(request) or (reads and _is_static_file(request)) or self._is_signed_post(request)):
+            if self._token is None:
+                raise unauthorised(f"Sign a post in {SIGNATURE}; for anything else, start the server with `token`.")
+            raise unauthorised("Send the header `Authorization: Bearer TOKEN`, with the server's `token`.")
+        return await handler(request)
+
+    def _is_signed_post(self, request: web.Request) -> bool:
+        is_post = request.method == "POST" and request.path == WEBHOOK
+        return self._secret is not None and is_post and SIGNATURE in request.headers
 
     def _has_token(self, request: web.Request) -> bool:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")

@@ -18,6 +18,7 @@ from ..ways_out.elected_writer import ElectedWriter
 from ..ways_out.feed.pages import Gone, Page, Pages, Unknown, http_date
 from ..ways_out.feed.snapshots import KEPT_MS, Snapshots
 from ..ways_out.feed.writer import PageWriter
+from .access import Refusal
 
 T = TypeVar("T")
 
@@ -26,6 +27,8 @@ _RANGE = "{first:[0-9a-f]{14}}-{last:[0-9a-f]{14}}"
 _HOST = re.compile(r"[\w.:\[\]-]+", re.ASCII)
 _SEALED_S = 86_400
 _WAITING_MAX = 64
+_NO_STORE = {"Cache-Control": "no-store"}
+_TRY_AGAIN = _NO_STORE | {"Retry-After": "1"}
 
 
 def setup(app: web.Application, settings: Settings) -> None:
@@ -47,16 +50,16 @@ class _Pool:
 
     async def run(self, work: Callable[..., T], *arguments: Any) -> T:
         if self._waiting >= _WAITING_MAX:
-            raise _unavailable("Too many requests are waiting: try again shortly.")
+            raise Refusal(503, "Too many requests are waiting: try again shortly.", _TRY_AGAIN)
         self._waiting += 1
         try:
             return await asyncio.get_running_loop().run_in_executor(self.threads, work, *arguments)
         except Gone:
-            raise _failure(web.HTTPGone, "This page is no longer kept: start over from /snapshot.") from None
+            raise Refusal(410, "This page is no longer kept: start over from /snapshot.", _NO_STORE) from None
         except Unknown:
-            raise _failure(web.HTTPNotFound, "There is no such page: follow the links of /feed or /snapshot.") from None
+            raise Refusal(404, "There is no such page: follow the links of /feed or /snapshot.", _NO_STORE) from None
         except (StreamAppError, KafkaException) as error:
-            raise _unavailable(explain(error)) from None
+            raise Refusal(503, explain(error), _TRY_AGAIN) from None
         finally:
             self._waiting -= 1
 
@@ -104,7 +107,7 @@ class _Routes:
 
     def _base(self, request: web.Request) -> str:
         if self._settings.feed_url is None and not _HOST.fullmatch(request.host):
-            raise _failure(web.HTTPBadRequest, "The Host header is not a host and port: correct it.")
+            raise Refusal(400, "The Host header is not a host and port: correct it.", _NO_STORE)
         return self._settings.feed_url or f"{request.scheme}://{request.host}"
 
 
@@ -118,14 +121,3 @@ def _page_response(request: web.Request, page: Page, fresh_s: int | None) -> web
         return web.Response(status=304, headers=headers)
     headers["Content-Type"] = f'multipart/mixed; boundary="{page.boundary}"'
     return web.Response(body=page.body, headers=headers)
-
-
-def _failure(kind: type[web.HTTPError], message: str) -> web.HTTPError:
-    body = web.json_response({"error": message}).text
-    return kind(text=body, content_type="application/json", headers={"Cache-Control": "no-store"})
-
-
-def _unavailable(message: str) -> web.HTTPError:
-    failure = _failure(web.HTTPServiceUnavailable, message)
-    failure.headers["Retry-After"] = "1"
-    return failure

@@ -14,8 +14,10 @@ from ..kafka import clients
 from ..operate.explain.report import explain
 from ..operate.status.snapshot import FAULTS
 from ..settings import Settings
+from ..ways_in.mapping.fields import as_text
 from ..ways_out.revision import Revision
 from ..ways_out.view.box import parse_box
+from .access import Refusal
 from .changes import ANSWER_BYTES
 from .map_poller import MapPoller
 
@@ -60,20 +62,20 @@ class _Routes:
         await self._caught_up()
         revision = self._poller.changes.features.store.get(request.match_info["id"])
         if revision is None:
-            raise _refusal(web.HTTPNotFound, "No feature has this id now: `stream-app explain ID` says why.")
+            raise Refusal(404, "No feature has this id now: `stream-app explain ID` says why.")
         return web.Response(body=revision.json, content_type=_GEOJSON)
 
     async def features(self, request: web.Request) -> web.Response:
         query = request.query
         if unknown := sorted(set(query) - {"bbox", "limit", "after"}):
-            raise _refusal(web.HTTPBadRequest, f"Unknown parameter {unknown[0]!r}: use bbox, limit and after.")
+            raise Refusal(400, f"Unknown parameter {unknown[0]!r}: use bbox, limit and after.")
         limit = query.get("limit", str(_LIMIT))
         if not (limit.isdecimal() and len(limit) < 9 and 1 <= int(limit) <= _LIMIT_MAX):
-            raise _refusal(web.HTTPBadRequest, f"`limit` is wrong: give a whole number from 1 to {_LIMIT_MAX}.")
+            raise Refusal(400, f"`limit` is wrong: give a whole number from 1 to {_LIMIT_MAX}.")
         try:
             box = parse_box(query["bbox"]) if "bbox" in query else None
         except UsageError as error:
-            raise _refusal(web.HTTPBadRequest, str(error)) from None
+            raise Refusal(400, str(error)) from None
         await self._caught_up()
         features = self._poller.changes.features.select(box, query.get("after", ""))
         page, last = await asyncio.to_thread(_first_page, features, int(limit))
@@ -100,7 +102,7 @@ class _Routes:
         revision = self._poller.changes.features.store.get(request.query.get("id", ""))
         if revision is None:
             return web.json_response(None)
-        shown = [(name, v if isinstance(v, str) else to_json(v).decode()) for name, v in revision.properties.items()]
+        shown = [(name, as_text(value)) for name, value in revision.properties.items()]
         observed_at = revision.__geo_interface__["observed_at"]
         return web.json_response({"revision": revision.revision, "observed_at": observed_at, "properties": shown})
 
@@ -114,7 +116,7 @@ class _Routes:
                 feature_id = request.query.get("id", "")
                 report = await asyncio.to_thread(explain, self._settings, admin, feature_id, last=_EXPLAINED_EVENTS)
             except FAULTS as error:
-                raise _refusal(web.HTTPServiceUnavailable, clients.explain(error)) from None
+                raise Refusal(503, clients.explain(error)) from None
         return web.Response(body=to_json(report), content_type="application/json")
 
     async def _caught_up(self) -> None:
@@ -125,7 +127,7 @@ class _Routes:
         while not poller.caught_up:
             if poller.fault or loop.time() > deadline:
                 why = poller.fault or "The features are still being read: try again shortly."
-                raise _refusal(web.HTTPServiceUnavailable, why, {"Retry-After": "2"})
+                raise Refusal(503, why, {"Retry-After": "2"})
             await asyncio.sleep(0.05)
 
 
@@ -139,7 +141,3 @@ def _first_page(features: Iterator[Revision], limit: int) -> tuple[list[bytes], 
         page.append(feature.json)
         size, last = size + len(feature.json), feature.id
     return page, None
-
-
-def _refusal(kind: type[web.HTTPError], message: str, headers: dict[str, str] | None = None) -> web.HTTPError:
-    return kind(text=to_json({"error": message}).decode(), content_type="application/json", headers=headers)

@@ -9,7 +9,8 @@ from confluent_kafka.admin import AdminClient
 from ..errors import StreamAppError
 from ..kafka import clients
 from ..kafka.retry import keep_trying
-from ..operate.status.report import Report, status_report
+from ..operate import Report
+from ..operate.status.report import status_report
 from ..operate.status.snapshot import take_snapshot
 from ..settings import Settings
 from ..ways_out.view.live import Follower

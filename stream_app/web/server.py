@@ -24,7 +24,7 @@ def build(settings: Settings) -> web.Application:
     access = Access(settings)
     if access.is_open and not is_loopback(settings.host):
         raise UsageError(f"On {settings.host} anyone could write and read: set `token` or `hmac_secret`.")
-    app = web.Application(middlewares=[access.middleware()], client_max_size=int(settings.max_record_size))
+    app = web.Application(middlewares=[access.guard], client_max_size=int(settings.max_record_size))
     for part in (webhook, feed, live_map):
         part.setup(app, settings)
     return app

@@ -18,9 +18,9 @@ from ..core.formats.codecs import to_json
 from ..settings import Settings
 from ..ways_in.async_producer import ACKNOWLEDGE_S, AsyncEventProducer, NotWritten, RecordPosition
 from ..ways_in.event_producer import Outgoing
-from ..ways_in.files.json_lines import opens_document
+from ..ways_in.files.json_lines import is_one_value, opens_document
 from ..ways_in.ingester import Ingester, InputRecord, MappedRecord, TooMany
-from .access import SIGNATURE, WEBHOOK, Access, refusal, unauthorised
+from .access import SIGNATURE, WEBHOOK, Access, Refusal, unauthorised
 
 RECORDS_MAX = 10_000
 # What a waiting post costs beyond its body.
@@ -62,13 +62,13 @@ class Webhook:
     async def post(self, request: web.Request) -> web.Response:
         size = request.content_length
         if size is not None and size > self._size_max:
-            return self._too_large()
+            raise self._too_large()
         # While Kafka is away one post at a time finds out whether it is back, and the rest are told at once.
         if self._away and self._writing:
-            return _unavailable("it is away")
+            raise _unavailable("it is away")
         cost = _POST_OVERHEAD + (self._size_max if size is None or "Content-Encoding" in request.headers else size)
         if self._pending and self._pending + cost > self._pending_max:
-            return _busy()
+            raise _busy()
         self._pending += cost
         try:
             return await self._take(request)
@@ -79,16 +79,18 @@ class Webhook:
         try:
             body = await (request.read() if request.content.is_eof() else asyncio.wait_for(request.read(), _BODY_S))
         except web.HTTPRequestEntityTooLarge:
-            return self._too_large()
+            raise self._too_large() from None
         except TimeoutError:
-            return refusal(408, f"The body did not arrive within {_BODY_S} s: send it again.")
+            raise Refusal(408, f"The body did not arrive within {_BODY_S} s: send it again.") from None
         except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
-            return refusal(400, "The body is cut short, or does not match its Content-Encoding: send it again.")
+            raise Refusal(
+                400, "The body is cut short, or does not match its Content-Encoding: send it again."
+            ) from None
         if not self._access.may_post(request, body):
-            return unauthorised(f"{SIGNATURE} must be sha256= and the body's HMAC in hex: check the secret.")
+            raise unauthorised(f"{SIGNATURE} must be sha256= and the body's HMAC in hex: check the secret.")
         name = request.query.get("mapping") if request.query_string else None
         if (ingester := self._ingesters.get(name)) is None:
-            return refusal(404, f"There is no mapping {shown(name)}: add [mappings.NAME] to the settings file.")
+            raise Refusal(404, f"There is no mapping {shown(name)}: add [mappings.NAME] to the settings file.")
         try:
             if len(body) <= _INLINE_MAX:
                 admitted, records = self._admit(ingester, request, body)
@@ -96,15 +98,15 @@ class Webhook:
                 loop = asyncio.get_running_loop()
                 admitted, records = await loop.run_in_executor(self._thread, self._admit, ingester, request, body)
         except TooMany:
-            return refusal(413, f"The post has more than {RECORDS_MAX:,} records: send them in several.")
+            raise Refusal(413, f"The post has more than {RECORDS_MAX:,} records: send them in several.") from None
         self._writing += 1
         try:
             positions = await self._producer.write(records)
         except BufferError:
-            return _busy()
+            raise _busy() from None
         except NotWritten as error:
             self._away = True
-            return _unavailable(str(error))
+            raise _unavailable(str(error)) from None
         finally:
             self._writing -= 1
         self._away = False
@@ -148,8 +150,8 @@ class Webhook:
         body = to_json({"accepted": accepted, "rejected": rejected})
         return web.Response(body=body, status=422 if rejected else 202, content_type="application/json")
 
-    def _too_large(self) -> web.Response:
-        return refusal(413, f"The post is past {self._size_max:,} bytes: split it, or raise `max_record_size`.")
+    def _too_large(self) -> Refusal:
+        return Refusal(413, f"The post is past {self._size_max:,} bytes: split it, or raise `max_record_size`.")
 
 
 def _split(body: bytes) -> list[InputRecord]:
@@ -159,19 +161,11 @@ def _split(body: bytes) -> list[InputRecord]:
     if text.startswith(b"["):
         with suppress(ValueError, RecursionError):
             values = _split_array(text)  # type: ignore[assignment]
-    elif b"\n" in text and not _is_one_value(text) and not opens_document(text[: text.index(b"\n")]):
+    elif b"\n" in text and not is_one_value(text) and not opens_document(text[: text.index(b"\n")]):
         values = [line for line in text.split(b"\n") if line.strip()]
     if len(values) > RECORDS_MAX:
         raise TooMany
     return [InputRecord(index, bytes(value)) for index, value in enumerate(values)]
-
-
-def _is_one_value(text: bytes) -> bool:
-    try:
-        msgspec.json.decode(text, type=msgspec.Raw)
-    except (ValueError, RecursionError):
-        return False
-    return True
 
 
 def _index_of(mapped: MappedRecord) -> dict[str, Any]:
@@ -181,10 +175,10 @@ def _index_of(mapped: MappedRecord) -> dict[str, Any]:
     return {"index": mapped.index, "part": mapped.item.offset}
 
 
-def _busy() -> web.Response:
-    return refusal(429, "Too many posts are waiting for Kafka: send this one again shortly.", {"Retry-After": "1"})
+def _busy() -> Refusal:
+    return Refusal(429, "Too many posts are waiting for Kafka: send this one again shortly.", {"Retry-After": "1"})
 
 
-def _unavailable(why: str) -> web.Response:
+def _unavailable(why: str) -> Refusal:
     message = f"Kafka did not acknowledge the post ({why}): send all of it again, which is safe."
-    return refusal(503, message, {"Retry-After": str(ACKNOWLEDGE_S)})
+    return Refusal(503, message, {"Retry-After": str(ACKNOWLEDGE_S)})

@@ -4,16 +4,14 @@ import math
 from collections import defaultdict
 from itertools import chain
 from statistics import median_low
-from typing import Any
 
 import numpy as np
 
 from ...core.rules import MIB, Rules
 from ...text import counted, setting_text, size_text, span, table, wait_above
+from .. import Report
 from ..status.staleness import AHEAD_MS, FAR_OFF_MS
 from .simulate import LOST, ON_TIME, Numbers, Simulation
-
-Report = dict[str, Any]
 
 # The recommendation keeps this share of the events that any wait could keep.
 _TARGET = 0.999

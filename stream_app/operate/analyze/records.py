@@ -3,8 +3,8 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
+from datetime import tzinfo
 from itertools import chain, islice
-from zoneinfo import ZoneInfo
 
 import numpy as np
 from msgspec.structs import replace
@@ -16,7 +16,7 @@ from ...core.records import LogPartition, LogRecord, Message
 from ...errors import StreamAppError, UsageError
 from ...kafka.checkpoints import read_checkpoints
 from ...kafka.clients import connect, partition_of
-from ...kafka.reading import as_record, end_offsets, read, resolve_offsets, start_offsets
+from ...kafka.reading import end_offsets, read_range, resolve_offsets, start_offsets
 from ...kafka.topics import existing_topic
 from ...settings import Settings
 from ...text import instant_ms
@@ -24,9 +24,10 @@ from ...ways_in.ingester import MappedRecord
 from ...ways_in.mapping.dates import Dates
 from ...ways_in.mapping.fields import Finder
 from ...ways_in.sending import FileReader
+from .. import Report
 from ..dead_letters.listing import read_letters
 from ..dead_letters.record import Letter, future_skew
-from .advice import Report, advise
+from .advice import advise
 from .simulate import simulate_waits
 
 _BATCH = 10_000
@@ -39,26 +40,22 @@ def analyze_log(settings: Settings, start: str | None, limit: int) -> Report:
     checkpoints = read_checkpoints(settings, admin, existing_topic(settings, "changelog", admin))
     rules = next((checkpoint.rules for checkpoint in checkpoints.values() if checkpoint.rules), settings.rules)
     firsts, ends = start_offsets(admin, events), end_offsets(admin, events, stable=True)
-    asked = resolve_offsets(admin, events, start or "start", others="start", zone=ZoneInfo(settings.timezone))
+    asked = resolve_offsets(admin, events, start or "start", others="start", zone=settings.rules.zone)
     starts = {number: min(max(firsts[number], asked[number]), end) for number, end in ends.items()}
     available = sum(ends.values()) - sum(starts.values())
-    simulations = []
     arrivals: list[int] = []
-    for number, end in ends.items():
-        count = math.ceil((end - starts[number]) * min(1, limit / max(1, available)))
-        first = starts[number] if start else end - count
 
-        def batches(number: int = number, first: int = first, count: int = count) -> Iterator[list[LogRecord]]:
-            for messages in read(settings, events.name, {number: first}, {number: first + count}):
-                arrivals.extend(message.timestamp()[1] for message in messages[:1])
-                yield list(map(as_record, messages))
+    def batches(number: int) -> Iterator[list[LogRecord]]:
+        count = math.ceil((ends[number] - starts[number]) * min(1, limit / max(1, available)))
+        first = starts[number] if start else ends[number] - count
+        for records, _ in read_range(settings, events.name, number, first, first + count):
+            arrivals.extend(record.timestamp for record in records[:1])
+            yield records
 
-        simulations.append(
-            simulate_waits(batches(), rules, LogPartition(events.name, number, events.partitions, partition_of))
-        )
+    simulations = [simulate_waits(batches(number), rules, events.log_partition(number)) for number in ends]
     # A way in refuses an event from the future before it reaches the log.
     since = "start" if not arrivals or (available <= limit and not start) else str(instant_ms(min(arrivals)))
-    rejected = read_letters(settings, admin, since, [Reason.FUTURE_TIME]).letters
+    rejected, _ = read_letters(settings, admin, since, [Reason.FUTURE_TIME])
     refused = [future_skew(record, written_ms, rules) for written_ms, record in rejected if record["stage"] != "core"]
     if not (refused or any(simulation.features or simulation.from_the_future for simulation in simulations)):
         raise StreamAppError(f"There are no valid events to analyze in {events.name}: send some, or name a file.")
@@ -76,7 +73,7 @@ def analyze_files(settings: Settings, names: Sequence[str], arrival_field: str |
             future.append(dead_letter)
 
     def timestamp(mapped: MappedRecord) -> int:
-        return _arrival_ms(mapped, arrival_field, dates) if arrival_field else _event_time_ms(mapped, settings)
+        return _arrival_ms(mapped, arrival_field, dates) if arrival_field else _event_time_ms(mapped, rules.zone)
 
     accepted = chain.from_iterable(batch for _, batch in reader.batches(on_dead_letter))
     records = [LogRecord(0, timestamp(mapped), mapped.key, mapped.value) for mapped in islice(accepted, limit)]
@@ -103,9 +100,9 @@ def analyze_files(settings: Settings, names: Sequence[str], arrival_field: str |
     return report | {"rejected": report["rejected"] + reader.rejected, "limited": limited}
 
 
-def _event_time_ms(mapped: MappedRecord, settings: Settings) -> int:
+def _event_time_ms(mapped: MappedRecord, zone: tzinfo) -> int:
     members = from_json(mapped.value or b"")
-    return parse_time(members.get("observed_at", members.get("punctuation")), ZoneInfo(settings.timezone)) // NS_PER_MS
+    return parse_time(members.get("observed_at", members.get("punctuation")), zone) // NS_PER_MS
 
 
 def _arrival_ms(mapped: MappedRecord, name: str, dates: Dates) -> int:

@@ -2,8 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
-from zoneinfo import ZoneInfo
 
 from confluent_kafka.admin import AdminClient
 
@@ -12,27 +10,23 @@ from ...kafka.reading import Offsets, end_offsets, read, resolve_offsets
 from ...kafka.topics import existing_topic
 from ...settings import Settings
 from ...text import counted, instant_ms, printable, table
+from .. import Report
 from .record import Letter
 
-Report = dict[str, Any]
 
-
-class Letters(NamedTuple):
-    letters: Iterator[tuple[int, Letter]]  # Each with the time at which it was written.
-    ends: Offsets
-
-
-def read_letters(settings: Settings, admin: AdminClient, start: str = "start", reasons: Iterable[str] = ()) -> Letters:
-    """Those that are there now, of these reasons or of all."""
+def read_letters(
+    settings: Settings, admin: AdminClient, start: str = "start", reasons: Iterable[str] = ()
+) -> tuple[Iterator[tuple[int, Letter]], Offsets]:
+    """The letters of these reasons or of all, each with the time at which it was written; and where they end."""
     topic, wanted = existing_topic(settings, "dead-letter", admin), set(reasons)
-    starts = resolve_offsets(admin, topic, start, others="start", zone=ZoneInfo(settings.timezone))
+    starts = resolve_offsets(admin, topic, start, others="start", zone=settings.rules.zone)
     ends = end_offsets(admin, topic, stable=True)
     every = (
         (message.timestamp()[1], from_json(message.value() or b""))
         for messages in read(settings, topic.name, starts, ends)
         for message in messages
     )
-    return Letters((pair for pair in every if not wanted or pair[1]["reason"] in wanted), ends)
+    return ((pair for pair in every if not wanted or pair[1]["reason"] in wanted), ends)
 
 
 def count_letters(letters: Iterable[tuple[int, Letter]]) -> Report:

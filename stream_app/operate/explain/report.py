@@ -2,28 +2,26 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 from confluent_kafka.admin import AdminClient
 
+from ...core.event import OP_NAMES
 from ...core.formats.codecs import from_json
 from ...core.formats.messages import revision_line
-from ...core.records import LogPartition, LogRecord
 from ...core.state.stored import Checkpoint
 from ...kafka.checkpoints import read_setups
 from ...kafka.clients import partition_of
-from ...kafka.reading import as_record, end_offsets, read
+from ...kafka.reading import end_offsets, read_range
 from ...kafka.topics import existing_topic
 from ...settings import Settings
 from ...text import counted, instant, instant_ms, printable, table
+from .. import Report
 from ..dead_letters.listing import read_letters
 from ..dead_letters.record import Letter, feature_of
 from ..status.health import Finding, diagnose
 from ..status.snapshot import PartitionStatus, take_snapshot
 from .reasons import due_ms, late_ms, reason
-from .trace import Entry, Trace, op_name
-
-Report = dict[str, Any]
+from .trace import Entry, Trace
 
 # The findings that say why an event is unread or still held.
 _DELAY_CODES = ("no_worker", "stalled", "position_lost", "restoring", "rebalancing", "falling_behind", "silent_source")
@@ -33,8 +31,9 @@ def explain(settings: Settings, admin: AdminClient, feature_id: str, *, last: in
     """The report, with the `last` events in arrival order."""
     snapshot = take_snapshot(settings, admin)
     partition = snapshot.partitions[partition_of(feature_id.encode(), len(snapshot.partitions))]
-    trace = _replay(settings, admin, feature_id, partition, len(snapshot.partitions))
-    dead_letters = [pair for pair in read_letters(settings, admin).letters if feature_of(pair[1]) == feature_id]
+    trace = _replay(settings, admin, feature_id, partition)
+    letters, _ = read_letters(settings, admin)
+    dead_letters = [pair for pair in letters if feature_of(pair[1]) == feature_id]
     undelivered = [dead_letter for _, dead_letter in dead_letters if dead_letter["topic"] == settings.topic("state")]
     entries = [
         *(trace.entries[offset] for offset in sorted(trace.entries)),
@@ -92,9 +91,7 @@ def _offset_text(row: Report, report: Report) -> str | None:
     return str(row["offset"]) if row["partition"] == report["partition"] else f"{row['partition']}:{row['offset']}"
 
 
-def _replay(
-    settings: Settings, admin: AdminClient, feature_id: str, partition: PartitionStatus, partitions: int
-) -> Trace:
+def _replay(settings: Settings, admin: AdminClient, feature_id: str, partition: PartitionStatus) -> Trace:
     events, number = existing_topic(settings, "events", admin), partition.number
     setup = read_setups(settings, admin, existing_topic(settings, "changelog", admin)).get(number)
     history = setup.history if setup else [(0, settings.rules)]
@@ -102,16 +99,12 @@ def _replay(
     alone = not partition.checkpoint.tallies.get("overflow") and not any(
         rules.delay_ms is not None or rules.references for _, rules in history
     )
-    trace = Trace(feature_id, LogPartition(events.name, number, partitions, partition_of), history, alone=alone)
-
-    def records(start: int, end: int) -> Iterator[list[LogRecord]]:
-        for messages in read(settings, events.name, {number: start}, {number: end}):
-            yield list(map(as_record, messages))
-
+    trace = Trace(feature_id, events.log_partition(number), history, alone=alone)
     position = min(max(partition.start, partition.position), partition.end)
-    for batch in records(partition.start, position):
+    for batch, _ in read_range(settings, events.name, number, partition.start, position):
         trace.read(batch)
-    for batch in records(position, min(partition.end, end_offsets(admin, events, stable=True)[number])):
+    end = min(partition.end, end_offsets(admin, events, stable=True)[number])
+    for batch, _ in read_range(settings, events.name, number, position, end):
         trace.note_unread(batch)
     return trace
 
@@ -133,7 +126,7 @@ def _row(entry: Entry, checkpoint: Checkpoint) -> Report:
         "offset": entry.offset,
         "arrived_at": instant_ms(entry.arrived_ms),
         "observed_at": instant(entry.event.observed_ns) if entry.event else None,
-        "op": op_name(entry),
+        "op": OP_NAMES[entry.event.op] if entry.event else None,
         "outcome": entry.outcome,
         "reason": reason(entry, checkpoint),
         "rejected_as": entry.reason_code,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...core.engine import Engine
-from ...core.event import OP_NAMES, RESET, Event, Repaired
+from ...core.event import RESET, Event, Repaired
 from ...core.formats.codecs import from_json
 from ...core.formats.parse import Parser
 from ...core.formats.schemas import TICK
@@ -153,7 +153,3 @@ class Trace:
 
     def _entry_of(self, event: Event | None) -> Entry | None:
         return None if event is None else self.entries[event.offset]
-
-
-def op_name(entry: Entry) -> str | None:
-    return None if entry.event is None else OP_NAMES[entry.event.op]

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from msgspec.structs import asdict
+
 from ...core.faults import Reason
 from ...core.rules import Rules
 from ...core.state.stored import Checkpoint
@@ -61,8 +63,7 @@ def source_text(source: str) -> str:
 
 
 def _counters(checkpoint: Checkpoint) -> Counter[str]:
-    counts = checkpoint.counts
-    return Counter({name: getattr(counts, name) for name in counts.__struct_fields__} | checkpoint.tallies)
+    return Counter(asdict(checkpoint.counts) | checkpoint.tallies)
 
 
 def _progress_findings(snapshot: Snapshot, stall_ms: int) -> Iterator[Finding]:

@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter
-from typing import Any
 
 from confluent_kafka.admin import AdminClient
 
@@ -11,10 +10,9 @@ from ...kafka.checkpoints import expected_sources
 from ...kafka.clients import explain
 from ...settings import Settings
 from ...text import instant, instant_ms, printable, span, table
+from .. import Report
 from .health import Finding, diagnose, recent_counts, slowest_sources
 from .snapshot import FAULTS, PartitionStatus, Snapshot, take_snapshot
-
-Report = dict[str, Any]
 
 _SUMMED = ("lag", "read", "held", *OUTCOMES, "held_bytes")
 

@@ -14,7 +14,7 @@ from ...core.faults import CorruptState, IncompatibleState
 from ...core.state.stored import CHECKPOINT_KEY, Checkpoint, read_json
 from ...errors import StreamAppError
 from ...kafka.checkpoints import read_checkpoints
-from ...kafka.clients import code_of, describe_group
+from ...kafka.clients import describe_group, suppress_code
 from ...kafka.reading import end_offsets, read, resolve_offsets, search, start_offsets
 from ...kafka.topics import Topic, existing_topic
 from ...runtime.partition.transactions import BARRIER_KEY
@@ -158,14 +158,12 @@ def _note_stale(settings: Settings, admin: AdminClient, snapshot: Snapshot) -> N
 
 
 def _note_workers(settings: Settings, snapshot: Snapshot) -> None:
-    try:
+    members = []
+    with suppress_code(KafkaError.GROUP_ID_NOT_FOUND):
         group = describe_group(settings, "worker")
-    except KafkaException as error:
-        if code_of(error) != KafkaError.GROUP_ID_NOT_FOUND:
-            raise
-        return
-    snapshot.workers, snapshot.rebalancing = len(group.members), group.state in _SETTLING
-    for member in group.members:
+        members, snapshot.rebalancing = group.members, group.state in _SETTLING
+    snapshot.workers = len(members)
+    for member in members:
         for assigned in member.assignment.topic_partitions if member.assignment else ():
             if assigned.topic == settings.topic("events"):
                 # Workers on one host differ only in the random end of their member id.

@@ -12,18 +12,11 @@ from ...core.state.setup import History
 from ...core.state.stored import Setup, read_json
 from ...errors import StreamAppError, UsageError
 from ...kafka.checkpoints import last_values, read_checkpoints, read_setups
+from ...kafka.clients import connect
 from ...kafka.reading import Offsets, end_offsets, format_offsets, is_offset_list, resolve_offsets, start_offsets
 from ...kafka.topics import Topic, describe_topics, ensure_topics, existing_topic
 from ...settings import RULE_OF, Settings
 from ..partition.origin import ORIGIN_KEY, Origin, Replay
-
-
-@dataclass(frozen=True)
-class Request:
-    into: str
-    start: str | None  # None is offset 0.
-    until: str | None
-    flagged: Collection[str]  # The settings that were given as flags.
 
 
 @dataclass(frozen=True)
@@ -41,19 +34,23 @@ class Share:
     is_done: bool
 
 
-def plan_replay(source: Settings, admin: AdminClient, request: Request) -> list[Share]:
-    if request.into == source.name:
+def plan_replay(
+    source: Settings, into: str, start: str | None, until: str | None, flagged: Collection[str]
+) -> list[Share]:
+    """With no `start` it begins at offset 0. `flagged` names the settings that were given as flags."""
+    admin = connect(source)
+    if into == source.name:
         raise UsageError(f"A replay cannot go into {source.name} itself: give --into a new name.")
     log = existing_topic(source, "events", admin)
     setups, positions = _source_state(source, admin)
     latest = next(iter(setups.values())).history[-1][1] if setups else source.rules
-    changed = _changed_rules(source, latest, request.flagged)
-    target = source.model_copy(update={"name": request.into, "partitions": log.partitions})
-    asked = canonical_json([request.start, request.until, changed]).decode()
+    changed = _changed_rules(source, latest, flagged)
+    target = source.model_copy(update={"name": into, "partitions": log.partitions})
+    asked = canonical_json([start, until, changed]).decode()
     begun = _begun(target, admin, log, asked)
     ranges = {number: origin.replay for number, origin in begun.items() if origin.replay is not None}
     if len(ranges) < log.partitions:
-        starts, ends = _range(source, admin, log, request)
+        starts, ends = _range(source, admin, log, start, until)
         ranges = {number: Replay(log.name, asked, starts[number], ends[number]) for number in starts} | ranges
     # The new topics must take whatever the old rules let through.
     histories = {number: setups[number].history if number in setups else [(0, latest)] for number in ranges}
@@ -64,7 +61,7 @@ def plan_replay(source: Settings, admin: AdminClient, request: Request) -> list[
     return [
         Share(
             *(target, log, new_log, number, ranges[number], histories[number]),
-            release=request.until is not None,
+            release=until is not None,
             live_position=positions.get(number, 0),
             is_done=number in begun and not begun[number].is_replaying,
         )
@@ -118,18 +115,20 @@ def _begun(target: Settings, admin: AdminClient, log: Topic, asked: str) -> dict
     return origins
 
 
-def _range(source: Settings, admin: AdminClient, log: Topic, request: Request) -> tuple[Offsets, Offsets]:
+def _range(
+    source: Settings, admin: AdminClient, log: Topic, start: str | None, until: str | None
+) -> tuple[Offsets, Offsets]:
     zone, firsts, lasts = source.rules.zone, start_offsets(admin, log), end_offsets(admin, log)
     starts = dict.fromkeys(firsts, 0)
-    if request.start is not None:
-        starts = resolve_offsets(admin, log, request.start, others="start", zone=zone)
-    ends = lasts if request.until is None else resolve_offsets(admin, log, request.until, others="end", zone=zone)
+    if start is not None:
+        starts = resolve_offsets(admin, log, start, others="start", zone=zone)
+    ends = lasts if until is None else resolve_offsets(admin, log, until, others="end", zone=zone)
     # Where a time leads to the earliest record left, those before it may have been in the range too.
-    by_time = request.start not in (None, "start", "end") and not is_offset_list(request.start or "")
+    by_time = start not in (None, "start", "end") and not is_offset_list(start or "")
     if any(starts[number] < first or (by_time and 0 < first == starts[number]) for number, first in firsts.items()):
         raise StreamAppError(
             f"Retention has removed the start of this range from {log.name}: "
             f"the earliest offsets left are {format_offsets(firsts)}, which is --from start."
         )
-    starts = {number: min(start, lasts[number]) for number, start in starts.items()}
+    starts = {number: min(offset, lasts[number]) for number, offset in starts.items()}
     return starts, {number: max(starts[number], min(end, lasts[number])) for number, end in ends.items()}

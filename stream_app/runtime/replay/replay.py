@@ -1,14 +1,13 @@
 """Reprocesses one partition of a log into another instance, with the worker's own takeover and commit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from ...core.engine import Engine
-from ...core.records import LogPartition, LogRecord
+from ...core.records import LogRecord
 from ...core.state.stored import Counts
 from ...errors import StreamAppError
-from ...kafka.clients import connect, partition_of
-from ...kafka.reading import PositionLost, as_record, read, start_offsets
-from ...settings import Settings
+from ...kafka.clients import connect
+from ...kafka.reading import PositionLost, read_range, start_offsets
 from ..partition.committer import PartitionCommitter
 from ..partition.opening import open_partition
 from ..partition.origin import Origin, stored_origin
@@ -20,9 +19,9 @@ def replay_share(share: Share, report: Report) -> Counts:
     """Goes on from whatever an earlier run committed."""
     settings, number, wanted = share.settings, share.number, share.range
     admin = connect(settings)
-    place = LogPartition(share.log.name, number, share.log.partitions, partition_of)
+    place, history = share.log.log_partition(number), share.history
     with open_partition(settings, admin, number) as partition:
-        partition.take_over(lambda store: Engine(store, share.history[-1][1], place, history=share.history), _ignore)
+        partition.take_over(lambda store: Engine(store, history[-1][1], place, history=history), lambda *_: None)
         origin = stored_origin(partition.store)
         if origin is None:
             first = partition.compute(lambda engine: engine.process([], position=wanted.start))
@@ -52,23 +51,8 @@ def replay_share(share: Share, report: Report) -> Counts:
         return partition.engine.checkpoint.counts
 
 
-def read_range(
-    settings: Settings, topic: str, partition: int, start: int, end: int
-) -> Iterator[tuple[list[LogRecord], int]]:
-    """Batches, each with the offset after it. The last is empty and reaches `end`."""
-    for messages in read(settings, topic, {partition: start}, {partition: end}):
-        if messages:
-            records = list(map(as_record, messages))
-            yield records, records[-1].offset + 1
-    yield [], end
-
-
 def _process(partition: PartitionCommitter, records: Sequence[LogRecord], position: int, *, keep_to_log: bool) -> None:
     for result in partition.process(records, position):
         if not keep_to_log:
             result.to_log = []
         partition.commit(result)
-
-
-def _ignore(restored: int, total: int) -> None:
-    pass

@@ -6,25 +6,23 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from confluent_kafka.admin import AdminClient
 
 from ...core.engine import Engine
-from ...core.records import LogPartition, Message
+from ...core.records import Message
 from ...core.state.setup import History
 from ...core.state.stored import read_json
 from ...errors import StreamAppError
 from ...kafka.checkpoints import last_values, read_checkpoints, read_setups
-from ...kafka.clients import connect, partition_of
-from ...kafka.reading import end_offsets, format_offsets, read, start_offsets
+from ...kafka.clients import connect
+from ...kafka.reading import end_offsets, format_offsets, read, read_range, start_offsets
 from ...kafka.topics import Topic, existing_topic
 from ...settings import Settings
 from ..partition.origin import ORIGIN_KEY, Origin
 from ..partition.store import RocksStore
-from .comparison import Difference, Published, compare
+from .comparison import Comparison, Difference, Published, compare
 from .process_pool import Report
-from .replay import read_range
 
 # The broker's clock, and the worker's that stamped the record, may be ahead of ours.
 _SKEW_MS = 300_000
@@ -43,12 +41,6 @@ class Check:
     log_end: int
     state_start: int
     state_end: int
-
-
-class Verdict(NamedTuple):
-    equal: int
-    compacted: int
-    difference: str | None
 
 
 def plan_checks(settings: Settings, admin: AdminClient) -> list[Check]:
@@ -74,7 +66,8 @@ def plan_checks(settings: Settings, admin: AdminClient) -> list[Check]:
     ]
 
 
-def run_check(check: Check, folder: Path, report: Report) -> Verdict:
+def run_check(check: Check, folder: Path, report: Report) -> Comparison | str:
+    """The counts if all agrees, or else the first difference."""
     with tempfile.TemporaryDirectory(dir=folder) as scratch, closing(RocksStore(Path(scratch))) as store:
         try:
             published = _published(check, check.state_start, check.state_end)
@@ -86,13 +79,12 @@ def run_check(check: Check, folder: Path, report: Report) -> Verdict:
             for message in found.unexplained.values():
                 raise Difference("a feature's last revision is missing", None, message)
         except Difference as difference:
-            return Verdict(0, 0, f"In partition {check.number} of {check.state.name}, {difference}")
-    return Verdict(found.equal, found.compacted, None)
+            return f"In partition {check.number} of {check.state.name}, {difference}"
+    return found
 
 
 def _replayed(check: Check, store: RocksStore, report: Report) -> Iterator[tuple[Message, bool]]:
-    place = LogPartition(check.log.name, check.number, check.log.partitions, partition_of)
-    engine = Engine(store, check.history[-1][1], place, history=check.history)
+    engine = Engine(store, check.history[-1][1], check.log.log_partition(check.number), history=check.history)
     for start, end, is_committed in (0, check.committed, True), (check.committed, check.log_end, False):
         for records, reached in read_range(check.settings, check.log.name, check.number, start, end):
             for result in engine.results(records, reached):

@@ -1,16 +1,15 @@
 """A worker's `/metrics`, `/healthz` and `/readyz`. Health goes by progress, not by the process being up."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 
 from .metrics import WorkerMetrics
 from .probes import why_not_ready, why_unhealthy
 from .stats import WorkerStats
-
-Handler = Callable[[web.Request], Awaitable[web.Response]]
 
 
 def routes(stats: WorkerStats) -> dict[str, Handler]:

@@ -159,9 +159,7 @@ class Worker:
     @cached_property
     def _tick_producer(self) -> Producer:
         config = {"enable.idempotence": False, "linger.ms": 0, "message.timeout.ms": 5000, "compression.type": "none"}
-        producer = new_producer(self.settings, config)
-        producer.list_topics(self.settings.topic("events"), timeout=DEADLINE_S)
-        return producer
+        return new_producer(self.settings, config, [self.settings.topic("events")])
 
 
 def _is_final(error: Exception) -> bool:

@@ -4,6 +4,7 @@ import gzip
 import io
 import sys
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -99,5 +100,6 @@ class InputFile:
         if stream.peek(2).startswith(b"\x1f\x8b"):
             stream = Stream(stack.enter_context(gzip.GzipFile(fileobj=io.BufferedReader(stream, CHUNK))).read1)
         stream = recoded(stream, self._settings.encoding)
-        stream.skip(b"\xef\xbb\xbf")
+        if stream.peek(len(BOM_UTF8)).startswith(BOM_UTF8):
+            stream.read(len(BOM_UTF8))
         return stream

@@ -20,13 +20,16 @@ def is_document(stream: Stream, size_max: int, *, by_name: bool) -> bool:
             break
         head = longer
     line = (head.lstrip().splitlines() or [b""])[0]
-    if len(line) > size_max:
-        return by_name or opens_document(line)
+    is_record = len(line) <= size_max and is_one_value(line.lstrip(b"\x1e") or b"{}")
+    return not is_record and (by_name or opens_document(line))
+
+
+def is_one_value(text: bytes) -> bool:
     try:
-        msgspec.json.decode(line.lstrip(b"\x1e") or b"{}", type=msgspec.Raw)
+        msgspec.json.decode(text, type=msgspec.Raw)
     except (ValueError, RecursionError):
-        return by_name or opens_document(line)
-    return False
+        return False
+    return True
 
 
 def opens_document(line: bytes) -> bool:

@@ -28,10 +28,6 @@ class Stream(io.RawIOBase):
             self._ahead += chunk
         return bytes(self._ahead)
 
-    def skip(self, prefix: bytes) -> None:
-        if self.peek(len(prefix)).startswith(prefix):
-            self.read(len(prefix))
-
     def read(self, size: int | None = CHUNK, /) -> bytes:
         if not self._ahead:
             self._ahead += self._fetch()

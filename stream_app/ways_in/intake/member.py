@@ -187,8 +187,13 @@ class Member:
                 return
             place: SourcePartition = message.topic(), message.partition()  # type: ignore[assignment]
             error, offset = message.error(), message.offset() or 0
+            if error is not None and error.code() in OUT_OF_RANGE:
+                raise StreamAppError(
+                    f"The next offset is not in partition {place[1]} of {place[0]}, perhaps through its retention: "
+                    "say where to go on with a new --from."
+                )
             if error is not None and error.code() != KafkaError._PARTITION_EOF:
-                raise _failure(error, place)
+                raise KafkaException(error)
             self._owned[place].offset = offset + (error is None)
             if error is None:
                 self._fetched.setdefault(place, []).append(message)
@@ -297,12 +302,3 @@ def _progress(offsets: list[TopicPartition]) -> dict[SourcePartition, Progress]:
         if one.error is not None:
             raise KafkaException(one.error)
     return {(one.topic, one.partition): Progress.committed(one.offset, one.metadata) for one in offsets}
-
-
-def _failure(error: KafkaError, place: SourcePartition) -> Exception:
-    if error.code() in OUT_OF_RANGE:
-        return StreamAppError(
-            f"The next offset is not in partition {place[1]} of {place[0]}, perhaps through its retention: "
-            "say where to go on with a new --from."
-        )
-    return KafkaException(error)

@@ -150,8 +150,8 @@ class Mapper:
                 used.append((name,))
                 if not is_blank(value := record[name]):
                     event.setdefault("version" if name == "revision" else name, value)
-        if mapping.version_field:
-            found = _present(finder.named(mapping.version_field), finder, Reason.MISSING_VERSION, "version", mapping)
+        if spec := mapping.version_field:
+            found = _present(finder.named(spec), finder, Reason.MISSING_VERSION, "version", spec)
             event["version"] = found.value
             used.append(found.path)
         elif envelope.version is not None:
@@ -174,7 +174,7 @@ class Mapper:
         if mapping.geometry_field:
             geometry = finder.named(mapping.geometry_field)
             if not may_lack:
-                _present(geometry, finder, Reason.BAD_GEOMETRY, "geometry", mapping)
+                _present(geometry, finder, Reason.BAD_GEOMETRY, "geometry", mapping.geometry_field)
         elif mapping.lon_field and mapping.lat_field:
             lon, lat = finder.named(mapping.lon_field), finder.named(mapping.lat_field)
         else:
@@ -182,8 +182,8 @@ class Mapper:
             if not (geometry or lon or lat or may_lack or is_row):
                 self._warn_of_no_geometry(finder)
         if lon or lat or (mapping.lon_field and not may_lack):
-            lon = _present(lon, finder, Reason.BAD_GEOMETRY, "lon", mapping)
-            lat = _present(lat, finder, Reason.BAD_GEOMETRY, "lat", mapping)
+            lon = _present(lon, finder, Reason.BAD_GEOMETRY, "lon", mapping.lon_field)
+            lat = _present(lat, finder, Reason.BAD_GEOMETRY, "lat", mapping.lat_field)
             event["geometry"] = read_point(lon.value, lat.value)
         else:
             event["geometry"], epsg = read_geometry(geometry and geometry.value)
@@ -263,21 +263,10 @@ def _obvious_geometry(finder: Finder) -> tuple[Found | None, Found | None, Found
     return (None, lon, lat) if lon and lat and "properties" not in finder.record else (None, None, None)
 
 
-def _filled(found: Found | None, finder: Finder, reason: Reason, role: str, spec: str | None) -> Found:
-    if found is None:
-        raise _not_found(finder, reason, role, spec)
-    if is_blank(found.value):
-        raise InvalidEvent(reason, f"The record's {role}, `{'.'.join(found.path) or spec}`, is empty: fill it in.")
-    return found
-
-
-def _present(found: Found | None, finder: Finder, reason: Reason, role: str, mapping: RecordMapping) -> Found:
-    if found is None:
-        raise _not_found(finder, reason, role, getattr(mapping, f"{role}_field"))
-    return found
-
-
-def _not_found(finder: Finder, reason: Reason, role: str, spec: str | None) -> InvalidEvent:
+def _present(found: Found | None, finder: Finder, reason: Reason, role: str, spec: str | None) -> Found:
+    """Raises, with the record's fields and the setting that chooses among them, if nothing was found."""
+    if found is not None:
+        return found
     lack = f"field `{spec}`" if spec else f"obvious {role} field"
     remedy = f"set --{role}-field to one of {finder.listing()}"
     lists = [
@@ -287,7 +276,14 @@ def _not_found(finder: Finder, reason: Reason, role: str, spec: str | None) -> I
         remedy += f"; or, if `{lists[0][:60]}` holds the records, set --records-field"
     elif role == "time" and not spec:
         remedy += "; or, if the data has no times, set --fixed-time"
-    return InvalidEvent(reason, f"The record has no {lack}: {remedy}.")
+    raise InvalidEvent(reason, f"The record has no {lack}: {remedy}.")
+
+
+def _filled(found: Found | None, finder: Finder, reason: Reason, role: str, spec: str | None) -> Found:
+    found = _present(found, finder, reason, role, spec)
+    if is_blank(found.value):
+        raise InvalidEvent(reason, f"The record's {role}, `{'.'.join(found.path) or spec}`, is empty: fill it in.")
+    return found
 
 
 def _integer(value: Any) -> Any:

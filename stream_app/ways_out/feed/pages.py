@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable
 from email.utils import formatdate
-from functools import lru_cache
+from functools import cache, lru_cache
 from hashlib import blake2b
 
 import msgspec
-from confluent_kafka.admin import AdminClient
 
 from ...errors import StreamAppError
 from ...kafka.clients import connect
@@ -62,21 +61,15 @@ class Pages:
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self.topic = settings, settings.topic("feed")
-        self._admin: AdminClient | None = None
+        self.admin = cache(lambda: connect(settings))
         self._read = lru_cache(maxsize=16)(self._read_page)
         self._last = lru_cache(maxsize=1)(
             lambda topic_id, start, end: last_checkpoint(settings, self.topic, start, end)
         )
 
-    @property
-    def admin(self) -> AdminClient:
-        if self._admin is None:
-            self._admin = connect(self._settings)
-        return self._admin
-
     def extent(self) -> Extent:
-        if topic := describe_topics(self.admin, [self.topic]).get(self.topic):
-            start, end = start_offsets(self.admin, topic)[0], end_offsets(self.admin, topic, stable=True)[0]
+        if topic := describe_topics(self.admin(), [self.topic]).get(self.topic):
+            start, end = start_offsets(self.admin(), topic)[0], end_offsets(self.admin(), topic, stable=True)[0]
             if found := self._last(topic.id, start, end):
                 return Extent(start, *found, Head.of(found[1]))
         raise StreamAppError("The feed has not begun: try again shortly, and see the server's log if this lasts.")

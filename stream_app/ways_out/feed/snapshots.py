@@ -91,12 +91,12 @@ class Snapshots:
     def _caught_up(self, extent: Extent, needed: Offsets | None = None) -> "_History":
         """The index, read at least as far as `needed`, or as the feed."""
         position, history = extent.checkpoint.position, self._history
-        state = existing_topic(self._settings, "state", self._pages.admin)
+        state = existing_topic(self._settings, "state", self._pages.admin())
         if state.id != position.topic_id:
             raise StreamAppError("The feed is about to start over: try again shortly.")
-        began_ms, deletes_kept_ms = now_ms(), int(state.config["delete.retention.ms"])
+        began_ms, deletes_kept_ms = now_ms(), state.tombstones_kept_ms
         if history is None or history.chain != extent.head.chain or began_ms - history.as_of_ms > deletes_kept_ms // 2:
-            history = _History(extent.head.chain, start_offsets(self._pages.admin, state), began_ms)
+            history = _History(extent.head.chain, start_offsets(self._pages.admin(), state), began_ms)
         self._history = None  # If the reading below fails, the half-updated index is dropped.
         if any(history.offsets[partition] < end for partition, end in (needed or position.offsets).items()):
             try:

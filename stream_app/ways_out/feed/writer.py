@@ -55,7 +55,7 @@ class PageWriter:
         self._page_bytes = page_bytes
         kept_ms = int(topic.config["retention.ms"])
         # Retention takes a page by its first chunk, so one stays open for only a part of that time.
-        self._open_s = max(1, refresh_ms(str(kept_ms)) // 1000)
+        self._open_s = max(1, refresh_ms(kept_ms) // 1000)
         # A quiet feed still needs two pages: the newest, and an older one behind which to resume.
         self._quiet_s = max(1, kept_ms // 4000) if kept_ms > 0 else None
         self._head = Head.of(checkpoint) if checkpoint else _new_head(0)

@@ -18,7 +18,7 @@ from ...kafka.retry import keep_trying
 from ...settings import Settings
 from ..dead_letters import DeadLetters
 from ..following import StatePosition, Step, follow, log
-from ..revision import Revision, line_of, revision_of
+from ..revision import Revision, revision_of
 from ..view.current import CurrentFeatures
 from ..view.stores import DiskStore
 from .schema import check_name
@@ -92,8 +92,8 @@ class Sink:
 
     def _write_step(self, table: FeatureTable, step: Step) -> None:
         # One statement cannot change a row twice, and only each feature's last revision would stay.
-        last = list({message.key(): message for message in step.messages}.values())
-        self._write(table, map(line_of, last), step.position, lambda numbers: (revision_of(last[n]) for n in numbers))
+        last = {message.key(): message for message in step.messages}.values()
+        self._write(table, lambda: map(revision_of, last), step.position, replace=False)
         self.read += len(step.messages)
 
     def _reload(self, table: FeatureTable, steps: Iterator[Step], lost: str | None) -> StatePosition:
@@ -110,37 +110,28 @@ class Sink:
                 read += len(step.messages)
                 if step.caught_up:
                     break
-
-            def revisions(numbers: list[int]) -> Iterator[Revision]:
-                wanted = set(numbers)
-                return (revision for n, revision in enumerate(current.store.with_deletes()) if n in wanted)
-
-            lines = (revision.json for revision in current.store.with_deletes())
-            self._write(table, lines, step.position, revisions, replace=bool(lost))
+            self._write(table, current.store.with_deletes, step.position, replace=bool(lost))
         self.read += read
         self._take_over = False
         return step.position
 
     def _write(
-        self,
-        table: FeatureTable,
-        lines: Iterable[bytes],
-        position: StatePosition,
-        revisions: Callable[[list[int]], Iterable[Revision]],
-        *,
-        replace: bool = False,
+        self, table: FeatureTable, revisions: Callable[[], Iterable[Revision]], position: StatePosition, replace: bool
     ) -> None:
-        """`revisions` gives the revisions at these ascending indexes of `lines`, for their dead letters."""
+        """`revisions` is called a second time to find those that the table has refused, so none is kept in memory."""
         letters: list[tuple[Revision, str]] = []
 
         def dead_letter(refusals: Refusals) -> None:
-            causes = dict(sorted(refusals))
-            for revision, cause in zip(revisions(list(causes)), causes.values(), strict=True):
-                remedy = "correct the feature, or mend the table and run the sink with --start-over"
-                letters.append((revision, f"The table {table.name} refused this revision ({cause[:500]}): {remedy}."))
+            causes = dict(refusals)
+            remedy = "correct the feature, or mend the table and run the sink with --start-over"
+            letters.extend(
+                (revision, f"The table {table.name} refused this revision ({causes[index][:500]}): {remedy}.")
+                for index, revision in enumerate(revisions())
+                if index in causes
+            )
             self._dead_letters.send(Reason.DATABASE_REFUSED, letters)
 
-        table.write(lines, position, dead_letter, replace=replace)
+        table.write((revision.json for revision in revisions()), position, dead_letter, replace=replace)
         if letters:
             self.refused += len(letters)
             log.warning("%s refused revisions: see `stream-app tail dead-letter`.", table.name)

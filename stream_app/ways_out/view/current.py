@@ -7,9 +7,9 @@ from ...core.formats.messages import revision_line
 from ..following import Step
 from ..revision import Revision, revision_of
 from .box import Box, meeting
-from .stores import Store
+from .stores import DiskStore, MemoryStore
 
-S = TypeVar("S", bound=Store)
+S = TypeVar("S", bound=MemoryStore | DiskStore)
 
 
 class CurrentFeatures(Generic[S]):

@@ -1,26 +1,15 @@
-"""Where the current features are kept: in memory, or in a temporary file."""
+"""Where the current features are kept: in memory, or in a temporary file.
+
+Both stores have each feature's last revision by id, and leave out deleted features. Ids sort by their UTF-8 bytes.
+"""
 
 import sqlite3
 import threading
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from typing import Protocol
 
 from ...errors import StreamAppError
 from ..revision import Revision
-
-
-class Store(Protocol):
-    """Each feature's last revision, by id. A deleted feature is absent."""
-
-    def write(self, revisions: Iterable[Revision]) -> None: ...
-
-    def get(self, feature_id: str, /) -> Revision | None: ...
-
-    def in_id_order(self, after: str = "") -> Iterator[Revision]:
-        """The features whose ids sort after `after`, by their UTF-8 bytes."""
-
-    def close(self) -> None: ...
 
 
 class MemoryStore(dict[str, Revision]):
