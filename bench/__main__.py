@@ -5,13 +5,15 @@ from pathlib import Path
 
 import click
 
+from stream_app.extensions import core_description, why_uncompiled
 from stream_app.kafka.local import LocalKafka
 
 from . import chart, steady, throughput
 from .figures import Figures
 from .stage import Stage
 
-ROWS = ("product", "peers", "scale", "polygons", "send", "latency", "cost", "memory")
+POINT_ROWS = ("product", "peers", "features", "rich", "uncompiled", "scale")
+ROWS = (*POINT_ROWS, "polygons", "send", "latency", "cost", "memory")
 
 
 @click.command()
@@ -21,12 +23,14 @@ ROWS = ("product", "peers", "scale", "polygons", "send", "latency", "cost", "mem
 @click.option("--events", default=3_000_000, show_default=True, help="The size of the main job.")
 def main(rows: tuple[str, ...], rounds: int, other_rounds: int, events: int) -> None:
     """Measure the named rows, or all of them. Leave the machine alone meanwhile."""
+    if why_uncompiled():
+        raise click.ClickException(f"The benchmark is of the compiled core, and this is an {core_description()}.")
     chosen, figures = set(rows or ROWS), Figures()
     # Deleted topics would otherwise keep their disk for a minute.
     properties: dict[str, object] = {"log.segment.delete.delay.ms": 1000}
     with tempfile.TemporaryDirectory() as folder, LocalKafka(Path(folder, "kafka"), properties=properties) as kafka:
         stage, engines, others = Stage(kafka.brokers, Path(folder)), [], []
-        if chosen & {"product", "peers", "scale", "send"}:
+        if chosen & {*POINT_ROWS, "send"}:
             engines, others = throughput.points(stage, figures, chosen, events)
         for row in throughput.polygons, throughput.send, steady.latency, steady.cost:
             if row.__name__ in chosen:

@@ -5,18 +5,21 @@ import os
 import subprocess
 import sys
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from confluent_kafka.admin import NewTopic
 
+from stream_app.extensions import OFF_SWITCH
 from tests.support.instance import Instance
 
 PEERS = Path(__file__).parent / "peers"
 BUILD = Path(__file__).parent / ".build"
 QUIX = "quixstreams==3.28.0"
+JOB = ("--delay", "5s", "--max-wait", "never")
+UNCOMPILED = ("env", f"{OFF_SWITCH}=1", sys.executable)
 
 
 class Job(NamedTuple):
@@ -27,9 +30,14 @@ class Job(NamedTuple):
 Start = Callable[[Instance], Job]
 
 
-def product(instance: Instance, *, workers: int = 1, holds: bool = True) -> Job:
-    flags = ("--delay", "5s", "--max-wait", "never") if holds else ("--max-wait", "0")
-    return Job([instance.worker(*flags) for _ in range(workers)], instance.create_topics()["state"].name)
+def product(
+    instance: Instance, *, flags: Sequence[str] = JOB, workers: int = 1, python: Sequence[str] = (sys.executable,)
+) -> Job:
+    def worker() -> subprocess.Popen[bytes]:
+        folder = instance.folder / f"data-{len(instance.processes)}"
+        return instance.spawn("worker", "--data-dir", folder, *flags, command=[*python, "-m", "stream_app"])
+
+    return Job([worker() for _ in range(workers)], instance.create_topics()["state"].name)
 
 
 def kafka_streams(instance: Instance, *, holds: bool = True) -> Job:

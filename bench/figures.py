@@ -6,6 +6,8 @@ from statistics import median
 from typing import NamedTuple
 
 PRODUCT, STREAMS, QUIX, FAUST = "stream-app", "Kafka Streams", "Quix Streams", "Plain Faust"
+MANY, STREAMS_MANY = "500,000 features", "Kafka Streams, 500,000 features"
+RICH, UNCOMPILED, RELEASED = "Rich events", "Uncompiled", "The last release"
 RATE, CPU_RATE, MEMORY = "events/s", "events per CPU-second", "peak MiB"
 
 Key = tuple[str, str]  # What ran, and the unit.
@@ -20,23 +22,27 @@ class Ratio(NamedTuple):
 
 
 RATIOS = [
-    Ratio("Events per CPU-second, against Kafka Streams", (PRODUCT, CPU_RATE), (STREAMS, CPU_RATE), 1.25),
+    Ratio("Events per CPU-second, against Kafka Streams", (PRODUCT, CPU_RATE), (STREAMS, CPU_RATE), 2),
+    Ratio("The same with 500,000 features", (MANY, CPU_RATE), (STREAMS_MANY, CPU_RATE), 1.5),
+    Ratio("The same for rich events, against plain ones", (RICH, CPU_RATE), (PRODUCT, CPU_RATE), 0.7),
+    Ratio("The same uncompiled, against compiled", (UNCOMPILED, CPU_RATE), (PRODUCT, CPU_RATE)),
+    Ratio("The same uncompiled, against the last release", (UNCOMPILED, CPU_RATE), (RELEASED, CPU_RATE), 0.9),
     Ratio("Events per CPU-second, against Quix Streams", (PRODUCT, CPU_RATE), (QUIX, CPU_RATE), 3.5),
     Ratio("Events/s, against Kafka Streams", (PRODUCT, RATE), (STREAMS, RATE)),
     Ratio("Events/s, against Quix Streams", (PRODUCT, RATE), (QUIX, RATE)),
     Ratio("Events/s, against plain Faust", (PRODUCT, RATE), (FAUST, RATE), 12),
-    Ratio("Peak memory, against Kafka Streams", (PRODUCT, MEMORY), (STREAMS, MEMORY), at_most=0.5),
-    Ratio("Latency p50, against Kafka Streams", (PRODUCT, "ms at p50"), (STREAMS, "ms at p50"), at_most=0.75),
-    Ratio("Latency p99, against Kafka Streams", (PRODUCT, "ms at p99"), (STREAMS, "ms at p99"), at_most=0.75),
-    Ratio("500,000 features, against 50,000", ("500,000 features", RATE), (PRODUCT, RATE), 0.7),
+    Ratio("Peak memory, against Kafka Streams", (PRODUCT, MEMORY), (STREAMS, MEMORY), at_most=0.35),
+    Ratio("Latency p50, against Kafka Streams", (PRODUCT, "ms at p50"), (STREAMS, "ms at p50"), at_most=0.51),
+    Ratio("Latency p99, against Kafka Streams", (PRODUCT, "ms at p99"), (STREAMS, "ms at p99"), at_most=0.68),
+    Ratio("500,000 features, against 50,000", (MANY, RATE), (PRODUCT, RATE)),
     Ratio("Two workers, against one", ("Two workers", RATE), (PRODUCT, RATE)),
     Ratio("32 partitions, against 4", ("32 partitions", RATE), (PRODUCT, RATE)),
-    Ratio("Polygons, against the bare loop", ("Polygons", RATE), ("Polygons, bare loop", RATE), 0.6),
+    Ratio("Polygons, against the bare loop", ("Polygons", RATE), ("Polygons, bare loop", RATE), 1),
     Ratio("Restore, against processing", ("Restore", "records/s"), (PRODUCT, RATE), 3),
     Ratio("`send`, against one worker", ("`send`", RATE), (PRODUCT, RATE), 1),
     Ratio("% of a core when idle", ("Idle", "% of a core"), None, at_most=2),
     Ratio("% of a core at 1,000 events/s", ("1,000 events/s", "% of a core"), None, at_most=30),
-    Ratio("Peak MiB with 5 million features", ("5 million features", MEMORY), None, at_most=1024),
+    Ratio("Peak MiB with 5 million features", ("5 million features", MEMORY), None, at_most=599),
 ]
 
 

@@ -33,7 +33,7 @@ def latency(stage: Stage, figures: Figures) -> Iterator[Turn]:
         figures.add(what, "ms at p50", cuts[49])
         figures.add(what, "ms at p99", cuts[98])
 
-    yield partial(turn, PRODUCT, partial(engines.product, holds=False))
+    yield partial(turn, PRODUCT, partial(engines.product, flags=("--max-wait", "0")))
     yield partial(turn, STREAMS, partial(engines.kafka_streams, holds=False))
 
 

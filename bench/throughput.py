@@ -8,10 +8,25 @@ from functools import partial
 import orjson
 import shapely
 
+from tests.released import release
 from tests.support.instance import Instance, wait_for
 
 from . import engines
-from .figures import CPU_RATE, FAUST, MEMORY, PRODUCT, QUIX, RATE, STREAMS, Figures
+from .figures import (
+    CPU_RATE,
+    FAUST,
+    MANY,
+    MEMORY,
+    PRODUCT,
+    QUIX,
+    RATE,
+    RELEASED,
+    RICH,
+    STREAMS,
+    STREAMS_MANY,
+    UNCOMPILED,
+    Figures,
+)
 from .stage import Run, Stage, cleared_after, count_records, measure
 from .workload import Workload, polygon
 
@@ -41,9 +56,19 @@ def points(stage: Stage, figures: Figures, rows: set[str], events: int) -> tuple
         main.append(partial(_run, figures, STREAMS, log, engines.kafka_streams, workload))
         main.append(partial(_run, figures, QUIX, log, engines.quix, workload, min(events // 2, _QUIX_REVISIONS)))
         main.append(partial(_run, figures, FAUST, log, engines.plain_faust, workload, _FAUST_REVISIONS))
+    if "features" in rows:
+        many = Workload(events, features=500_000)
+        (many_log,) = stage.load(many, 4)
+        varied.append(partial(_run, figures, MANY, many_log, engines.product, many))
+        varied.append(partial(_run, figures, STREAMS_MANY, many_log, engines.kafka_streams, many))
+    if "rich" in rows:
+        rich, default_wait = Workload(events, rich=True), partial(engines.product, flags=("--delay", "5s"))
+        varied.append(partial(_run, figures, RICH, stage.load(rich, 4)[0], default_wait, rich))
+    if "uncompiled" in rows:
+        for what, python in (UNCOMPILED, engines.UNCOMPILED), (RELEASED, release.install(stage.folder / "released")):
+            varied.append(partial(_run, figures, what, log, partial(engines.product, python=python), workload))
     if "scale" in rows:
-        many, two = Workload(events, features=500_000), partial(engines.product, workers=2)
-        varied.append(partial(_run, figures, "500,000 features", stage.load(many, 4)[0], engines.product, many))
+        two = partial(engines.product, workers=2)
         varied.append(partial(_run, figures, "Two workers", log, two, workload))
         varied.append(partial(_run, figures, "32 partitions", wide[0], engines.product, workload))
     return main, varied

@@ -38,9 +38,15 @@ class Revision(msgspec.Struct, gc=False):
 
 class Workload:
     def __init__(
-        self, events: int, features: int = 50_000, shape: Callable[[random.Random], dict[str, Any]] = point
+        self,
+        events: int,
+        features: int = 50_000,
+        shape: Callable[[random.Random], dict[str, Any]] = point,
+        *,
+        rich: bool = False,
     ) -> None:
-        self.events, self.features, self._shape = events, features, shape
+        """A `rich` event also has a source, an idempotency key and a nested property."""
+        self.events, self.features, self._shape, self._rich = events, features, shape, rich
         self.records = 0  # With the duplicates.
         self._digests = array("q")
 
@@ -56,6 +62,9 @@ class Workload:
             speed, heading = round(rng.uniform(0, 30), 1), rng.randrange(360)
             properties = {"speed": speed, "heading": heading, "route": "M15", "status": "in_transit"}
             event = {"feature_id": key, "observed_at": observed_at, "geometry": geometry, "properties": properties}
+            if self._rich:
+                event |= {"source": "north", "idempotency_key": f"{key}-{index}"}
+                properties["engine"] = {"rpm": 800 + index % 2000, "warnings": ["oil"]}
             value = orjson.dumps(event)
             self._digests.append(_digest(observed_at, geometry, properties))
             for _ in range(1 + (rng.random() < 0.05)):
