@@ -32,31 +32,31 @@ class Admission:
         self._tie_sign = _TIE_SIGNS[rules.ties]
 
     def admit(self, event: Event, record: Record, arrival: int) -> None:
-        feature, waiting = self._features.get(event.feature_id), self._held.by_feature.get(event.feature_id)
+        feature = self._features.get(event.feature_id)
         # Only a feature that is new to the partition needs its id hashed.
-        if feature.current is None and waiting is None and not self.owns(feature.id):
+        if feature.current is None and not feature.held and not self.owns(feature.id):
             self._outcomes.forward(record, feature.id)
             return
         event.feature_id = feature.id  # All of a feature's events share one string.
         event.arrival, event.held_since_ms = arrival, self._releaser.clock_ms
         if event.op == RESET:
-            self._held.release_feature(feature.id, "reset")
+            if feature.held:
+                self._held.release(max(feature.held), "reset")
             self._held.add_leaving(event)
             return
         if self._tie_sign:
             event.precedence = self._tie_sign * arrival
-        if not self._settles_at_once(event, feature, waiting):
-            self._held.add(event)
-            self._outcomes.observe("held", event, "")
+        if not self._settles_at_once(event, feature):
+            self._held.add(event, feature.held)
             self._releaser.on_held(event, feature)
         self._releaser.on_arrival(event)
 
     def owns(self, feature_id: str) -> bool:
         return self._place.partition_of(feature_id) == self._place.partition
 
-    def _settles_at_once(self, event: Event, feature: Feature, waiting: list[Event] | None) -> bool:
+    def _settles_at_once(self, event: Event, feature: Feature) -> bool:
         """Settle an event now if no wait could keep it from being a duplicate or stale. Audit a tie either way."""
-        held = None if waiting is None else self._held.at_instant_of(event, waiting)
+        held = self._held.at_instant_of(event, feature.held) if feature.held else None
         if not held and (feature.current is None or feature.current.lead < event.lead):
             return False
         held = held or []

@@ -3,11 +3,10 @@
 from typing import Final, final
 from zlib import crc32
 
-from .event import DELETE, PATCH, UPSERT, Event
+from .event import DELETE, NO_EXTRAS, PATCH, UPSERT, Event, Extras
 from .faults import InvalidEvent, Reason, too_large
 from .fold import Content, content_of, fold, join, step
 from .formats.codecs import NULL, canonical_json, from_json
-from .formats.schemas import NO_EXTRAS, Extras
 from .formats.times import format_time
 from .rules import Rules
 from .state.features import Feature
@@ -35,20 +34,20 @@ def is_duplicate(event: Event, twin: Event, *, reduced: bool = False) -> bool:
         reduced or (event.geometry == twin.geometry and event.properties == twin.properties)
     ):
         return True
-    key = event.optional.idempotency_key
-    return key is not None and key == twin.optional.idempotency_key
+    key = event.idempotency_key
+    return key is not None and key == twin.idempotency_key
 
 
 def is_superseded(event: Event, feature: Feature) -> bool:
     """Whether a newer upsert or delete has replaced everything that the event sets."""
     oldest = feature.edits[0] if feature.edits else feature.current
-    return oldest is not None and oldest.replaces and event < oldest
+    return oldest is not None and oldest.replaces() and event < oldest
 
 
 def supersedes(event: Event, feature: Feature) -> bool:
     """Whether the event replaces everything that the feature has."""
     newest = feature.edits[-1] if feature.edits else feature.current
-    return event.replaces and (newest is None or newest < event)
+    return event.replaces() and (newest is None or newest < event)
 
 
 def is_redelivery(event: Event, feature: Feature) -> bool:
@@ -61,7 +60,7 @@ def is_redelivery(event: Event, feature: Feature) -> bool:
 
 def remember(event: Event, feature: Feature) -> None:
     feature.recent = feature.recent[4 - _RECENT_BYTES :] + event.checksum.to_bytes(4, "big")
-    if key_mark := _key_mark(event):
+    if event.idempotency_key is not None and (key_mark := _key_mark(event)):
         feature.recent_keys = feature.recent_keys[4 - _RECENT_BYTES :] + key_mark
 
 
@@ -71,10 +70,10 @@ def resolve(event: Event, feature: Feature, rules: Rules) -> Resolved:
     Which edits are kept depends only on the set of events, and the content only on those edits: so it converges.
     """
     before = edits_of(feature)
-    edits = _without_overridden([*(edit for edit in before if not (event.replaces and edit < event)), event])
+    edits = _without_overridden([*(edit for edit in before if not (event.replaces() and edit < event)), event])
     try:
         # Where the edits are a plain sequence, one more step gives the same bytes as folding them all again.
-        in_sequence = edits[-1] is event and event.op == UPSERT and not any(edit.optional.vector for edit in edits)
+        in_sequence = edits[-1] is event and event.op == UPSERT and not any(edit.vector for edit in edits)
         content = step(content_of(feature.current), event) if in_sequence else fold(edits)
         current = _as_event(content, edits)
         edits = _within_bounds(edits, rules)
@@ -83,7 +82,7 @@ def resolve(event: Event, feature: Feature, rules: Rules) -> Resolved:
     size = max(_size([current]), _size(edits) // 2)
     if size > rules.max_record_bytes:
         fault = too_large("With this edit the feature", size, rules.max_record_bytes)
-        raise fault if event.optional.resolution == "lww" else _merge_failed(event, feature, fault.message)
+        raise fault if event.resolution == "lww" else _merge_failed(event, feature, fault.message)
     strategy = content.strategies.get(event.arrival)
     if strategy is None and (feature.current is None or _published(current) != _published(feature.current)):
         strategy = "refold"
@@ -103,7 +102,7 @@ def _without_overridden(edits: list[Event]) -> list[Event]:
             if kept and not own and geometry == NULL:
                 continue
             if len(own) < len(properties) or geometry != edit.geometry:
-                edit = edit.rewritten(edit.observed_ns, PATCH, geometry, canonical_json(own), edit.extras)
+                edit = edit.rewritten(edit.observed_ns, PATCH, geometry, canonical_json(own), edit.extras())
             named.update(own)
             has_geometry = has_geometry or geometry != NULL
         kept.append(edit)
@@ -113,7 +112,7 @@ def _without_overridden(edits: list[Event]) -> list[Event]:
 def _within_bounds(edits: list[Event], rules: Rules) -> list[Event]:
     """Fold the oldest merges into one whole event until the rest fit. Anything older than that is then stale."""
     while True:
-        merges = [index for index, edit in enumerate(edits) if edit.optional.resolution != "lww"]
+        merges = [index for index, edit in enumerate(edits) if edit.resolution != "lww"]
         if len(merges) <= rules.max_history and _size([edits[index] for index in merges]) <= rules.max_record_bytes:
             return edits
         older, newer = edits[: merges[0] + 1], edits[merges[0] + 1 :]
@@ -125,13 +124,9 @@ def _within_bounds(edits: list[Event], rules: Rules) -> list[Event]:
 def _as_event(content: Content, edits: list[Event]) -> Event:
     """The content as a whole event, in the place of the newest edit."""
     newest = edits[-1]
-    merged = any(edit.optional.resolution != "lww" for edit in edits)
-    extras = Extras(
-        versioned=newest.optional.versioned,
-        source=newest.optional.source,
-        idempotency_key=newest.optional.idempotency_key,
-        vector=join(edit.optional.vector for edit in edits) or None,
-    )
+    merged = any(edit.resolution != "lww" for edit in edits)
+    vector = join(edit.vector for edit in edits) or None
+    extras: Extras = newest.versioned, newest.source, newest.idempotency_key, "lww", vector
     return newest.rewritten(
         max(edit.observed_ns for edit in edits) if merged else newest.observed_ns,
         UPSERT if content.alive else DELETE,
@@ -142,12 +137,11 @@ def _as_event(content: Content, edits: list[Event]) -> Event:
 
 
 def _published(event: Event) -> tuple[object, ...]:
-    extras = event.optional
-    return event.geometry, event.properties, event.observed_ns, event.version, extras.source, extras.vector
+    return event.geometry, event.properties, event.observed_ns, event.version, event.source, event.vector
 
 
 def _size(edits: list[Event]) -> int:
-    names = sum(len(name) + 10 for edit in edits for name in edit.optional.vector or ())
+    names = sum(len(name) + 10 for edit in edits for name in edit.vector or ())
     return names + sum(len(edit.geometry) + len(edit.properties) for edit in edits) + 100 * (len(edits) - 1)
 
 
@@ -158,7 +152,7 @@ def _merge_failed(event: Event, feature: Feature, why: str) -> InvalidEvent:
     return InvalidEvent(
         Reason.MERGE_FAILED,
         f"The edit of {format_time(event.observed_ns).decode()} could not be joined to {state} by strategy "
-        f"`{event.optional.resolution}` ({why.rstrip('.')}): the state is as it was, so send the whole shape as `lww`.",
+        f"`{event.resolution}` ({why.rstrip('.')}): the state is as it was, so send the whole shape as `lww`.",
     )
 
 
@@ -170,7 +164,7 @@ def _geos_error() -> type[Exception]:
 
 
 def _key_mark(event: Event) -> bytes:
-    key = None if event.extras is None else event.extras.idempotency_key
+    key = event.idempotency_key
     return b"" if key is None else crc32(f"{event.observed_ns} {event.version} {key}".encode()).to_bytes(4, "big")
 
 

@@ -27,7 +27,7 @@ from .state.stored import CHECKPOINT_KEY, SETUP_KEY, Checkpoint, Setup, Table, r
 # A batch ends once its output passes this, even in the middle of a release, so that a transaction stays short.
 RESULT_BYTES_MAX: Final = 32 * MIB
 # The features that stay in memory between batches may take this much. A worker shares it among its partitions.
-CACHE_BYTES_MAX: Final = 128 * MIB
+CACHE_BYTES_MAX: Final = 96 * MIB
 # Records are parsed, and their features read from the table, this many at a time.
 _SLICE_MAX: Final = 512
 
@@ -54,14 +54,15 @@ class Engine:
         self.place, self.checkpoint = place, checkpoint
         self.setup = next_setup(setup, place.partitions, rules, checkpoint.last_offset + 1, history)
         self.features = Features(table, cache_bytes_max)
-        self.held = Held(observer, by_version=rules.order_by == "version")
-        self._segments = HeldSegments(self.held, checkpoint, table)
+        self.held = Held(self.features, observer, by_version=rules.order_by == "version")
+        self._segments = HeldSegments(self.held, self.features, checkpoint, table)
         self._references: References | None = None
         if rules.references:
             self._references = References(rules.references, table, self.features, place, checkpoint.fan_out)
         self._outcomes = OutcomeWriter(rules, place, checkpoint, self.features, self._references, observer)
         self._result_bytes_max = result_bytes_max
         self._slice = _SLICE_MAX
+        self._settled: list[Event] = []  # They have had their outcome, and the buffer does not know yet.
         self._take_up_rules(checkpoint.last_offset)
 
     @property
@@ -101,7 +102,7 @@ class Engine:
                 self.checkpoint.position = chosen[count - 1].offset + 1
             # When the result fills mid-slice, the rest of the slice is parsed again. A smaller slice wastes less.
             self._slice = min(_SLICE_MAX, 2 * (self._slice if count == len(chosen) else count + 1))
-            self.held.tidy()
+            self._drop_settled()
             has_room = not self.busy and self._commit_size(result) <= self._result_bytes_max
         if position is not None and not unread:
             self.checkpoint.position = position
@@ -130,7 +131,7 @@ class Engine:
 
     def _commit_size(self, result: Result) -> int:
         """The result's size and that of the features to write. A batch whose features repeat can so be longer."""
-        changed = len(self.features.changed)
+        changed = self.features.changed
         written = result.size * changed // max(1, changed, len(result.revisions))
         return result.size + written + self.features.large_bytes
 
@@ -145,29 +146,34 @@ class Engine:
     def _read(self, records: list[Record]) -> int:
         """Returns how many were read before the result filled."""
         parsed = self._parser.parse(records)
-        self.features.load([item.feature_id for item in parsed if isinstance(item, Event)])
-        checkpoint, counts, result = self.checkpoint, self.checkpoint.counts, self._outcomes.result
+        events = [item for item in parsed if isinstance(item, Event)]
+        self.features.load([event.feature_id for event in events])
+        self.features.keep_awhile(events)
+        checkpoint, result, leaving = self.checkpoint, self._outcomes.result, self.held.leaving
         while self._parser.warnings:
             result.warn(self._parser.warnings.pop())
         append_ms: int | None = None
-        first_arrival = counts.read
-        for index, record in enumerate(records):
+        first_arrival, count = checkpoint.counts.read, 0
+        for record in records:
             checkpoint.last_offset = record.offset
             if record.timestamp != append_ms:
                 append_ms = record.timestamp
                 self._releaser.move_clock(append_ms)
                 if not self._drain():  # The events that are due leave before the record is looked at.
                     break
-            self._read_one(parsed[index], record, first_arrival + index)
-            counts.read = first_arrival + index + 1
-            if not self._drain() or result.size > self._result_bytes_max:
+            item = parsed[count]
+            if isinstance(item, Event):
+                self._admission.admit(item, record, first_arrival + count)
+            else:
+                self._read_other(item, record, first_arrival + count)
+            count += 1
+            if ((leaving or self._references) and not self._drain()) or result.size > self._result_bytes_max:
                 break
-        return counts.read - first_arrival
+        checkpoint.counts.read += count
+        return count
 
-    def _read_one(self, item: Parsed, record: Record, arrival: int) -> None:
-        if isinstance(item, Event):
-            self._admission.admit(item, record, arrival)
-        elif isinstance(item, Repaired):
+    def _read_other(self, item: Parsed, record: Record, arrival: int) -> None:
+        if isinstance(item, Repaired):
             if self._admission.owns(item.event.feature_id):
                 self._outcomes.repaired(item)
             self._admission.admit(item.event, record, arrival)
@@ -184,18 +190,17 @@ class Engine:
 
     def _drain(self) -> bool:
         """Settle the released events. False if the result filled first."""
-        leaving, result, done = self.held.leaving, self._outcomes.result, 0
-        while (self._references is None or self._fan_out(self._references)) and done < len(leaving):
-            if result.size > self._result_bytes_max:
+        leaving, outcomes, references, count = self.held.leaving, self._outcomes, self._references, 0
+        has_room = references is None or self._fan_out(references)
+        for event in leaving:
+            if not has_room or outcomes.result.size > self._result_bytes_max:
                 break
-            event = leaving[done]
-            done += 1
-            result.held_since_ms[event.held_since_ms] = result.held_since_ms.get(event.held_since_ms, 0) + 1
-            self._outcomes.settle(event)
-            self._segments.settle(event)
-        if done:
-            del leaving[:done]
-        return not self.busy
+            outcomes.settle(event)
+            count += 1
+            has_room = references is None or self._fan_out(references)
+        self._settled += leaving[:count]
+        del leaving[:count]
+        return has_room and not leaving
 
     def _fan_out(self, references: References) -> bool:
         """Publish the referrers of a changed feature again. False if the result filled first."""
@@ -206,12 +211,18 @@ class Engine:
                     return False
         return True
 
+    def _drop_settled(self) -> None:
+        self._outcomes.result.held_since_ms.update([event.held_since_ms for event in self._settled])
+        self._segments.note_settled(self._settled)
+        self._settled = []
+        self.held.tidy()
+
     def _finish(self) -> Result:
+        self._drop_settled()
         held, checkpoint, result = self.held, self.checkpoint, self._outcomes.result
         self._outcomes.result = Result()
-        held.tidy()
         self._segments.flush(result.changes, checkpoint.counts.read)
-        self.features.flush(result.changes, held.by_feature)
+        self.features.flush(result.changes)
         if self._references is not None:
             self._references.flush(result.changes)
             checkpoint.fan_out = self._references.fan_out

@@ -4,7 +4,7 @@ from typing import Final, final
 
 from mypy_extensions import mypyc_attr
 
-from .formats.schemas import NO_EXTRAS, Extras
+from .formats.schemas import Resolution
 
 # Operations, numbered in their order within one instant.
 UPSERT: Final = 0
@@ -18,8 +18,10 @@ HELD: Final = 0
 RELEASED: Final = 1
 SETTLED: Final = 2
 
-# Stored format 1. The members are those that `Event.stored` lists.
+# Stored format 1. `Event.extras` and `Event.stored` name the members.
+Extras = tuple[bool, str | None, str | None, Resolution, dict[str, int] | None]
 StoredEvent = tuple[int, int, int, int, int, int, bytes, bytes, int, str, int, int, int, Extras | None]
+NO_EXTRAS: Final[Extras] = (False, None, None, "lww", None)
 
 
 @final
@@ -28,13 +30,14 @@ class Event:
     """A checked event. Events compare in the total order, which decides every conflict."""
 
     __slots__ = (
-        "arrival", "checksum", "extras", "feature_id", "geometry", "held_since_ms", "lead", "observed_ns", "offset",
-        "op", "precedence", "properties", "replaces", "size", "stage", "version",
+        "arrival", "checksum", "feature_id", "geometry", "has_extras", "held_since_ms", "idempotency_key", "lead",
+        "observed_ns", "offset", "op", "precedence", "properties", "resolution", "size", "source", "stage", "vector",
+        "version", "versioned",
     )  # fmt: skip
 
     def __init__(
         self, feature_id: str, lead: int, observed_ns: int, version: int, op: int, geometry: bytes, properties: bytes,
-        extras: Extras | None, offset: int, size: int,
+        offset: int, size: int, extras: Extras | None,
     ) -> None:  # fmt: skip
         self.feature_id = feature_id
         self.lead = lead  # `version` or `observed_ns`, as `order_by` says.
@@ -43,11 +46,10 @@ class Event:
         self.op = op
         self.geometry = geometry  # Canonical JSON, as `properties` is.
         self.properties = properties
-        self.extras = extras
         self.offset = offset
         self.size = size  # Of its record, in bytes.
-        # Whether it makes every older event of its feature irrelevant.
-        self.replaces: bool = op != PATCH and (extras is None or extras.resolution == "lww")
+        self.has_extras = extras is not None  # Most events have none of the optional members.
+        self.versioned, self.source, self.idempotency_key, self.resolution, self.vector = extras or NO_EXTRAS
         self.checksum = 0  # Of the instant and the content. It settles a tie, and marks a redelivery.
         # How many records the partition had read before it. Unlike an offset, this survives a change of log.
         self.arrival = 0
@@ -64,10 +66,16 @@ class Event:
             self.arrival,
         )  # fmt: skip
 
-    @property
-    def optional(self) -> Extras:
-        """`extras`, with the defaults where it has none."""
-        return NO_EXTRAS if self.extras is None else self.extras
+    def extras(self) -> Extras | None:
+        return (
+            (self.versioned, self.source, self.idempotency_key, self.resolution, self.vector)
+            if self.has_extras
+            else None
+        )
+
+    def replaces(self) -> bool:
+        """Whether it makes every older event of its feature irrelevant."""
+        return self.op != PATCH and self.resolution == "lww"
 
     def shares_instant(self, other: "Event") -> bool:
         return self.observed_ns == other.observed_ns and self.version == other.version
@@ -77,8 +85,8 @@ class Event:
     ) -> "Event":
         """Other content in this event's place in the log and in the order."""
         event = Event(
-            self.feature_id, self.lead, observed_ns, self.version, op, geometry, properties, extras, self.offset,
-            self.size,
+            self.feature_id, self.lead, observed_ns, self.version, op, geometry, properties, self.offset,
+            self.size, extras,
         )  # fmt: skip
         event.checksum, event.precedence = self.checksum, self.precedence
         event.arrival, event.held_since_ms = self.arrival, self.held_since_ms
@@ -87,7 +95,7 @@ class Event:
     def stored(self) -> StoredEvent:
         return (
             self.lead, self.observed_ns, self.version, self.op, self.precedence, self.checksum, self.geometry,
-            self.properties, self.arrival, self.feature_id, self.offset, self.held_since_ms, self.size, self.extras,
+            self.properties, self.arrival, self.feature_id, self.offset, self.held_since_ms, self.size, self.extras(),
         )  # fmt: skip
 
 
@@ -96,7 +104,7 @@ def from_stored(stored: StoredEvent) -> Event:
         lead, observed_ns, version, op, precedence, checksum, geometry,
         properties, arrival, feature_id, offset, since_ms, size, extras,
     ) = stored  # fmt: skip
-    event = Event(feature_id, lead, observed_ns, version, op, geometry, properties, extras, offset, size)
+    event = Event(feature_id, lead, observed_ns, version, op, geometry, properties, offset, size, extras)
     event.checksum, event.precedence, event.arrival, event.held_since_ms = checksum, precedence, arrival, since_ms
     return event
 

@@ -42,7 +42,7 @@ def content_of(event: Event | None) -> Content:
 
 
 def fold(edits: list[Event]) -> Content:
-    if any(edit.optional.vector for edit in edits):
+    if any(edit.vector for edit in edits):
         return _History(edits).content()
     # Only the newest patch of the geometry is kept. Whether a merge before it met the feature's shape at the time is
     # then unknown, so such a merge counts as having met it.
@@ -80,13 +80,13 @@ def _patched(content: Content, patches: list[Event]) -> Content:
 
 def step(content: Content, edit: Event, *, assume_they_meet: bool = False) -> Content:
     """Apply one upsert or delete to everything older."""
-    if edit.replaces:
+    if edit.replaces():
         return content_of(edit)
     merged = content.properties | from_json(edit.properties)
 
     from .geometry import shapes
 
-    if edit.optional.resolution == "subtract":
+    if edit.resolution == "subtract":
         strategy, geometry = "subtract", shapes.subtract(content.geometry, edit.geometry)
     elif assume_they_meet or NULL in (content.geometry, edit.geometry) or shapes.meet(content.geometry, edit.geometry):
         strategy, geometry = "union", shapes.unite(content.geometry, edit.geometry)
@@ -120,14 +120,13 @@ class _History:
 
     def _node(self, group: list[Event]) -> _Node:
         edit = group[-1]
-        extras = edit.optional
-        if extras.vector:
-            return _Node(edit, extras.vector, None if extras.resolution == "subtract" else content_of(edit))
+        if edit.vector:
+            return _Node(edit, edit.vector, None if edit.resolution == "subtract" else content_of(edit))
         # An edit with no vector descends from all older edits.
         vector = join(node.vector for node in self._nodes)
         if edit.op == PATCH:
             return _Node(edit, vector, _patched(self.content(), group))
-        replaces = bool(vector) and extras.resolution == "merge"
+        replaces = bool(vector) and edit.resolution == "merge"
         return _Node(edit, vector, content_of(edit) if replaces else step(self.content(), edit))
 
     def _merge(self, members: tuple[int, ...]) -> Content:

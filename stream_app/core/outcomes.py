@@ -32,7 +32,7 @@ class OutcomeWriter:
     ) -> None:
         self.rules = rules
         self.result = Result()
-        self._place, self._features, self._references, self._observer = place, features, references, observer
+        self._place, self._features, self._references, self.observer = place, features, references, observer
         self._counts, self._tallies = checkpoint.counts, checkpoint.tallies
 
     def settle(self, event: Event) -> None:
@@ -53,6 +53,7 @@ class OutcomeWriter:
         """A new revision for a feature whose references have changed."""
         feature = self._features.get(feature_id)
         assert feature.current is not None
+        self._features.mark_changed(feature)
         self._publish(feature, feature.current)
 
     def duplicate(self, event: Event, of_what: str) -> None:
@@ -106,8 +107,8 @@ class OutcomeWriter:
         self._tallies[name] = self._tallies.get(name, 0) + count
 
     def observe(self, what: str, event: Event, detail: str) -> None:
-        if self._observer is not None:
-            self._observer(what, event, detail)
+        if self.observer is not None:
+            self.observer(what, event, detail)
 
     def _resolve(self, event: Event, feature: Feature) -> None:
         try:
@@ -121,7 +122,7 @@ class OutcomeWriter:
         if resolved.strategy is None:
             self._too_late(event, feature)
             return
-        is_merge = event.optional.resolution != "lww" and feature.current is not None
+        is_merge = event.resolution != "lww" and feature.current is not None
         before = feature.json() if is_merge else b""
         self._apply(event, feature, resolved.current, resolved.strategy)
         if is_merge:
@@ -150,14 +151,14 @@ class OutcomeWriter:
         self._counts.applied += 1
         conflicts.remember(event, feature)
         self._publish(feature, state)
-        self.observe("applied", event, strategy)
+        if self.observer is not None:
+            self.observer("applied", event, strategy)
 
     def _publish(self, feature: Feature, state: Event) -> None:
         """Every revision is published here. `feature.current` is the state before it, and `state` the one after."""
         has_changed = state is not feature.current
         feature.current = state
         feature.revision += 1
-        self._features.mark_changed(feature)
         references = b""
         if self._references is not None:
             if has_changed:

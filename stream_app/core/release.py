@@ -53,6 +53,8 @@ class Releaser:
 
     def on_held(self, event: Event, feature: Feature) -> None:
         """Release an event that has just been held, if it has nothing to wait for."""
+        if self._outcomes.observer is not None:
+            self._outcomes.observer("held", event, "")
         if self._max_wait_ms == 0:
             self._held.release(event, "max_wait")
         elif self._by_version and event.version <= (0 if feature.current is None else feature.current.version) + 1:
@@ -61,9 +63,10 @@ class Releaser:
     def on_arrival(self, event: Event) -> None:
         """Follow an event, held or not, with the punctuation that `delay` makes of it. Then make room."""
         if self._delay_ns is not None:
-            source = event.optional.source if self._sources else ""
+            source = event.source if self._sources else ""
             if source is not None and (not self._sources or source in self._sources):
-                self.punctuate(source, min(event.observed_ns, self._append_ns) - self._delay_ns)
+                time_ns = event.observed_ns if event.observed_ns < self._append_ns else self._append_ns
+                self.punctuate(source, time_ns - self._delay_ns)
         if self._is_full():
             self._make_room()
 

@@ -1,5 +1,6 @@
 """What a batch of records gives: the records to publish, and the changes to the table."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Final, final
@@ -28,7 +29,7 @@ class Result:
     to_log: list[tuple[int, Message]] = field(default_factory=list)  # Forwarded and control records, by partition.
     changes: list[Change] = field(default_factory=list)  # The checkpoint is the last.
     # How many of the events that left the buffer had been held since each reading of the log clock.
-    held_since_ms: dict[int, int] = field(default_factory=dict)
+    held_since_ms: Counter[int] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)  # For the operator. One may come again in a later batch.
     size: int = 0
 
@@ -38,15 +39,12 @@ class Result:
 
     def add(self, output: list[Message], message: Message) -> None:
         output.append(message)
-        self._count(message[1])
+        self.size += _RECORD_OVERHEAD + len(message[1] or b"")
 
     def add_to_log(self, partition: int, message: Message) -> None:
         self.to_log.append((partition, message))
-        self._count(message[1])
+        self.size += _RECORD_OVERHEAD + len(message[1] or b"")
 
     def warn(self, warning: str) -> None:
         if warning not in self.warnings:
             self.warnings.append(warning)
-
-    def _count(self, value: bytes | None) -> None:
-        self.size += _RECORD_OVERHEAD if value is None else _RECORD_OVERHEAD + len(value)

@@ -161,7 +161,7 @@ def test_a_long_tangle_of_editors_does_not_exhaust_the_stack():
     feature = driver.engine.feature("a")
     # Each round's two edits descend from both of the round before. Folding after each would take long.
     rounds = [edit(n, None, {own: n + 1, other: n}, n=n) for n in range(1, 400) for own, other in ("uv", "vu")]
-    held = Driver(max_wait_ms=None).send(*rounds).engine.held.by_feature["a"]
+    held = Driver(max_wait_ms=None).send(*rounds).engine.feature("a").held
     feature.edits = sorted([*feature.edits, *held])
     assert driver.send(edit(400, None, {"u": 401, "v": 399}, n=400)).final["a"]["properties"] == {"n": 400}
 

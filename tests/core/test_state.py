@@ -66,7 +66,7 @@ def test_a_timeline_gives_what_a_scan_gives_also_when_the_watermark_goes_back():
     random, timeline, events = Random(1), Timeline(), []
     for arrival in range(5000):
         time_ns = random.randint(-50, 50) * random.choice([10**6, 10**6 + 1, 1])
-        events.append(Event("a", time_ns, time_ns, 0, UPSERT, b"null", b"{}", None, 0, 1))
+        events.append(Event("a", time_ns, time_ns, 0, UPSERT, b"null", b"{}", 0, 1, None))
         events[-1].arrival = arrival
         timeline.add(events[-1])
         if random.random() < 0.1:

@@ -9,7 +9,6 @@ from ..event import DELETE, OP_NAMES, Event
 from ..faults import InvalidEvent
 from ..records import Headers, Message
 from .codecs import NULL, from_json, to_json
-from .schemas import Extras
 from .times import format_time
 
 _KEY_BYTES_MAX: Final = 4096
@@ -20,14 +19,14 @@ def revision_message(event: Event, revision: int, references: bytes = b"") -> Me
     if event.op < DELETE:
         return event.feature_id.encode(), feature_json(event, revision, references), None
     headers = [("observed_at", format_time(event.observed_ns)), ("revision", b"%d" % revision)]
-    if event.optional.versioned:
+    if event.versioned:
         headers.append(("version", b"%d" % event.version))
     return event.feature_id.encode(), None, headers
 
 
 def feature_json(event: Event, revision: int | None, more: bytes = b"") -> bytes:
-    if event.extras is not None:
-        more = _optional_members(event.extras, event.version) + more
+    if event.has_extras:
+        more = _optional_members(event) + more
     if event.op >= DELETE:
         more += b',"op":"delete"'
     return b"".join([
@@ -53,18 +52,17 @@ def revision_line(key: bytes | None, value: bytes | None, headers: Headers | Non
 
 def event_json(event: Event, geometry: bytes | None = None, epsg: int | None = None) -> bytes:
     """An event in the input format, with the geometry that it came with if that is given."""
-    extras = event.optional
     members = {
         "feature_id": event.feature_id,
         "observed_at": format_time(event.observed_ns).decode(),
         "op": OP_NAMES[event.op],
         "geometry": Raw(geometry or event.geometry),
         "properties": Raw(event.properties),
-        "version": event.version if extras.versioned else None,
-        "source": extras.source,
-        "idempotency_key": extras.idempotency_key,
-        "resolution_hint": None if extras.resolution == "lww" else extras.resolution,
-        "version_vector": extras.vector,
+        "version": event.version if event.versioned else None,
+        "source": event.source,
+        "idempotency_key": event.idempotency_key,
+        "resolution_hint": None if event.resolution == "lww" else event.resolution,
+        "version_vector": event.vector,
         "crs_epsg": epsg,
     }
     return to_json({name: value for name, value in members.items() if value is not None})
@@ -126,7 +124,7 @@ def reference_view(event: Event | None) -> bytes:
         {
             "id": event.feature_id,
             "observed_at": format_time(event.observed_ns).decode(),
-            "version": event.version if event.optional.versioned else None,
+            "version": event.version if event.versioned else None,
             "properties": Raw(event.properties),
         }
     )
@@ -136,10 +134,10 @@ def cut_view(view: bytes) -> bytes:
     return view if view == NULL else to_json(from_json(view) | {"properties": None, "cut": True})
 
 
-def _optional_members(extras: Extras, version: int) -> bytes:
-    members = b',"version":' + to_json(version) if extras.versioned else b""
-    if extras.source is not None:
-        members += b',"source":' + to_json(extras.source)
-    if extras.vector:
-        members += b',"version_vector":' + to_json(extras.vector)
+def _optional_members(event: Event) -> bytes:
+    members = b',"version":' + to_json(event.version) if event.versioned else b""
+    if event.source is not None:
+        members += b',"source":' + to_json(event.source)
+    if event.vector:
+        members += b',"version_vector":' + to_json(event.vector)
     return members

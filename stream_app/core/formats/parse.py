@@ -6,20 +6,22 @@ from zlib import crc32
 
 import msgspec
 
-from ..event import DELETE, OP_NAMES, PATCH, RESET, UPSERT, Event, Punctuation, Repaired
+from ..event import DELETE, OP_NAMES, PATCH, RESET, UPSERT, Event, Extras, Punctuation, Repaired
 from ..faults import InvalidEvent, Reason, shown, too_large
 from ..geometry.screen import Screen
-from ..geometry.structure import Geometry, to_geometry
+from ..geometry.structure import to_geometry
 from ..records import Record
 from ..rules import Rules
 from .codecs import NULL, canonical_json, from_json, to_json
-from .schemas import MAX_NAME_LENGTH, OPTIONAL_MEMBERS, Control, Extras, Members, decode_members, to_count, to_members
+from .schemas import MAX_NAME_LENGTH, OPTIONAL_MEMBERS, Control, Members, decode_members, to_count, to_members
 from .times import EARLIEST_NS, LATEST_NS, NS_PER_MS, format_time, parse_time
 
 MAX_DEPTH: Final = 128
 # The largest prime below 2**32, which lets every bit of an instant reach a checksum's seed.
 _CHECKSUM_MODULUS: Final = 4_294_967_291
-_OPS: Final = {name: op for op, name in enumerate(OP_NAMES)}
+# msgspec leaves up to half as much again unused behind its output, so content past this size is copied.
+_TRIM_BYTES: Final = 512
+_OPS: Final = {None: UPSERT} | {name: op for op, name in enumerate(OP_NAMES)}
 
 Parsed = Event | Repaired | Punctuation | Control | InvalidEvent
 
@@ -31,39 +33,37 @@ class Parser:
     def __init__(self, rules: Rules) -> None:
         self.rules = rules
         self.warnings: set[str] = set()  # For the caller to take.
+        self._screen = Screen()
+        self._source: str | None = None  # Events of one source in a row share this string.
         self._zone = rules.zone
         self._by_version = rules.order_by == "version"
         self._resolution = rules.resolution
         self._size_max = rules.max_record_bytes
-        self._max_future_ms = rules.max_future_ms
+        self._append_ms, self._future_ns = 0, rules.max_future_ms * NS_PER_MS  # The latest time that is taken then.
 
     def parse(self, records: Sequence[Record]) -> list[Parsed]:
         """What each record means. An event's arrival is left for the engine to fill in."""
         parsed: list[Parsed] = []
-        screen = Screen()
+        self._screen = Screen()
         for record in records:
             try:
-                parsed.append(self._parse(record, screen, len(parsed)))
+                parsed.append(self._parse(record))
             except InvalidEvent as fault:
                 parsed.append(fault.with_traceback(None))
-        for index, epsg in screen.doubtful():
-            event = parsed[index]
-            assert isinstance(event, Event)
-            try:
-                parsed[index] = self._normalised(event, epsg)
-            except InvalidEvent as fault:
-                parsed[index] = fault.with_traceback(None)
+        if doubtful := self._screen.doubtful():
+            return [self._look_closer(item, doubtful) if isinstance(item, Event) else item for item in parsed]
         return parsed
 
-    def _parse(self, record: Record, screen: Screen, index: int) -> Parsed:
+    def _parse(self, record: Record) -> Parsed:
         value = record.value
         if value is None:
-            return self._event(_tombstone(record), record, 0, screen, index)
-        if len(value) > self._size_max:
+            return self._event(_tombstone(record), record, 0)
+        size = len(value)
+        if size > self._size_max:
             # A `tell` wraps a feature that may itself be at the limit.
             if value.startswith(b'{"control":"tell"'):
                 return _control(decode_object(value))
-            raise too_large("The record", len(value), self._size_max)
+            raise too_large("The record", size, self._size_max)
         try:
             members: Members = decode_members(value)
         except (ValueError, RecursionError):
@@ -71,7 +71,7 @@ class Parser:
             if _first(document, "feature_id", "id") is None:
                 return self._not_an_event(document)
             members = self._members(document)
-        return self._event(members, record, len(value), screen, index)
+        return self._event(members, record, size)
 
     def _not_an_event(self, document: dict[str, Any]) -> Punctuation | Control:
         if "punctuation" in document:
@@ -91,7 +91,7 @@ class Parser:
             members = to_members({"feature_id": "", "observed_at": 0} | optional)
         except msgspec.ValidationError as error:
             raise InvalidEvent(Reason.BAD_FIELD, f"A member is wrong ({str(error)[:200]}): correct it.") from None
-        if document.get("geometry") is not None and _op(members) < DELETE:
+        if document.get("geometry") is not None and _OPS[members.op] < DELETE:
             members.geometry = to_geometry(document["geometry"])
         members.feature_id = to_feature_id(_first(document, "feature_id", "id"))
         parse_time(observed_at, self._zone)  # It refuses the types that the member cannot hold.
@@ -101,40 +101,44 @@ class Parser:
     def _punctuation(self, document: dict[str, Any]) -> Punctuation:
         source, sources = document.get("source"), self.rules.sources
         if source not in (sources or (None,)):
-            cure = f"name one of {', '.join(sources)}" if sources else "leave `source` out"
+            remedy = f"name one of {', '.join(sources)}" if sources else "leave `source` out"
             raise InvalidEvent(
                 Reason.UNKNOWN_SOURCE,
-                f"The punctuation's source is {shown(source)}, not one of `sources`: {cure}, or change that setting.",
+                f"The punctuation's source is {shown(source)}, not one of `sources`: {remedy}, or change that setting.",
             )
         time_ns = parse_time(document["punctuation"], self._zone)
         return Punctuation(min(max(time_ns, EARLIEST_NS), LATEST_NS), source or "")
 
-    def _event(self, members: Members, record: Record, size: int, screen: Screen, index: int) -> Event:
+    def _event(self, members: Members, record: Record, size: int) -> Event:
         feature_id = to_feature_id(members.feature_id)
         observed_ns = self._observed_ns(members.observed_at, record.timestamp)
-        op, version = _op(members), members.version
-        if version is None and self._by_version and op != RESET:
+        op, version, geometry = _OPS[members.op], members.version or 0, members.geometry
+        if self._by_version and members.version is None and op != RESET:
             raise InvalidEvent(
                 Reason.MISSING_VERSION, 'The event has no `version`, which `order_by = "version"` needs.'
             )
-        properties = _properties(members.properties)  # A delete's are checked too, or their depth would be unbounded.
-        geometry = members.geometry if op < DELETE else None
-        number = version or 0
-        lead = number if self._by_version else observed_ns
+        try:
+            properties = canonical_json(members.properties or {})
+        except RecursionError:
+            raise too_deep() from None
+        if len(properties) >= MAX_DEPTH:
+            _check_depth(members.properties, properties, MAX_DEPTH - 1)
+        if op >= DELETE:
+            geometry, properties = None, NULL
         event = Event(
-            feature_id, lead, observed_ns, number, op, _trimmed(to_json(geometry)), properties if op < DELETE else NULL,
-            self._extras(members, op, version is not None), record.offset, size,
+            feature_id, version if self._by_version else observed_ns, observed_ns, version, op, to_json(geometry),
+            properties, record.offset, size, self._extras(members, op),
         )  # fmt: skip
-        if op < DELETE:
-            self._check_size(event, "The event, written out,")
-        event.checksum = _checksum(event)
+        self._seal(event, "The event, written out,")
         if geometry is not None:
-            screen.add(index, geometry, members.crs_epsg)
+            self._screen.add(event, geometry, members.crs_epsg)
         return event
 
     def _observed_ns(self, observed_at: object, append_ms: int) -> int:
         observed_ns = parse_time(observed_at, self._zone)
-        if (observed_ns - 1) // NS_PER_MS >= append_ms + self._max_future_ms:  # Exactly `max_future` ahead is taken.
+        if append_ms != self._append_ms:
+            self._append_ms, self._future_ns = append_ms, (append_ms + self.rules.max_future_ms) * NS_PER_MS
+        if observed_ns > self._future_ns:
             raise InvalidEvent(
                 Reason.FUTURE_TIME,
                 f"{shown(observed_at)} is more than `max_future` after the event's arrival at "
@@ -146,25 +150,40 @@ class Parser:
             )
         return observed_ns
 
-    def _extras(self, members: Members, op: int, is_versioned: bool) -> Extras | None:
+    def _extras(self, members: Members, op: int) -> Extras | None:
         source, key, counts = members.source, members.idempotency_key, members.version_vector
         resolution = (members.resolution_hint or self._resolution) if op == UPSERT else "lww"
         vector = {name: counts[name] for name in sorted(counts) if counts[name]} if counts and op != PATCH else None
-        if not is_versioned and source is None and key is None and resolution == "lww" and not vector:
+        if members.version is None and source is None and key is None and resolution == "lww" and not vector:
             return None
-        return Extras(is_versioned, source, None if key is None else str(key), resolution, vector or None)
+        if source != self._source:
+            self._source = source
+        return members.version is not None, self._source, None if key is None else str(key), resolution, vector or None
 
-    def _check_size(self, event: Event, what: str) -> None:
-        size = len(event.geometry) + len(event.properties)
-        if size > self._size_max:
-            raise too_large(what, size, self._size_max)
+    def _seal(self, event: Event, what: str) -> None:
+        """Check the size of an event's content, and give it its checksum."""
+        content = event.geometry + event.properties
+        if len(content) > self._size_max:
+            raise too_large(what, len(content), self._size_max)
+        if len(content) > _TRIM_BYTES:
+            event.geometry, event.properties = content[: len(event.geometry)], content[len(event.geometry) :]
+        seed = (event.observed_ns + (event.version * 7919 + event.op)) % _CHECKSUM_MODULUS
+        if event.has_extras and (event.vector or event.resolution != "lww"):
+            seed = crc32(to_json((event.resolution, event.vector)), seed)
+        event.checksum = crc32(content, seed)
+
+    def _look_closer(self, event: Event, doubtful: dict[Event, int | None]) -> Parsed:
+        try:
+            return self._normalised(event, doubtful[event]) if event in doubtful else event
+        except InvalidEvent as fault:
+            return fault.with_traceback(None)
 
     def _normalised(self, event: Event, epsg: int | None) -> Event | Repaired:
         # These are imported late, so that a stream of points never loads GEOS or PROJ.
         from ..geometry.repair import repair
 
         original = event.geometry
-        geometry: Geometry = to_geometry(from_json(original))
+        geometry = to_geometry(from_json(original))
         if epsg is not None and epsg != 4326:
             from ..geometry.crs import transform
 
@@ -172,8 +191,7 @@ class Parser:
                 self.warnings.add(warning)
         geometry, repairs = repair(geometry, split_antimeridian=self.rules.split_antimeridian)
         event.geometry = to_json(geometry)
-        event.checksum = _checksum(event)
-        self._check_size(event, "The event, once normalised,")
+        self._seal(event, "The event, once normalised,")
         return Repaired(event, original, repairs, epsg) if repairs else event
 
 
@@ -185,8 +203,7 @@ def decode_object(value: bytes) -> dict[str, Any]:
         raise too_deep() from None
     except ValueError as error:
         raise InvalidEvent(Reason.BAD_JSON, f"The record is not JSON ({error}): send one UTF-8 JSON object.") from None
-    if _may_be_deep(value) and _is_deeper(members, MAX_DEPTH):
-        raise too_deep()
+    _check_depth(members, value, MAX_DEPTH)
     if not isinstance(members, dict):
         raise InvalidEvent(Reason.BAD_JSON, f"The record is {shown(members)}: send one JSON object for each event.")
     return members
@@ -194,41 +211,13 @@ def decode_object(value: bytes) -> dict[str, Any]:
 
 def to_feature_id(value: object) -> str:
     """An integer id is the same feature as its decimal text."""
-    text = value if isinstance(value, str) else str(value) if type(value) is int else ""
+    text = value if type(value) is str else str(value) if type(value) is int else ""
     if 0 < len(text) <= MAX_NAME_LENGTH:
         return text
     raise InvalidEvent(
         Reason.BAD_ID,
         f"{shown(value)} is not a feature id: send an integer, or text of 1 to {MAX_NAME_LENGTH} characters.",
     )
-
-
-def _op(members: Members) -> int:
-    name = members.op
-    return UPSERT if name is None else _OPS[name]
-
-
-def _properties(properties: dict[str, Any] | None) -> bytes:
-    try:
-        text = _trimmed(canonical_json(properties or {}))
-    except RecursionError:
-        raise too_deep() from None
-    if _may_be_deep(text) and _is_deeper(properties, MAX_DEPTH - 1):
-        raise too_deep()
-    return text
-
-
-def _trimmed(text: bytes) -> bytes:
-    """msgspec leaves up to half as much again unused behind its output, and an event may be kept for long."""
-    return text if len(text) < 512 else bytes(memoryview(text))
-
-
-def _checksum(event: Event) -> int:
-    seed = (event.observed_ns + event.version * 7919 + event.op) % _CHECKSUM_MODULUS
-    extras = event.extras
-    if extras is not None and (extras.vector or extras.resolution != "lww"):
-        seed = crc32(to_json((extras.resolution, extras.vector)), seed)
-    return crc32(event.geometry + event.properties, seed)
 
 
 def _tombstone(record: Record) -> Members:
@@ -275,11 +264,9 @@ def _first(members: dict[str, Any], name: str, stand_in: str) -> Any:
     return members.get(stand_in) if value is None else value
 
 
-def _may_be_deep(text: bytes) -> bool:
-    return len(text) >= MAX_DEPTH and text.count(b"[") + text.count(b"{") >= MAX_DEPTH
-
-
-def _is_deeper(value: object, limit: int) -> bool:
+def _check_depth(value: object, text: bytes, limit: int) -> None:
+    if text.count(b"[") + text.count(b"{") < MAX_DEPTH:
+        return
     level = [value]
     for _ in range(limit):
         level = [
@@ -289,9 +276,8 @@ def _is_deeper(value: object, limit: int) -> bool:
             for child in (parent.values() if isinstance(parent, dict) else parent)
             if isinstance(child, (dict, list))
         ]
-        if not level:
-            return False
-    return True
+    if level:
+        raise too_deep()
 
 
 def too_deep() -> InvalidEvent:

@@ -50,19 +50,6 @@ def to_count(text: str | None) -> int | None:
     return msgspec.convert(text, _Count | None, strict=False)
 
 
-class Extras(Struct, array_like=True, frozen=True, gc=False):
-    """An event's optional members, as they are kept. Most events have none, and share `NO_EXTRAS`."""
-
-    versioned: bool = False
-    source: str | None = None
-    idempotency_key: str | None = None
-    resolution: Resolution = "lww"
-    vector: dict[str, int] | None = None
-
-
-NO_EXTRAS = Extras()
-
-
 class Control(Struct, omit_defaults=True, forbid_unknown_fields=True):
     """A record that the workers write: a tick, or one partition's message to another about a referenced feature."""
 

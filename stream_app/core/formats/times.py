@@ -32,7 +32,7 @@ def parse_time(value: object, zone: tzinfo = UTC) -> int:
         if len(value) <= 64:
             # Neighbouring events share their second and their tail, so two look-ups replace a parse.
             wall_ns = _wall_ns(value[:19])
-            tail_ns = _tail_ns(value[19:], zone)
+            tail_ns = _tail_ns(value[19:]) if zone is UTC or value.endswith("Z") else None
             if wall_ns is not None and tail_ns is not None:
                 return wall_ns + tail_ns
             return _parse_text(value, zone)
@@ -47,7 +47,9 @@ def format_time(ns: int) -> bytes:
     >>> format_time(-750_000_000)
     b'1969-12-31T23:59:59.250Z'
     """
-    return _second_text(ns // NS_PER_SECOND) + _fraction_text(ns % NS_PER_SECOND)
+    fraction_ns = ns % NS_PER_SECOND
+    fraction = _fraction_text(fraction_ns) if fraction_ns % NS_PER_MS else _MILLISECONDS[fraction_ns // NS_PER_MS]
+    return _second_text(ns // NS_PER_SECOND) + fraction
 
 
 @lru_cache(maxsize=4096)
@@ -61,9 +63,10 @@ def _wall_ns(head: str) -> int | None:
 
 
 @lru_cache(maxsize=4096)
-def _tail_ns(tail: str, zone: tzinfo) -> int | None:
+def _tail_ns(tail: str) -> int | None:
+    """The decimals less the offset from UTC."""
     found = _TAIL.fullmatch(tail)
-    if found is None or (found[2] is None and zone is not UTC):
+    if found is None:
         return None
     offset_s = int(found[3] + "1") * (int(found[4]) * 3600 + int(found[5]) * 60) if found[3] else 0
     return int((found[1] or "").ljust(9, "0")) - offset_s * NS_PER_SECOND
@@ -103,9 +106,11 @@ def _second_text(seconds: int) -> bytes:
     return (_EPOCH + seconds * _SECOND).isoformat()[:19].encode()
 
 
-@lru_cache(maxsize=4096)
 def _fraction_text(ns: int) -> bytes:
     digits = b"%09d" % ns
     while digits.endswith(b"000"):
         digits = digits[:-3]
     return b".%bZ" % digits if digits else b"Z"
+
+
+_MILLISECONDS: Final = [_fraction_text(ms * NS_PER_MS) for ms in range(1000)]

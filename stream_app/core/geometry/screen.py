@@ -4,6 +4,7 @@ from typing import Final, final
 
 import msgspec
 
+from ..event import Event
 from .structure import Geometry, MultiPolygon, Path, Point, Polygon
 
 # MessagePack gives a position of two floats these many bytes, and NumPy reads that faster than it reads lists.
@@ -12,7 +13,7 @@ _pack: Final = msgspec.msgpack.Encoder().encode
 
 
 def is_on_earth(lon: float, lat: float) -> bool:
-    return -180 <= lon <= 180 and -90 <= lat <= 90
+    return -180.0 <= lon <= 180.0 and -90.0 <= lat <= 90.0
 
 
 @final
@@ -20,34 +21,34 @@ class Screen:
     """Polygons are gathered, so that GEOS checks them all in one call."""
 
     def __init__(self) -> None:
-        self._doubtful: list[tuple[int, int | None]] = []
-        self._gathered: list[tuple[int, int | None]] = []  # Those whose rings are below.
+        self._doubtful: dict[Event, int | None] = {}
+        self._gathered: list[tuple[Event, int | None]] = []  # Those whose rings are below.
         self._rings: list[bytes] = []
         self._ring_ends, self._polygon_ends, self._geometry_ends = [0], [0], [0]
 
-    def add(self, index: int, geometry: Geometry, epsg: int | None) -> None:
+    def add(self, event: Event, geometry: Geometry, epsg: int | None) -> None:
         if epsg is not None and epsg != 4326:
-            self._doubtful.append((index, epsg))
+            self._doubtful[event] = epsg
         elif isinstance(geometry, Point):
             position = geometry.coordinates
             if not (1 < len(position) < 4 and is_on_earth(position[0], position[1])):
-                self._doubtful.append((index, epsg))
+                self._doubtful[event] = epsg
         elif self._gather(geometry):
-            self._gathered.append((index, epsg))
+            self._gathered.append((event, epsg))
         else:
-            self._doubtful.append((index, epsg))
+            self._doubtful[event] = epsg
 
-    def doubtful(self) -> list[tuple[int, int | None]]:
-        """The index and the EPSG code of each geometry that needs `repair`'s closer look."""
+    def doubtful(self) -> dict[Event, int | None]:
+        """The events whose geometry needs `repair`'s closer look, each with its EPSG code."""
         if not self._gathered:
             return self._doubtful
         from .shapes import check_packed_polygons
 
         checks = check_packed_polygons(self._rings, self._ring_ends, self._polygon_ends, self._geometry_ends)
-        for entry, (is_valid, (west, south, east, north)) in zip(self._gathered, checks, strict=True):
+        for (event, epsg), (is_valid, (west, south, east, north)) in zip(self._gathered, checks, strict=True):
             # Only a shape that is wider than 180 degrees can have an edge across the antimeridian.
             if not (is_valid and is_on_earth(west, south) and is_on_earth(east, north) and east - west <= 180):
-                self._doubtful.append(entry)
+                self._doubtful[event] = epsg
         return self._doubtful
 
     def _gather(self, geometry: Geometry) -> bool:

@@ -1,6 +1,6 @@
 """A partition's features in memory: read from the table together, written back together, and kept within a bound."""
 
-from collections.abc import Container
+from collections import deque
 from typing import Final, final
 
 import msgspec
@@ -12,7 +12,7 @@ from ..formats.messages import feature_json
 from .stored import FEATURE, Change, StoredFeature, Table, pack, unpack
 
 # What a feature takes in memory beyond its stored bytes.
-_OVERHEAD_BYTES: Final = 450
+_OVERHEAD_BYTES: Final = 500
 # A feature with held events will soon be needed again, so it is kept past the bound, unless it is larger than this.
 _SMALL_BYTES: Final = 4096
 # The cache is emptied once it has turned away this many times its bound, or silent features would fill it for good.
@@ -24,10 +24,14 @@ _decoder: Final = msgspec.msgpack.Decoder(StoredFeature)
 @final
 @mypyc_attr(acyclic=True)
 class Feature:
-    __slots__ = ("current", "edits", "id", "is_changed", "links", "recent", "recent_keys", "revision", "stored_size")
+    __slots__ = (
+        "current", "edits", "held", "id", "is_changed", "is_in_batch", "links", "recent", "recent_keys", "revision",
+        "stored_size",
+    )  # fmt: skip
 
-    def __init__(self, feature_id: str) -> None:
+    def __init__(self, feature_id: str, held: list[Event]) -> None:
         self.id = feature_id
+        self.held = held  # Its held events, as a heap in the total order. They are stored apart from it.
         self.revision = 0
         self.current: Event | None = None  # What was last published. None before the first event and after a reset.
         self.recent = b""  # A 4-byte checksum for each of the last revisions.
@@ -36,6 +40,7 @@ class Feature:
         self.links: dict[str, int] | None = None  # Each feature that it refers to, and the page that lists it there.
         self.stored_size = 0  # 0 while the table does not have it.
         self.is_changed = False
+        self.is_in_batch = True  # Whether this batch has read or changed it.
 
     def json(self) -> bytes:
         return NULL if self.current is None else feature_json(self.current, self.revision)
@@ -64,20 +69,22 @@ class Features:
     """
 
     def __init__(self, table: Table, bytes_max: int) -> None:
-        self.bytes_max = bytes_max
-        self.changed: list[Feature] = []  # In this batch.
+        self._bytes_max = bytes_max
+        self.changed = 0  # How many this batch has changed.
         self.large_bytes = 0  # Of the large features that this batch has read.
         self._table = table
         self._cached: dict[str, Feature] = {}
-        self._read: list[Feature] = []  # In this batch.
-        self._bytes = self._forgotten_bytes = 0
+        self._held_apart: dict[str, list[Event]] = {}  # The held events of features that are not in memory.
+        self._batch: list[Feature] = []
+        self._kept: deque[tuple[list[Event], int]] = deque()
+        self._bytes = self._forgotten_bytes = self._kept_bytes = 0
 
     def load(self, feature_ids: list[str]) -> None:
         """Read those that are not in memory, in one call to the table."""
         missing: list[Feature] = []
         for feature_id in feature_ids:
             if feature_id not in self._cached:
-                feature = self._cached[feature_id] = Feature(feature_id)
+                feature = self._cached[feature_id] = Feature(feature_id, self._held_apart.pop(feature_id, []))
                 missing.append(feature)
         if not missing:
             return
@@ -89,7 +96,7 @@ class Features:
             self._bytes += _OVERHEAD_BYTES + feature.stored_size
             if feature.stored_size > _SMALL_BYTES:
                 self.large_bytes += feature.stored_size
-        self._read += missing
+        self._batch += missing
 
     def get(self, feature_id: str) -> Feature:
         feature = self._cached.get(feature_id)
@@ -98,29 +105,62 @@ class Features:
             return self._cached[feature_id]
         return feature
 
+    def held_of(self, feature_id: str) -> list[Event]:
+        """A feature's `held`, without reading the feature."""
+        feature = self._cached.get(feature_id)
+        return self._held_apart.setdefault(feature_id, []) if feature is None else feature.held
+
+    def keep_awhile(self, events: list[Event]) -> None:
+        """Use the room that is left under the bound to free events in the order in which they were made.
+
+        Freed as they are replaced, they would scatter the allocator's free blocks, which costs a tenth of the speed.
+        """
+        size = sum([event.size + 100 for event in events]) + 100
+        self._kept.append((events, size))
+        self._kept_bytes += size
+        while self._kept and self._kept_bytes > min(self._bytes, self._bytes_max - self._bytes):
+            self._kept_bytes -= self._kept.popleft()[1]
+
     def mark_changed(self, feature: Feature) -> None:
         if not feature.is_changed:
             feature.is_changed = True
-            self.changed.append(feature)
+            self.changed += 1
+            if not feature.is_in_batch:
+                feature.is_in_batch = True
+                self._batch.append(feature)
 
-    def flush(self, changes: list[Change], held: Container[str]) -> None:
-        """Add the changed features to `changes`, and get back within the bound. `held` are those with held events."""
-        for feature in self.changed:
-            self._bytes -= feature.stored_size
-            changes.append((FEATURE + feature.id.encode(), feature.write()))
-            self._bytes += feature.stored_size
-        for feature in self.changed + self._read:
-            is_in_the_way = self._bytes > self.bytes_max or not feature.stored_size
-            if is_in_the_way and (feature.stored_size > _SMALL_BYTES or feature.id not in held):
-                self._forget(feature.id)
-        if self._forgotten_bytes > _TURNOVER * self.bytes_max:
-            for feature_id in [feature_id for feature_id in self._cached if feature_id not in held]:
-                self._forget(feature_id)
-            self._forgotten_bytes = 0
-        self.changed, self._read, self.large_bytes = [], [], 0
+    def flush(self, changes: list[Change]) -> None:
+        """Add the changed features to `changes`, and get back within the bound."""
+        while self._batch:
+            feature = self._batch.pop()
+            feature.is_in_batch = False
+            if feature.is_changed:
+                self._bytes -= feature.stored_size
+                changes.append((FEATURE + feature.id.encode(), feature.write()))
+                self._bytes += feature.stored_size
+            if self._bytes > self._bytes_max or not feature.stored_size:
+                self._forget(feature)
+        if self._forgotten_bytes > _TURNOVER * self._bytes_max:
+            self._forget_all()
+        self.changed = self.large_bytes = 0
 
-    def _forget(self, feature_id: str) -> None:
-        feature = self._cached.pop(feature_id, None)
-        if feature is not None:
-            self._bytes -= _OVERHEAD_BYTES + feature.stored_size
-            self._forgotten_bytes += _OVERHEAD_BYTES + feature.stored_size
+    def set_bound(self, bytes_max: int) -> None:
+        """Call it between batches."""
+        if bytes_max < min(self._bytes_max, self._bytes):
+            self._forget_all()
+        self._bytes_max = bytes_max
+
+    def _forget_all(self) -> None:
+        for feature in list(self._cached.values()):
+            if not feature.is_in_batch:
+                self._forget(feature)
+        self._forgotten_bytes = 0
+
+    def _forget(self, feature: Feature) -> None:
+        if feature.held and feature.stored_size <= _SMALL_BYTES:
+            return
+        del self._cached[feature.id]
+        if feature.held:
+            self._held_apart[feature.id] = feature.held
+        self._bytes -= _OVERHEAD_BYTES + feature.stored_size
+        self._forgotten_bytes += _OVERHEAD_BYTES + feature.stored_size

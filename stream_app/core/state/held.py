@@ -11,6 +11,7 @@ from typing import Final, final
 from ..event import HELD, RELEASED, SETTLED, Event
 from ..result import Observer
 from ..rules import MIB
+from .features import Features
 from .timeline import BY_ARRIVAL, Timeline
 
 # A feature with more held events than this gets an index, so that the search for an instant takes constant time.
@@ -20,11 +21,10 @@ _SETTLED_BYTES_MAX: Final = 4 * MIB
 
 @final
 class Held:
-    def __init__(self, observer: Observer | None, *, by_version: bool) -> None:
-        self.by_feature: dict[str, list[Event]] = {}  # Heaps in the total order.
+    def __init__(self, features: Features, observer: Observer | None, *, by_version: bool) -> None:
         self.leaving: list[Event] = []
         self.count = self.size = 0  # Of the held events, without those that are leaving.
-        self._observer, self._by_version = observer, by_version
+        self._features, self._observer, self._by_version = features, observer, by_version
         # This list and the timeline keep events that have left until `tidy` drops them.
         self._by_arrival: list[Event] = []
         self._by_arrival_size = 0
@@ -32,25 +32,24 @@ class Held:
         self._timeline: Timeline | None = None  # Built when a watermark first needs it.
         self._indexes: dict[str, dict[object, Event]] = {}
 
-    def add(self, event: Event) -> None:
-        self._list(event)
+    def add(self, event: Event, waiting: list[Event]) -> None:
+        """Hold an event among its feature's `waiting` ones."""
+        self._by_arrival.append(event)
+        self._by_arrival_size += event.size
         self.count += 1
         self.size += event.size
         if self._timeline is not None:
             self._timeline.add(event)
-        waiting = self.by_feature.get(event.feature_id)
-        if waiting is None:
-            self.by_feature[event.feature_id] = [event]
-            return
         heappush(waiting, event)
-        if event.feature_id in self._indexes:
+        if self._indexes and event.feature_id in self._indexes:
             self._index(event.feature_id, [event])
         elif len(waiting) > _SCAN_MAX:
             self._index(event.feature_id, waiting)
 
     def add_leaving(self, event: Event) -> None:
         """Take an event that is never held: it leaves after those that are leaving now."""
-        self._list(event)
+        self._by_arrival.append(event)
+        self._by_arrival_size += event.size
         event.stage = RELEASED
         self.leaving.append(event)
 
@@ -77,18 +76,12 @@ class Held:
 
     def release(self, event: Event, cause: str) -> None:
         """Release it after its feature's older events. By version, those that are then next in line follow."""
-        waiting = self.by_feature[event.feature_id]
+        waiting = self._features.held_of(event.feature_id)
         last = self._release_first(waiting, cause)
         while waiting and (event.stage == HELD or (self._by_version and waiting[0].version <= last.version + 1)):
             last = self._release_first(waiting, cause)
-        if not waiting:
-            del self.by_feature[event.feature_id]
-            if self._indexes:
-                self._indexes.pop(event.feature_id, None)
-
-    def release_feature(self, feature_id: str, cause: str) -> None:
-        if waiting := self.by_feature.get(feature_id):
-            self.release(max(waiting), cause)
+        if self._indexes and not waiting:
+            self._indexes.pop(event.feature_id, None)
 
     def release_held_since(self, clock_ms: int, cause: str) -> None:
         """Release the events that arrived at or before this reading of the log clock."""
@@ -97,33 +90,33 @@ class Held:
 
     def release_up_to(self, watermark_ns: int) -> None:
         """Release the events at or before the watermark."""
-        timeline = self._timeline
-        if timeline is None:
-            timeline = self._timeline = Timeline()
-            for event in self._by_arrival:
-                if event.stage == HELD:
-                    timeline.add(event)
-        if timeline.has_any_up_to(watermark_ns):
+        timeline = self._timeline or self._new_timeline()
+        if timeline.earliest_ns <= watermark_ns:
             for event in timeline.take_up_to(watermark_ns):
                 if event.stage == HELD:
                     self.release(event, "watermark")
 
     def tidy(self) -> None:
-        """Drop the settled events, once they are enough to pay for a pass over the rest."""
+        """Drop the settled events: at once if they arrived first, and else once they pay for a pass over the rest."""
+        if not self.leaving:
+            self.oldest()
+            self._by_arrival_size -= sum([event.size for event in self._by_arrival[: self._oldest]])
+            del self._by_arrival[: self._oldest]
+            self._oldest = 0
         count_max = 2 * (self.count + len(self.leaving)) + 10
         size_max = self.size + min(self.size + 4096, _SETTLED_BYTES_MAX)
         if self._timeline is not None and (self._timeline.count > count_max or self._timeline.size > size_max):
             self._timeline = None
         if len(self._by_arrival) > count_max or (self._by_arrival_size > size_max and not self.leaving):
-            events = self._by_arrival
-            self._by_arrival, self._by_arrival_size, self._oldest = [], 0, 0
-            for event in events:
-                if event.stage != SETTLED:
-                    self._list(event)
+            self._by_arrival = [event for event in self._by_arrival if event.stage != SETTLED]
+            self._by_arrival_size, self._oldest = self.size + sum([event.size for event in self.leaving]), 0
 
-    def _list(self, event: Event) -> None:
-        self._by_arrival.append(event)
-        self._by_arrival_size += event.size
+    def _new_timeline(self) -> Timeline:
+        timeline = self._timeline = Timeline()
+        for event in self._by_arrival:
+            if event.stage == HELD:
+                timeline.add(event)
+        return timeline
 
     def _release_first(self, waiting: list[Event], cause: str) -> Event:
         event = heappop(waiting)
@@ -149,7 +142,7 @@ class Held:
 
 def _index_keys(event: Event) -> list[object]:
     """What a tie, a repeated content and a repeated idempotency key would each have in common with the event."""
-    time_ns, version, key = event.observed_ns, event.version, event.optional.idempotency_key
+    time_ns, version, key = event.observed_ns, event.version, event.idempotency_key
     keys: list[object] = [
         (time_ns, version, event.op),
         (time_ns, version, event.checksum, event.geometry, event.properties),

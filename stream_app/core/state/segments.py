@@ -7,6 +7,7 @@ import msgspec
 
 from ..event import SETTLED, Event, StoredEvent, from_stored
 from ..faults import CorruptState
+from .features import Features
 from .held import Held
 from .stored import GONE, LEAVING_KEY, SEGMENT, Change, Checkpoint, Table, pack, unpack
 
@@ -29,7 +30,7 @@ class _Segment:
 
 @final
 class HeldSegments:
-    def __init__(self, held: Held, checkpoint: Checkpoint, table: Table) -> None:
+    def __init__(self, held: Held, features: Features, checkpoint: Checkpoint, table: Table) -> None:
         """Fills the empty buffer from the table."""
         self._held = held
         self._firsts: list[int] = []  # Sorted.
@@ -46,17 +47,17 @@ class HeldSegments:
             if event.arrival in is_leaving:
                 held.add_leaving(event)
             else:
-                held.add(event)
+                held.add(event, features.held_of(event.feature_id))
         held.leaving[:] = [events[arrival] for arrival in leaving]
         self._last_leaving = leaving[-1] if leaving else None  # The last arrival under LEAVING_KEY.
 
-    def settle(self, event: Event) -> None:
-        """Note that a released event has had its outcome."""
-        event.stage = SETTLED
-        if event.arrival < self._first_unstored:
-            first = self._firsts[bisect_right(self._firsts, event.arrival) - 1]
-            segment = self._struck[first] = self._segments[first]
-            segment.gone.append(event.arrival)
+    def note_settled(self, events: list[Event]) -> None:
+        for event in events:
+            event.stage = SETTLED
+            if event.arrival < self._first_unstored:
+                first = self._firsts[bisect_right(self._firsts, event.arrival) - 1]
+                segment = self._struck[first] = self._segments[first]
+                segment.gone.append(event.arrival)
 
     def flush(self, changes: list[Change], next_arrival: int) -> None:
         """Bring the table up to date with the buffer, at the end of a batch."""

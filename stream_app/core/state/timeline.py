@@ -5,37 +5,52 @@ from operator import attrgetter
 from typing import Final, final
 
 from ..event import Event
+from ..formats.times import LATEST_NS
 
 BY_ARRIVAL: Final = attrgetter("arrival")
+# Events wait unsorted in buckets of 8 ms, since one heap of them all is too large for the processor's cache.
+_BUCKET_BITS: Final = 23
 
 
 @final
 class Timeline:
     def __init__(self) -> None:
+        self.earliest_ns = LATEST_NS  # No event is before this.
         self.count = self.size = 0  # Of its events, which include those that have left the buffer in another way.
-        self._events: dict[int, list[Event]] = {}  # By their time.
-        self._times: list[int] = []  # A heap of those times.
+        self._buckets: dict[int, list[Event]] = {}
+        self._numbers: list[int] = []  # A heap of the buckets' numbers.
+        # A heap, by time and arrival, of what is left of the buckets that a watermark has entered.
+        self._entered: list[tuple[int, int, Event]] = []
 
     def add(self, event: Event) -> None:
         self.count += 1
         self.size += event.size
-        events = self._events.get(event.observed_ns)
-        if events is None:
-            self._events[event.observed_ns] = [event]
-            heappush(self._times, event.observed_ns)
+        if event.observed_ns < self.earliest_ns:
+            self.earliest_ns = event.observed_ns
+        number = event.observed_ns >> _BUCKET_BITS
+        bucket = self._buckets.get(number)
+        if bucket is None:
+            self._buckets[number] = [event]
+            heappush(self._numbers, number)
         else:
-            events.append(event)
-
-    def has_any_up_to(self, watermark_ns: int) -> bool:
-        return len(self._times) > 0 and self._times[0] <= watermark_ns
+            bucket.append(event)
 
     def take_up_to(self, watermark_ns: int) -> list[Event]:
         """Remove the events at or before the watermark, and return them in arrival order."""
+        numbers, entered = self._numbers, self._entered
         taken: list[Event] = []
-        while self.has_any_up_to(watermark_ns):
-            taken += self._events.pop(heappop(self._times))
-        for event in taken:
-            self.count -= 1
-            self.size -= event.size
+        while entered and entered[0][0] <= watermark_ns:
+            taken.append(heappop(entered)[2])
+        while numbers and numbers[0] <= watermark_ns >> _BUCKET_BITS:
+            for event in self._buckets.pop(heappop(numbers)):
+                if event.observed_ns <= watermark_ns:
+                    taken.append(event)
+                else:
+                    heappush(entered, (event.observed_ns, event.arrival, event))
+        self.earliest_ns = min(
+            numbers[0] << _BUCKET_BITS if numbers else LATEST_NS, entered[0][0] if entered else LATEST_NS
+        )
+        self.count -= len(taken)
+        self.size -= sum([event.size for event in taken])
         taken.sort(key=BY_ARRIVAL)
         return taken
