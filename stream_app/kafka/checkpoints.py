@@ -2,7 +2,7 @@
 
 from confluent_kafka.admin import AdminClient
 
-from ..core.state.stored import CHECKPOINT_KEY, SETUP_KEY, Checkpoint, Setup, read_json
+from ..core.state.stored import CHECKPOINT_KEY, SETUP_KEY, Checkpoint, Setup, T, read_json
 from ..settings import Settings
 from .reading import end_offsets, search, start_offsets
 from .topics import Topic
@@ -10,21 +10,19 @@ from .topics import Topic
 
 def read_checkpoints(settings: Settings, admin: AdminClient, changelog: Topic) -> dict[int, Checkpoint]:
     """The last checkpoint of each partition that has one."""
-    found = last_values(settings, admin, changelog, CHECKPOINT_KEY)
-    return {partition: read_json(value, Checkpoint) for partition, value in found.items()}
+    return last_values(settings, admin, changelog, CHECKPOINT_KEY, Checkpoint)
 
 
 def read_setups(settings: Settings, admin: AdminClient, changelog: Topic) -> dict[int, Setup]:
     """Each partition's history of rules. It is written only when it changes, so this may read the whole changelog."""
-    found = last_values(settings, admin, changelog, SETUP_KEY)
-    return {partition: read_json(value, Setup) for partition, value in found.items()}
+    return last_values(settings, admin, changelog, SETUP_KEY, Setup)
 
 
-def last_values(settings: Settings, admin: AdminClient, changelog: Topic, key: bytes) -> dict[int, bytes]:
+def last_values(settings: Settings, admin: AdminClient, changelog: Topic, key: bytes, kind: type[T]) -> dict[int, T]:
     """A key's last committed value in each partition."""
     starts, ends = start_offsets(admin, changelog), end_offsets(admin, changelog, stable=True)
     found = search(settings, changelog.name, starts, ends, key)
-    return {partition: value for partition, messages in found.items() if (value := messages[-1].value()) is not None}
+    return {partition: read_json(messages[-1].value() or b"", kind) for partition, messages in found.items()}
 
 
 def expected_sources(checkpoint: Checkpoint) -> tuple[str, ...]:

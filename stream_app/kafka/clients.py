@@ -1,6 +1,7 @@
 """confluent-kafka clients, each with the instance's address and security, and the settings that correctness needs."""
 
 import logging
+import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -27,6 +28,11 @@ _library_log.setLevel(logging.CRITICAL + 1)
 partition_of = murmur2
 
 T = TypeVar("T")
+
+
+def now_ms() -> int:
+    """The machine's clock, in the unit of Kafka's timestamps."""
+    return time.time_ns() // 1_000_000
 
 
 def message_bytes_max(settings: Settings) -> int:

@@ -16,7 +16,16 @@ from confluent_kafka.admin import AdminClient
 
 from ..core.records import Headers
 from ..errors import StreamAppError
-from ..kafka.clients import DEADLINE_S, connect, explain, is_forbidden, message_bytes_max, new_consumer, new_producer
+from ..kafka.clients import (
+    DEADLINE_S,
+    connect,
+    explain,
+    is_forbidden,
+    message_bytes_max,
+    new_consumer,
+    new_producer,
+    now_ms,
+)
 from ..kafka.deliveries import Deliveries
 from ..kafka.hanging_transactions import Guard, closes_within
 from ..kafka.reading import end_offsets, read, search, start_offsets
@@ -24,7 +33,7 @@ from ..kafka.retry import keep_trying
 from ..kafka.topics import Topic, create_topics, describe_topics, existing_topic
 from ..kafka.writing import TransactionalWriter
 from ..settings import Settings
-from .following import StatePosition, Step, follow, log, now_ms
+from .following import StatePosition, Step, follow, log
 
 # No feature id is these bytes, since they are not UTF-8.
 CHECKPOINT_KEY = b"\xffcheckpoint"

@@ -5,7 +5,6 @@ read everything as of some moment, or was empty then, can go on for that long an
 """
 
 import logging
-import time
 from collections.abc import Generator
 from itertools import chain
 
@@ -13,7 +12,7 @@ from confluent_kafka import KafkaError, KafkaException, Message
 from confluent_kafka.admin import AdminClient
 from msgspec import Struct
 
-from ..kafka.clients import is_forbidden
+from ..kafka.clients import is_forbidden, now_ms
 from ..kafka.reading import Offsets, PositionLost, end_offsets, read, start_offsets
 from ..kafka.topics import Topic, describe_topics, existing_topic
 from ..settings import Settings
@@ -45,10 +44,6 @@ class Step(Struct):
     position: StatePosition
     caught_up: bool  # With what was there at the start, or at the last start over.
     start_over: str | None = None  # Why the copy must be dropped. Such a step has no records.
-
-
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 def beginning(admin: AdminClient, topic: Topic) -> StatePosition:

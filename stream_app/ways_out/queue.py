@@ -19,14 +19,14 @@ from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType
 
 from ..core.faults import Reason
 from ..errors import StreamAppError, UsageError
-from ..kafka.clients import DEADLINE_S, answer, base_config, connect, describe, explain, is_forbidden
+from ..kafka.clients import DEADLINE_S, answer, base_config, connect, describe, explain, is_forbidden, now_ms
 from ..kafka.reading import end_offsets
 from ..kafka.topics import existing_topic, update_config
 from ..settings import Settings
 from .confirmed import ConfirmedWriter
 from .dead_letters import DeadLetters
 from .elected_writer import CHECKPOINT_KEY, CopyWriter, ElectedWriter, ensure_copy_topic
-from .following import StatePosition, Step, log, now_ms
+from .following import StatePosition, Step, log
 from .revision import Revision, line_of
 
 _STEP_RECORDS_MAX = 200  # Each record costs a round trip, and a crash repeats at most one step.

@@ -8,12 +8,12 @@ from typing import Self
 import msgspec
 
 from ..errors import StreamAppError, UsageError
-from ..kafka.clients import connect
+from ..kafka.clients import connect, now_ms
 from ..kafka.reading import format_offsets, resolve_offsets
 from ..kafka.topics import existing_topic
 from ..settings import Settings
 from . import following
-from .following import StatePosition, Step, now_ms
+from .following import StatePosition, Step
 from .revision import Revision, revision_of
 
 _BOOKMARK = "bookmark-1:"

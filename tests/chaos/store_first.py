@@ -6,13 +6,13 @@ from stream_app.runtime.partition.committer import PartitionCommitter
 
 
 class StoreFirst(PartitionCommitter):
-    def commit(self, result, origin=None):
+    def commit(self, result, origin=None, on_sent=lambda: None):
         if origin is not None:
             result.changes.insert(0, origin.change())
-        self._mark.synced_ms = self._now_ms()
-        self._mark.position += len(result.changes) + 1
-        self.store.write([*result.changes, self._mark.change()])
-        self.journal.commit(result)
+        self._position.synced_ms = self._now_ms()
+        self._position.position += len(result.changes) + 1
+        self.store.write([*result.changes, self._position.change()])
+        self.transactions.commit(result, on_sent)
 
 
 if __name__ == "__main__":

@@ -84,10 +84,12 @@ class FakeTransactions:
             chosen = entries[first : first + 7]
             yield [entry.message[:2] for entry in chosen if entry.message[0] != b"!barrier"], chosen[-1].offset + 1
 
-    def commit(self, result):
-        outputs = {"state": result.revisions, "audit": result.audit, "dead-letter": result.dead_letters}
-        records = [(role, self.partition, message) for role, messages in outputs.items() for message in messages]
+    def commit(self, result, on_sent=lambda: None):
+        records = [
+            (role, self.partition, message) for role, messages in result.outputs().items() for message in messages
+        ]
         records += [("events", partition, message) for partition, message in result.to_log]
+        on_sent()
         self._transact(
             records + [("changelog", self.partition, (*change, None)) for change in result.changes], "commit"
         )

@@ -113,7 +113,7 @@ class Simulation:
                 lambda table: Engine(table, self.rules, log_partition(number), result_bytes_max=self.result_bytes_max),
                 lambda restored, total: None,
             )
-            committer.commit(committer.compute(lambda engine: engine.process([])))
+            committer.commit(committer.engine.process([]))
         except (Crash, StoreDiscarded):
             self.after_crash(self.committers.pop(number).store)
         return True
@@ -124,7 +124,7 @@ class Simulation:
         ]
         if not records and not committer.engine.busy:
             return False
-        committer.commit(committer.compute(lambda engine: engine.process(records)))
+        committer.commit(next(committer.process(records, None)))
         checkpoint = committer.engine.checkpoint
         if checkpoint.oldest_held_since_ms is not None:
             assert checkpoint.clock_ms - checkpoint.oldest_held_since_ms < self.rules.max_wait_ms, "never stuck"

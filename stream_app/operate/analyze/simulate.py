@@ -105,7 +105,7 @@ class _Observations:
         if what == "held":
             newer = self._newest[event.feature_id].first_newer(event)
             self._add(event, ON_TIME if newer is None else event.held_since_ms - newer.held_since_ms)
-            self.partial += event.op == PATCH or event.optional.resolution != "lww"
+            self.partial += event.op == PATCH or event.resolution != "lww"
         elif what == "released":
             by_the_last_row = self._last_offset == self.engine.checkpoint.last_offset
             self.left_before[self._row_of[event.arrival]] = len(self.rows) - by_the_last_row

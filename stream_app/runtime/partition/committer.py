@@ -1,12 +1,12 @@
 """The order in which a partition is taken over, and the order in which a batch is committed.
 
-After any exception, throw away the partition with its engine and its journal, and take it over again.
+After any exception, throw away the partition with its engine and its transactions, and take it over again.
 """
 
 import logging
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 
 from ...core.engine import Engine
 from ...core.faults import CorruptState
@@ -14,16 +14,13 @@ from ...core.records import Record, RecordCursor
 from ...core.result import Result
 from ...core.state.stored import CHECKPOINT_KEY
 from ...errors import StreamAppError
+from ...kafka.clients import now_ms
 from .origin import Origin
 from .restore import Progress, restore
 from .store import Store
 from .transactions import PartitionTransactions
 
 log = logging.getLogger(__name__)
-
-
-def _machine_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 class StoreDiscarded(Exception):
@@ -34,17 +31,17 @@ class PartitionCommitter:
     engine: Engine
 
     def __init__(
-        self, name: str, journal: PartitionTransactions, store: Store, now_ms: Callable[[], int] = _machine_ms
+        self, name: str, transactions: PartitionTransactions, store: Store, now_ms: Callable[[], int] = now_ms
     ) -> None:
-        self.name, self.journal, self.store = name, journal, store
+        self.name, self.transactions, self.store = name, transactions, store
         self._now_ms = now_ms
 
     def take_over(self, new_engine: Callable[[Store], Engine], progress: Progress) -> None:
         """Fence, restore, load. A `CorruptState` from here is the changelog's fault, not the store's."""
-        changelog = self.journal.fence()
+        changelog = self.transactions.fence()
         for last_try in False, True:
             try:
-                self._mark = restore(self.journal, self.store, changelog, self.name, self._now_ms, progress)
+                self._position = restore(self.transactions, self.store, changelog, self.name, self._now_ms, progress)
                 self.engine = new_engine(self.store)
                 break
             except CorruptState as error:
@@ -52,33 +49,28 @@ class PartitionCommitter:
                     raise
                 log.warning("The local store of %s is damaged (%s), so it is rebuilt.", self.name, error)
                 self.store.clear()
-                changelog = self.journal.fence()
-        if self.store.get_many([CHECKPOINT_KEY])[0] is None and self.journal.has_revisions():
+                changelog = self.transactions.fence()
+        if self.store.get_many([CHECKPOINT_KEY])[0] is None and self.transactions.has_revisions():
             raise StreamAppError(
                 f"The changelog of {self.name} is empty though revisions were published, and going on would repeat "
                 "them: build a new instance with `stream-app replay --into NAME`, or delete the `state` topic too."
             )
 
-    def process(self, records: Iterable[Record] | RecordCursor, position: int) -> Iterator[Result]:
+    def process(self, records: Iterable[Record] | RecordCursor, position: int | None) -> Iterator[Result]:
         """The engine's results. Commit each before asking for the next."""
         with self._discarding_a_damaged_store():
             yield from self.engine.results(records, position)
 
-    def compute(self, step: Callable[[Engine], Result]) -> Result:
-        """Run the core. Commit its result before the next step."""
-        with self._discarding_a_damaged_store():
-            return step(self.engine)
-
-    def commit(self, result: Result, origin: Origin | None = None) -> None:
+    def commit(self, result: Result, origin: Origin | None = None, on_sent: Callable[[], None] = lambda: None) -> None:
         if origin is not None:
             result.changes.insert(0, origin.change())
-        self._mark.synced_ms = self._now_ms()
+        self._position.synced_ms = self._now_ms()
         # Kafka goes first: a store that is behind catches up from the changelog,
         # but a store that is ahead would take unpublished events for duplicates.
-        self.journal.commit(result)
-        self._mark.position += len(result.changes) + 1  # Each transaction also leaves a marker.
+        self.transactions.commit(result, on_sent)
+        self._position.position += len(result.changes) + 1  # Each transaction also leaves a marker.
         with self._discarding_a_damaged_store():
-            self.store.write([*result.changes, self._mark.change()])
+            self.store.write(chain(result.changes, [self._position.change()]))
 
     @contextmanager
     def _discarding_a_damaged_store(self) -> Iterator[None]:

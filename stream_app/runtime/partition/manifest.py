@@ -9,13 +9,13 @@ from zlib import crc32
 from confluent_kafka.admin import AdminClient
 
 from ...core.formats.codecs import from_json
+from ...core.result import Result
 from ...kafka.hanging_transactions import closes_within
 from ...kafka.reading import end_offsets, search, start_offsets
 from ...kafka.topics import Topic
 from ...settings import Settings
 
 MANIFEST_HEADER = "last"
-OUTPUTS = ("state", "audit", "dead-letter")
 # Only the partition's task writes to these, so no other transaction can be open there.
 UNSHARED = ("state", "audit", "changelog")
 _TAIL_OFFSETS = 1000
@@ -30,7 +30,7 @@ def digest(key: bytes | None, value: bytes | None) -> int:
 def last_is_whole(settings: Settings, admin: AdminClient, topics: Mapping[str, Topic], partition: int) -> bool:
     """Call it after fencing, when any transaction that is still open is a hanging one."""
     only, tails, opened = [partition], {}, set()
-    for role in ("changelog", *OUTPUTS):
+    for role in ("changelog", *Result().outputs()):
         topic = topics[role]
         if not closes_within(admin, [topic], 0, only):
             opened.add(role)

@@ -130,9 +130,13 @@ def _options() -> Options:
     options = Options(raw_mode=True)
     options.create_if_missing(True)
     options.set_block_based_table_factory(blocks)
-    options.set_compression_type(DBCompressionType.lz4())
+    options.set_compression_per_level([DBCompressionType.none(), DBCompressionType.lz4()])  # Level 0 is short-lived.
     options.set_write_buffer_manager(write_buffers)
     options.set_write_buffer_size(32 * MIB)
+    # A feature that is read is rarely in a write buffer, since it would then be in memory. A filter saves the search.
+    options.set_memtable_prefix_bloom_ratio(0.02)
+    options.set_memtable_whole_key_filtering(True)
+    options.set_allow_concurrent_memtable_write(False)  # A store has one writer.
     options.set_max_open_files(256)
     options.set_keep_log_file_num(2)
     options.set_stats_dump_period_sec(0)

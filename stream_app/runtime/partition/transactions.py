@@ -4,6 +4,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
+from itertools import islice
 from typing import NamedTuple, Protocol
 
 from confluent_kafka import KafkaError, KafkaException
@@ -19,7 +20,7 @@ from ...kafka.reading import end_offsets, read, start_offsets
 from ...kafka.topics import ROLES, existing_topic, existing_topics
 from ...kafka.writing import TransactionalWriter
 from ...settings import Settings
-from .manifest import MANIFEST_HEADER, OUTPUTS, UNSHARED, Manifest, digest, last_is_whole
+from .manifest import MANIFEST_HEADER, UNSHARED, Manifest, digest, last_is_whole
 
 BARRIER_KEY = b"!barrier"
 # A restore that reads nothing for this long has failed.
@@ -48,8 +49,8 @@ class PartitionTransactions(Protocol):
     def read_to_barrier(self, start: int) -> Iterator[tuple[list[Change], int]]:
         """Commit a barrier. Then yield what was committed from `start` up to it, each time with the next offset."""
 
-    def commit(self, result: Result) -> None:
-        """All of it or none. After an exception it is not known which."""
+    def commit(self, result: Result, on_sent: Callable[[], None] = ...) -> None:
+        """All of it or none, and after an exception it is not known which. `on_sent` precedes the wait for Kafka."""
 
     def has_revisions(self) -> bool: ...
     def close(self) -> None: ...
@@ -77,7 +78,7 @@ class KafkaTransactions:
         self._writer = TransactionalWriter(settings, transactional_id, guard, config)
         start = start_offsets(self._admin, topic, only)[self._partition]
         self._end = end_offsets(self._admin, topic, only)[self._partition]
-        return Changelog(topic.id, start, self._end, int(topic.config["delete.retention.ms"]))
+        return Changelog(topic.id, start, self._end, topic.tombstones_kept_ms)
 
     def read_to_barrier(self, start: int) -> Iterator[tuple[list[Change], int]]:
         # An end offset would not do: it may be stale, or follow a marker that no reader is ever given.
@@ -102,7 +103,7 @@ class KafkaTransactions:
                     raise Interrupted(f"Kafka gave nothing of {self._changelog} for {_SILENCE_S:.0f} s")
                 yield changes, position
 
-    def commit(self, result: Result) -> None:
+    def commit(self, result: Result, on_sent: Callable[[], None] = lambda: None) -> None:
         produce = self._writer.begin()
         try:
             self._produce(produce, result)
@@ -113,6 +114,7 @@ class KafkaTransactions:
                 f"Partition {self._partition} has to write a record that is past the size limit: "
                 "raise `max_record_size`, and run `stream-app topics --update`."
             ) from None
+        on_sent()
         self._writer.commit()
 
     def has_revisions(self) -> bool:
@@ -126,7 +128,7 @@ class KafkaTransactions:
 
     def _produce(self, produce: Callable[..., None], result: Result) -> None:
         partition = self._partition
-        for role, messages in zip(OUTPUTS, (result.revisions, result.audit, result.dead_letters), strict=True):
+        for role, messages in result.outputs().items():
             topic = self._settings.topic(role)
             if messages:
                 self._manifest[role] = digest(*messages[-1][:2])
@@ -138,7 +140,7 @@ class KafkaTransactions:
         for target, (key, value, headers) in result.to_log:
             produce(self._settings.topic("events"), value, key, target, headers=list(headers or ()))
         changelog = self._changelog
-        for key, value in result.changes[:-1]:
+        for key, value in islice(result.changes, len(result.changes) - 1):
             produce(changelog, value, key, partition)
         key, value = result.changes[-1]
         produce(changelog, value, key, partition, headers=[(MANIFEST_HEADER, to_json(self._manifest))])

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ...core.formats.codecs import canonical_json
 from ...core.rules import FIXED_FOR_LIFE, Rules
 from ...core.state.setup import History
-from ...core.state.stored import Setup, read_json
+from ...core.state.stored import Setup
 from ...errors import StreamAppError, UsageError
 from ...kafka.checkpoints import last_values, read_checkpoints, read_setups
 from ...kafka.clients import connect
@@ -98,8 +98,7 @@ def _changed_rules(source: Settings, latest: Rules, flagged: Collection[str]) ->
 def _begun(target: Settings, admin: AdminClient, log: Topic, asked: str) -> dict[int, Origin]:
     """Read without taking a partition over, which would disturb an instance that was named by mistake."""
     changelog = describe_topics(admin, [target.topic("changelog")]).get(target.topic("changelog"))
-    found = {} if changelog is None else last_values(target, admin, changelog, ORIGIN_KEY)
-    origins = {number: read_json(value, Origin) for number, value in found.items()}
+    origins = {} if changelog is None else last_values(target, admin, changelog, ORIGIN_KEY, Origin)
     for origin in origins.values():
         if (
             origin.replay is None

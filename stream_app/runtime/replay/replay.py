@@ -24,7 +24,7 @@ def replay_share(share: Share, report: Report) -> Counts:
         partition.take_over(lambda store: Engine(store, history[-1][1], place, history=history), lambda *_: None)
         origin = stored_origin(partition.store)
         if origin is None:
-            first = partition.compute(lambda engine: engine.process([], position=wanted.start))
+            first = next(partition.process([], wanted.start))
             partition.commit(first, Origin(share.log.name, share.log.id, wanted))
         elif not origin.is_replaying:
             return partition.engine.checkpoint.counts
@@ -45,9 +45,7 @@ def replay_share(share: Share, report: Report) -> Counts:
         if share.release:
             partition.engine.release_all()
             _process(partition, [], wanted.end, keep_to_log=True)
-        partition.commit(
-            partition.compute(Engine.move_to_new_log), Origin(share.new_log.name, share.new_log.id, wanted)
-        )
+        partition.commit(partition.engine.move_to_new_log(), Origin(share.new_log.name, share.new_log.id, wanted))
         return partition.engine.checkpoint.counts
 
 

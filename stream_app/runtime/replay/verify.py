@@ -12,7 +12,6 @@ from confluent_kafka.admin import AdminClient
 from ...core.engine import Engine
 from ...core.records import Message
 from ...core.state.setup import History
-from ...core.state.stored import read_json
 from ...errors import StreamAppError
 from ...kafka.checkpoints import last_values, read_checkpoints, read_setups
 from ...kafka.clients import connect
@@ -103,8 +102,7 @@ def _published(check: Check, start: int, end: int) -> Iterator[Published]:
 
 
 def _check_repeatable(settings: Settings, admin: AdminClient, log: Topic, changelog: Topic) -> None:
-    for value in last_values(settings, admin, changelog, ORIGIN_KEY).values():
-        origin = read_json(value, Origin)
+    for origin in last_values(settings, admin, changelog, ORIGIN_KEY, Origin).values():
         if origin.replay is not None:
             raise StreamAppError(
                 f"{settings.name} cannot be verified, since its state began in {origin.replay.topic} and not in its "

@@ -5,14 +5,16 @@ import logging
 import socket
 from collections.abc import AsyncIterable
 from functools import cache
+from importlib.metadata import version
 
 import uvloop
 
 from ... import logs
 from ...core.state.setup import check_compatible
-from ...core.state.stored import Setup, read_json
+from ...core.state.stored import Setup
 from ...errors import StreamAppError
 from ...exits import exit_with
+from ...extensions import core_description
 from ...kafka.checkpoints import last_values, read_checkpoints
 from ...kafka.clients import connect
 from ...kafka.topics import ensure_topics
@@ -81,14 +83,16 @@ def build_app(settings: Settings) -> App:
 def _prepare(app: App) -> None:
     """Check the topics and the stored settings before the worker joins its group, which would start a rebalance."""
     worker, settings = app.worker, app.worker.settings
+    memory.tune_for_batches()  # Before any thread has a heap of its own.
     logs.configure(settings)
+    log.info("stream-app %s starts (%s).", version("stream-app"), core_description())
     worker.admin = connect(settings)
     changelog = ensure_topics(settings, worker.admin)["changelog"]
     checkpoints = read_checkpoints(settings, worker.admin, changelog)
     # A partition that a replay has not reached yet would look new, and a task would start it from nothing.
     if 0 < len(checkpoints) < changelog.partitions:
-        origins = last_values(settings, worker.admin, changelog, ORIGIN_KEY).values()
-        if any(read_json(origin, Origin).replay for origin in origins):
+        origins = last_values(settings, worker.admin, changelog, ORIGIN_KEY, Origin).values()
+        if any(origin.replay for origin in origins):
             raise unfinished_replay(settings.name)
     for checkpoint in checkpoints.values():
         if checkpoint.rules is not None:
@@ -101,7 +105,6 @@ def _prepare(app: App) -> None:
         log.info("Metrics and health are at http://%s:%d/metrics.", app.conf.web_bind, app.conf.web_port)
     aiokafka_patches.silence_routine_notes()
     aiokafka_patches.hand_over_whole_batches()
-    memory.tune_for_batches()
 
 
 def _free_port(host: str, port: int, *, or_any: bool) -> int:

@@ -1,17 +1,22 @@
-"""Tunes the garbage collector and malloc for the worker's process."""
+"""How the worker's process collects and allocates."""
 
 import ctypes
 import gc
 import platform
 
-_M_MMAP_THRESHOLD = -3  # From glibc's malloc.h.
+from ...core.rules import MIB
+
+# From glibc's malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def tune_for_batches() -> None:
     # A batch makes many objects and no cycles, so frequent collections would find nothing.
     gc.freeze()
-    gc.set_threshold(100_000, 20, 100)
+    gc.set_threshold(500_000, 20, 100)
     if platform.libc_ver()[0] == "glibc":
-        # Unless the threshold is set, glibc raises it to the largest block freed. Each thread's heap then keeps a
-        # batch's buffers for good, which is a fifth of the worker's peak.
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 128 * 1024)
+        # All threads share one heap, which keeps a batch's worth of free memory. Otherwise each partition's thread
+        # would keep that much, or give it back after each commit and take a page fault for every 4 kB of the next.
+        # Large buffers stay out of that heap, since they would fragment it.
+        for option, value in (_M_ARENA_MAX, 1), (_M_TRIM_THRESHOLD, 96 * MIB), (_M_MMAP_THRESHOLD, MIB // 8):
+            ctypes.CDLL(None).mallopt(option, value)

@@ -5,18 +5,18 @@ Each task runs on a thread of its own, so that one partition's commit does not h
 
 import logging
 import threading
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
-from ...core.engine import Engine
+from ...core.engine import CACHE_BYTES_MAX, Engine
 from ...core.formats.schemas import TICK
-from ...core.records import LogPartition, Record, RecordCursor
+from ...core.records import Record, RecordCursor
 from ...core.result import Result
 from ...core.state.stored import Checkpoint, read_json
 from ...errors import StreamAppError
-from ...kafka.clients import partition_of
 from ...kafka.topics import Topic
 from ...settings import Settings
 from ..partition.committer import PartitionCommitter
@@ -36,7 +36,8 @@ _LOG_PROGRESS_S = 5.0
 # How many batches may wait, shared among a worker's tasks. A task's waiting batches make one commit, which writes a
 # feature once however often it changed.
 _WAITING_BATCHES = 72
-# One task computes at a time. More would only take turns at the interpreter's lock, each with a batch in memory.
+# One task at a time computes a batch and hands it to its producer. More would only take turns at the interpreter's
+# lock, each with a batch in memory.
 _computing = threading.Lock()
 
 
@@ -63,7 +64,7 @@ class PartitionTask:
         self._lock = threading.Lock()  # For the next two fields.
         self._assignment = 0  # How often the group has assigned it its partition.
         self._in_transit = 0  # Batches of this assignment that are fetched and not yet in the inbox.
-        self._waiting_max = 0
+        self._waiting_max = self._cache_bytes_max = 0  # Its shares of the worker's bounds.
         self._position = 0  # The offset after the batches that it has taken from the inbox.
         self._timer = TickTimer()
         self._logged_at = self._clock.monotonic()
@@ -77,6 +78,7 @@ class PartitionTask:
         with self._lock:
             self._assignment += 1
             self._in_transit = 0
+            self._cache_bytes_max = CACHE_BYTES_MAX // task_count
             self._waiting_max = max(2, _WAITING_BATCHES // max(4, task_count))
 
     def new_batch(self, parts: list[Iterable[Record]], start: int, end: int) -> Batch:
@@ -119,16 +121,16 @@ class PartitionTask:
 
         def new_engine(store: Store) -> Engine:
             _check_origin(stored_origin(store), events, settings)
-            return Engine(
-                store, settings.rules, LogPartition(events.name, self.number, events.partitions, partition_of)
-            )
+            return Engine(store, settings.rules, events.log_partition(self.number))
 
         self._check_not_ended()
         partition.take_over(new_engine, self._on_progress)
         position = self._check_position(events, partition.engine.checkpoint.position)
         # An empty commit stores the rules and the start offset before anything is published under them.
         origin = None if stored_origin(partition.store) else Origin(events.name, events.id)
-        self._commit(partition, partition.compute(lambda engine: engine.process([], position=position)), origin)
+        result, commit_began_at = next(partition.process([], position)), self._clock.monotonic()
+        partition.commit(result, origin)
+        self._note_commit(result, commit_began_at)
         log.info(
             "Partition %d is ready at offset %d with %d events held, after reading %d changelog offsets in %.1f s.",
             *(self.number, position, partition.engine.checkpoint.counts.held),
@@ -139,11 +141,12 @@ class PartitionTask:
 
     def _step(self, partition: PartitionCommitter) -> float:
         self.woken.clear()
+        partition.engine.features.set_bound(self._cache_bytes_max)
         if not self._inbox and not partition.engine.busy:
             return 0 if self.ended else self._idle(partition.engine)
         now, machine_s = self._clock.monotonic(), self._clock.time()
         unread = RecordCursor(self._take_waiting())
-        self._process(partition, unread, self._position)
+        self._process(partition, unread)
         if last := unread.last:
             self._timer.note_record(now=now, age_s=machine_s - last.timestamp / 1000, is_tick=last.value == TICK)
         return 0
@@ -163,15 +166,17 @@ class PartitionTask:
             self._worker.wake_fetch()
         return chain.from_iterable(parts.popleft() for _ in range(len(parts)))
 
-    def _process(self, partition: PartitionCommitter, unread: RecordCursor, position: int) -> None:
+    def _process(self, partition: PartitionCommitter, unread: RecordCursor) -> None:
+        results = partition.process(unread, self._position)
         while True:
-            with _computing:
-                if self.ended:
+            with ExitStack() as computing:
+                computing.enter_context(_computing)
+                if self.ended or (result := next(results, None)) is None:
                     return
-                result = partition.compute(lambda engine: engine.process(unread, position=position))
-            self._commit(partition, result)
-            if not unread:
-                return
+                computing.callback(result.revisions.clear)  # The producer has its own copy by then.
+                began_at = self._clock.monotonic()
+                partition.commit(result, on_sent=computing.close)
+            self._note_commit(result, began_at)
 
     def _idle(self, engine: Engine) -> float:
         """Append a tick if a held event is due. Returns how many seconds to sleep."""
@@ -184,13 +189,12 @@ class PartitionTask:
             self._worker.tick(self.number)
         return min(wait_s or _IDLE_S, _IDLE_S)
 
-    def _commit(self, partition: PartitionCommitter, result: Result, origin: Origin | None = None) -> None:
-        stats, began_at = self.stats, self._clock.monotonic()
-        partition.commit(result, origin)
+    def _note_commit(self, result: Result, began_at: float) -> None:
+        stats = self.stats
         stats.progressed_at = self._clock.monotonic()
         stats.commit_seconds.observe(stats.progressed_at - began_at)
         stats.checkpoint = checkpoint = read_json(result.changes[-1][1] or b"", Checkpoint)
-        for since_ms, count in Counter(result.held_since_ms).items():
+        for since_ms, count in result.held_since_ms.items():
             stats.held_seconds.observe((checkpoint.clock_ms - since_ms) / 1000, count)
         for warning in result.warnings:
             self._worker.warn_once(warning)

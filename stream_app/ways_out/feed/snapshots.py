@@ -13,11 +13,11 @@ import msgspec
 from confluent_kafka import Message
 
 from ...errors import StreamAppError
+from ...kafka.clients import now_ms
 from ...kafka.reading import Offsets, PositionLost, read, start_offsets
 from ...kafka.topics import existing_topic
 from ...settings import Settings
 from ..elected_writer import CHECKPOINT_KEY, checkpoint_of, records
-from ..following import now_ms
 from .pages import Extent, Gone, Page, Pages, Unknown, entity_headers, multipart
 from .writer import Head
 

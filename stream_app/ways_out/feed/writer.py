@@ -13,9 +13,10 @@ import secrets
 
 import msgspec
 
+from ...kafka.clients import now_ms
 from ...kafka.topics import Topic
 from ..elected_writer import CopyCheckpoint, CopyWriter, refresh_ms
-from ..following import Step, now_ms
+from ..following import Step
 from ..revision import line_of
 
 PUT, DELETE = b"P", b"D"
