@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from stream_app.extensions import LIBRARIES, OFF_SWITCH, why_uncompiled
+from stream_app.extensions import LIBRARIES, OFF_SWITCH, core_description, why_uncompiled
+from tests.support.instance import wait_for
 
 ROOT = Path(__file__).parents[1]
 PROBE = "import stream_app.core.formats.times as times; print(times.__file__)"
@@ -42,6 +43,12 @@ def test_an_edit_takes_effect_before_the_core_is_compiled_again(copy):
 def test_the_compiled_core_can_be_switched_off(copy):
     assert python(copy, "-c", PROBE, **{OFF_SWITCH: "1"}).endswith(".py\n")
     assert f"uncompiled core: {OFF_SWITCH}" in python(copy, "-m", "stream_app", "--version", **{OFF_SWITCH: "1"})
+
+
+def test_a_workers_first_log_line_says_which_core_runs(instance):
+    worker = instance.worker()
+    wait_for(lambda: "is ready" in worker.log.read_text())
+    assert worker.log.read_text().splitlines()[0].endswith(f"starts ({core_description()}).")
 
 
 @pytest.mark.long

@@ -1,34 +1,25 @@
 """What becomes of an event as it arrives: it is forwarded, counted as a duplicate or as stale, or held."""
 
-from typing import Final, final
+from typing import Final
 
 from . import conflicts
 from .event import RESET, Event
 from .outcomes import OutcomeWriter
-from .records import LogPartition, Record
+from .records import Record
 from .release import Releaser
 from .rules import Rules
-from .state.features import Feature, Features
+from .state.features import Feature
 from .state.held import Held
 
 _TIE_SIGNS: Final = {"content": 0, "first": -1, "last": 1}
 
 
-@final
 class Admission:
     """Under one set of rules."""
 
-    def __init__(
-        self,
-        rules: Rules,
-        place: LogPartition,
-        features: Features,
-        held: Held,
-        releaser: Releaser,
-        outcomes: OutcomeWriter,
-    ) -> None:
-        self._place, self._features, self._held = place, features, held
-        self._releaser, self._outcomes = releaser, outcomes
+    def __init__(self, rules: Rules, held: Held, releaser: Releaser, outcomes: OutcomeWriter) -> None:
+        self._place, self._features = outcomes.place, outcomes.features
+        self._held, self._releaser, self._outcomes = held, releaser, outcomes
         self._tie_sign = _TIE_SIGNS[rules.ties]
 
     def admit(self, event: Event, record: Record, arrival: int) -> None:

@@ -1,6 +1,6 @@
 """What an event does to its feature: it is a duplicate, it is stale, or it gives a new state."""
 
-from typing import Final, final
+from typing import Final
 from zlib import crc32
 
 from .event import DELETE, NO_EXTRAS, PATCH, UPSERT, Event, Extras
@@ -15,7 +15,6 @@ from .state.features import Feature
 _RECENT_BYTES: Final = 16 * 4
 
 
-@final
 class Resolved:
     def __init__(self, edits: list[Event], current: Event, strategy: str | None) -> None:
         self.edits = edits  # Kept even when the event is stale, since it may be the ancestor of later edits.

@@ -4,7 +4,7 @@ Its output does not depend on how the log is cut into batches, nor on being rebu
 """
 
 from collections.abc import Iterable, Iterator
-from typing import Final, final
+from typing import Final
 
 from .admit import Admission
 from .event import Event, Punctuation, Repaired
@@ -18,7 +18,7 @@ from .references import References
 from .release import Releaser
 from .result import Observer, Result
 from .rules import MIB, Rules
-from .state.features import Feature, Features
+from .state.features import Features
 from .state.held import Held
 from .state.segments import HeldSegments
 from .state.setup import History, next_setup, rules_at
@@ -27,12 +27,11 @@ from .state.stored import CHECKPOINT_KEY, SETUP_KEY, Checkpoint, Setup, Table, r
 # A batch ends once its output passes this, even in the middle of a release, so that a transaction stays short.
 RESULT_BYTES_MAX: Final = 32 * MIB
 # The features that stay in memory between batches may take this much. A worker shares it among its partitions.
-CACHE_BYTES_MAX: Final = 96 * MIB
+CACHE_BYTES_MAX: Final = 112 * MIB
 # Records are parsed, and their features read from the table, this many at a time.
 _SLICE_MAX: Final = 512
 
 
-@final
 class Engine:
     rules: Rules  # Those that apply at the last record.
 
@@ -76,10 +75,6 @@ class Engine:
         if oldest is None or max_wait_ms is None:
             return None
         return max(0, oldest.held_since_ms + max_wait_ms - self.checkpoint.clock_ms)
-
-    def feature(self, feature_id: str) -> Feature:
-        """A feature as it stands, to look at."""
-        return self.features.get(feature_id)
 
     def results(self, records: Iterable[Record] | RecordCursor, position: int | None = None) -> Iterator[Result]:
         """One batch after another, until nothing is left to do. Store each before asking for the next."""
@@ -127,7 +122,7 @@ class Engine:
         self._next_rules_offset: int | None = next_offset
         self._parser = Parser(rules)
         self._releaser = Releaser(rules, self.checkpoint, self.held, self._outcomes)
-        self._admission = Admission(rules, self.place, self.features, self.held, self._releaser, self._outcomes)
+        self._admission = Admission(rules, self.held, self._releaser, self._outcomes)
 
     def _commit_size(self, result: Result) -> int:
         """The result's size and that of the features to write. A batch whose features repeat can so be longer."""

@@ -1,6 +1,6 @@
 """What a record of the log means once it is checked: an event or a punctuation."""
 
-from typing import Final, final
+from typing import Final
 
 from mypy_extensions import mypyc_attr
 
@@ -24,7 +24,6 @@ StoredEvent = tuple[int, int, int, int, int, int, bytes, bytes, int, str, int, i
 NO_EXTRAS: Final[Extras] = (False, None, None, "lww", None)
 
 
-@final
 @mypyc_attr(acyclic=True)
 class Event:
     """A checked event. Events compare in the total order, which decides every conflict."""
@@ -67,11 +66,8 @@ class Event:
         )  # fmt: skip
 
     def extras(self) -> Extras | None:
-        return (
-            (self.versioned, self.source, self.idempotency_key, self.resolution, self.vector)
-            if self.has_extras
-            else None
-        )
+        extras = self.versioned, self.source, self.idempotency_key, self.resolution, self.vector
+        return extras if self.has_extras else None
 
     def replaces(self) -> bool:
         """Whether it makes every older event of its feature irrelevant."""
@@ -109,7 +105,6 @@ def from_stored(stored: StoredEvent) -> Event:
     return event
 
 
-@final
 class Repaired:
     """An event whose geometry had to be mended, with the geometry and the EPSG code that it came with."""
 
@@ -117,7 +112,6 @@ class Repaired:
         self.event, self.original, self.repairs, self.epsg = event, original, repairs, epsg
 
 
-@final
 class Punctuation:
     def __init__(self, time_ns: int, source: str) -> None:
         self.time_ns = time_ns

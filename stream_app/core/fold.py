@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby
-from typing import Any, Final, final
+from typing import Any, Final
 
 from .event import DELETE, PATCH, Event
 from .formats.codecs import NULL, canonical_json, from_json
@@ -15,7 +15,6 @@ _ANCESTORS_MAX: Final = 500
 _GENERATIONS_MAX: Final = 100
 
 
-@final
 class Content:
     """What a feature holds after some of its edits. It is never changed in place."""
 
@@ -26,7 +25,6 @@ class Content:
         self.strategies = strategies  # The edits that count in it, by arrival, and the strategy that took each in.
 
 
-@final
 class _Node:
     def __init__(self, edit: Event, vector: Vector, content: Content | None) -> None:
         self.edit, self.vector = edit, vector
@@ -104,7 +102,6 @@ def join(vectors: Iterable[Vector | None]) -> Vector:
     return dict(sorted(joined.items()))
 
 
-@final
 class _History:
     """Edits as a graph of descent. Of two edits with one vector, the later in the total order descends."""
 

@@ -1,6 +1,6 @@
 """Gives each record its one outcome, and writes what follows from it: revisions, audit records and dead letters."""
 
-from typing import Final, final
+from typing import Final
 
 from . import conflicts
 from .event import DELETE, RESET, Event, Repaired
@@ -19,7 +19,6 @@ _MISROUTED: Final = (
 )
 
 
-@final
 class OutcomeWriter:
     def __init__(
         self,
@@ -32,13 +31,13 @@ class OutcomeWriter:
     ) -> None:
         self.rules = rules
         self.result = Result()
-        self._place, self._features, self._references, self.observer = place, features, references, observer
+        self.place, self.features, self._references, self.observer = place, features, references, observer
         self._counts, self._tallies = checkpoint.counts, checkpoint.tallies
 
     def settle(self, event: Event) -> None:
         """Give a released event its outcome."""
-        feature = self._features.get(event.feature_id)
-        self._features.mark_changed(feature)
+        feature = self.features.get(event.feature_id)
+        self.features.mark_changed(feature)
         if event.op == RESET:
             self._reset(event, feature)
         elif conflicts.supersedes(event, feature):
@@ -51,9 +50,9 @@ class OutcomeWriter:
 
     def republish(self, feature_id: str) -> None:
         """A new revision for a feature whose references have changed."""
-        feature = self._features.get(feature_id)
+        feature = self.features.get(feature_id)
         assert feature.current is not None
-        self._features.mark_changed(feature)
+        self.features.mark_changed(feature)
         self._publish(feature, feature.current)
 
     def duplicate(self, event: Event, of_what: str) -> None:
@@ -69,7 +68,7 @@ class OutcomeWriter:
     def reject(self, fault: InvalidEvent, record: Message, offset: int) -> None:
         self._counts.rejected += 1
         self.tally(f"rejected.{fault.reason}")
-        place = {"topic": self._place.topic, "partition": self._place.partition, "offset": offset}
+        place = {"topic": self.place.topic, "partition": self.place.partition, "offset": offset}
         letter = dead_letter(fault, record, stage="core", place=place, size_max=self.rules.max_record_bytes)
         self.result.add(self.result.dead_letters, letter)
 
@@ -82,7 +81,7 @@ class OutcomeWriter:
             return
         self._counts.forwarded += 1
         message = feature_id.encode(), record.value, list(record.headers) or None
-        self.result.add_to_log(self._place.partition_of(feature_id), message)
+        self.result.add_to_log(self.place.partition_of(feature_id), message)
         self.result.warn(_MISROUTED)
 
     def tie(self, event: Event, rival: Event, feature: Feature, *, is_held: bool) -> None:
@@ -97,7 +96,7 @@ class OutcomeWriter:
         for name in repaired.repairs:
             self.tally(f"repair.{name}")
         state, incoming = (
-            self._features.get(event.feature_id).json(),
+            self.features.get(event.feature_id).json(),
             event_json(event, repaired.original, repaired.epsg),
         )
         self._audit("repair", strategy, event, state, feature_json(event, None), incoming)
@@ -169,6 +168,6 @@ class OutcomeWriter:
     def _audit(
         self, kind: str, strategy: str, event: Event, before: bytes, after: bytes, incoming: bytes | None = None
     ) -> None:
-        partition, incoming = self._place.partition, incoming or event_json(event)
+        partition, incoming = self.place.partition, incoming or event_json(event)
         message = audit_message(kind, strategy, event, partition, incoming=incoming, before=before, after=after)
         self.result.add(self.result.audit, message)

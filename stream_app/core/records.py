@@ -27,18 +27,11 @@ class LogPartition(NamedTuple):
 class Record(Protocol):
     """A record of the log, in the shape that aiokafka gives it."""
 
-    @property
-    def offset(self) -> int: ...
-    @property
-    def timestamp(self) -> int:
-        """The broker's append time, in milliseconds."""
-
-    @property
-    def key(self) -> bytes | None: ...
-    @property
-    def value(self) -> bytes | None: ...
-    @property
-    def headers(self) -> Headers: ...
+    offset: int
+    timestamp: int  # The broker's append time, in milliseconds.
+    key: bytes | None
+    value: bytes | None
+    headers: Headers
 
 
 class LogRecord(Struct, gc=False):

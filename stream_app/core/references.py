@@ -7,7 +7,7 @@ partition the asking and telling are direct calls.
 
 import re
 from collections.abc import Iterator
-from typing import Any, final
+from typing import Any
 
 import msgspec
 
@@ -44,7 +44,6 @@ def target_of(spec: str, properties: dict[str, Any]) -> str | None:
     return target if len(target) <= MAX_NAME_LENGTH else None
 
 
-@final
 class References:
     def __init__(
         self, specs: dict[str, str], table: Table, features: Features, place: LogPartition, fan_out: FanOut | None

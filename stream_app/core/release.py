@@ -1,6 +1,6 @@
 """When a held event leaves the buffer: the four causes of docs/time.md."""
 
-from typing import Final, final
+from typing import Final
 
 from .event import Event
 from .formats.times import NS_PER_MS
@@ -16,7 +16,6 @@ _FULL: Final = (
 )
 
 
-@final
 class Releaser:
     """Under one set of rules. It keeps the log clock and the watermark, both in the checkpoint."""
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Final, final
+from typing import Final
 
 from .event import Event
 from .records import Message
@@ -17,7 +17,6 @@ Observer = Callable[[str, Event, str], None]
 _RECORD_OVERHEAD: Final = 128
 
 
-@final
 @dataclass
 class Result:
     """Commit all of it or none. Then write `changes` to the table, before the engine's next batch."""

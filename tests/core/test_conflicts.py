@@ -112,7 +112,7 @@ def test_a_tie_goes_by_content_and_is_audited(values, max_wait_ms):
 
 def test_contents_that_share_a_checksum_still_converge():
     runs = [run(*order) for order in permutations([put(1, a="plumless"), put(1, a="buckeroo")])]
-    assert len({each.engine.feature("a").recent[:4] for each in runs}) == 1
+    assert len({each.engine.features.get("a").recent[:4] for each in runs}) == 1
     assert [each.final["a"]["properties"] for each in runs] == [{"a": "plumless"}] * 2
 
 

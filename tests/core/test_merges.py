@@ -153,15 +153,15 @@ def test_an_edit_older_than_the_history_is_stale():
     strips = [edit(n, box(n, 0, n + 1, 1)) for n in range(1, 7)]
     driver = run(*strips, edit(0, box(0, 0, 1, 1)), edit(4.5, box(4, 1, 5, 2)), max_history=3)
     assert (driver.counts["stale"], shape(driver.final["a"]).area) == (1, 6 + 1)
-    assert len(driver.engine.feature("a").edits) == 1 + 3
+    assert len(driver.engine.features.get("a").edits) == 1 + 3
 
 
 def test_a_long_tangle_of_editors_does_not_exhaust_the_stack():
     driver = run(edit(0, None, {"u": 1, "v": 1}), max_history=1000)
-    feature = driver.engine.feature("a")
+    feature = driver.engine.features.get("a")
     # Each round's two edits descend from both of the round before. Folding after each would take long.
     rounds = [edit(n, None, {own: n + 1, other: n}, n=n) for n in range(1, 400) for own, other in ("uv", "vu")]
-    held = Driver(max_wait_ms=None).send(*rounds).engine.feature("a").held
+    held = Driver(max_wait_ms=None).send(*rounds).engine.features.get("a").held
     feature.edits = sorted([*feature.edits, *held])
     assert driver.send(edit(400, None, {"u": 401, "v": 399}, n=400)).final["a"]["properties"] == {"n": 400}
 

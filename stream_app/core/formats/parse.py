@@ -1,7 +1,7 @@
 """The event format: from a record's bytes to what it means, or to why it is refused."""
 
 from collections.abc import Sequence
-from typing import Any, Final, final
+from typing import Any, Final
 from zlib import crc32
 
 import msgspec
@@ -26,7 +26,6 @@ _OPS: Final = {None: UPSERT} | {name: op for op, name in enumerate(OP_NAMES)}
 Parsed = Event | Repaired | Punctuation | Control | InvalidEvent
 
 
-@final
 class Parser:
     """Reads records under one set of rules."""
 

@@ -1,6 +1,6 @@
 """The first look at a batch's geometries. It passes those that are plainly sound, and refuses nothing."""
 
-from typing import Final, final
+from typing import Final
 
 import msgspec
 
@@ -16,7 +16,6 @@ def is_on_earth(lon: float, lat: float) -> bool:
     return -180.0 <= lon <= 180.0 and -90.0 <= lat <= 90.0
 
 
-@final
 class Screen:
     """Polygons are gathered, so that GEOS checks them all in one call."""
 
@@ -27,13 +26,12 @@ class Screen:
         self._ring_ends, self._polygon_ends, self._geometry_ends = [0], [0], [0]
 
     def add(self, event: Event, geometry: Geometry, epsg: int | None) -> None:
-        if epsg is not None and epsg != 4326:
-            self._doubtful[event] = epsg
-        elif isinstance(geometry, Point):
+        is_in_degrees = epsg is None or epsg == 4326
+        if is_in_degrees and isinstance(geometry, Point):
             position = geometry.coordinates
-            if not (1 < len(position) < 4 and is_on_earth(position[0], position[1])):
-                self._doubtful[event] = epsg
-        elif self._gather(geometry):
+            if 1 < len(position) < 4 and is_on_earth(position[0], position[1]):
+                return
+        if is_in_degrees and self._gather(geometry):
             self._gathered.append((event, epsg))
         else:
             self._doubtful[event] = epsg

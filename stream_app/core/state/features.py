@@ -1,7 +1,7 @@
 """A partition's features in memory: read from the table together, written back together, and kept within a bound."""
 
 from collections import deque
-from typing import Final, final
+from typing import Final
 
 import msgspec
 from mypy_extensions import mypyc_attr
@@ -21,7 +21,6 @@ _TURNOVER: Final = 32
 _decoder: Final = msgspec.msgpack.Decoder(StoredFeature)
 
 
-@final
 @mypyc_attr(acyclic=True)
 class Feature:
     __slots__ = (
@@ -62,7 +61,6 @@ class Feature:
         return value
 
 
-@final
 class Features:
     """Past the bound it forgets the features that were just used, and not the oldest. Most fleets report in turn, so
     the oldest is the next to be needed.
@@ -88,9 +86,8 @@ class Features:
                 missing.append(feature)
         if not missing:
             return
-        values = list(self._table.get_many([FEATURE + feature.id.encode() for feature in missing]))
-        for index, feature in enumerate(missing):
-            value = values[index]
+        values = self._table.get_many([FEATURE + feature.id.encode() for feature in missing])
+        for feature, value in zip(missing, values):  # noqa: B905 (mypyc compiles zip only without `strict`)
             if value is not None:
                 feature.read(value)
             self._bytes += _OVERHEAD_BYTES + feature.stored_size

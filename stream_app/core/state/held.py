@@ -6,7 +6,7 @@ in `leaving` until the engine gives it its outcome.
 
 from bisect import bisect_left
 from heapq import heappop, heappush
-from typing import Final, final
+from typing import Final
 
 from ..event import HELD, RELEASED, SETTLED, Event
 from ..result import Observer
@@ -19,7 +19,6 @@ _SCAN_MAX: Final = 8
 _SETTLED_BYTES_MAX: Final = 4 * MIB
 
 
-@final
 class Held:
     def __init__(self, features: Features, observer: Observer | None, *, by_version: bool) -> None:
         self.leaving: list[Event] = []

@@ -1,7 +1,7 @@
 """Held events in the table. A batch's are written as one segment, since a key for each would double the writes."""
 
 from bisect import bisect_right
-from typing import Final, final
+from typing import Final
 
 import msgspec
 
@@ -19,7 +19,6 @@ _events: Final = msgspec.msgpack.Decoder(list[StoredEvent])
 _arrivals: Final = msgspec.msgpack.Decoder(list[int])
 
 
-@final
 class _Segment:
     def __init__(self, first: int, events: list[Event], gone: list[int]) -> None:
         self.first, self.end = first, events[-1].arrival + 1  # The arrivals that it covers. `first` is its name.
@@ -28,7 +27,6 @@ class _Segment:
         self.has_gone_key = bool(gone)
 
 
-@final
 class HeldSegments:
     def __init__(self, held: Held, features: Features, checkpoint: Checkpoint, table: Table) -> None:
         """Fills the empty buffer from the table."""

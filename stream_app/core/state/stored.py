@@ -11,7 +11,7 @@
     p + page (4 bytes) + id  a page of the features that refer to it
 
 Integers in keys are big-endian. Other keys that start with `!` belong to the runtime.
-A field may be added to the end of a value if it has a default; any other change needs a new format.
+A field may be added to the end of a Struct if it has a default; any other change needs a new format.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

@@ -2,7 +2,7 @@
 
 from heapq import heappop, heappush
 from operator import attrgetter
-from typing import Final, final
+from typing import Final
 
 from ..event import Event
 from ..formats.times import LATEST_NS
@@ -12,7 +12,6 @@ BY_ARRIVAL: Final = attrgetter("arrival")
 _BUCKET_BITS: Final = 23
 
 
-@final
 class Timeline:
     def __init__(self) -> None:
         self.earliest_ns = LATEST_NS  # No event is before this.

@@ -127,7 +127,7 @@ class Trace:
                 entry.newer = entry.newer or self._entry_of(self._newest.first_newer(event))
                 entry.left_newer = self._entry_of(self._left.first_newer(event))
             if what == "applied":
-                entry.revision = self.engine.feature(self.feature_id).revision
+                entry.revision = self.engine.features.get(self.feature_id).revision
 
     def _arrived(self, event: Event) -> Entry:
         engine = self.engine

@@ -7,16 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import Protocol, cast
 
-from rocksdict import (
-    BlockBasedOptions,
-    Cache,
-    DBCompressionType,
-    Options,
-    Rdict,
-    WriteBatch,
-    WriteBufferManager,
-    WriteOptions,
-)
+import rocksdict
+from rocksdict import Cache, DBCompressionType, Options, Rdict, WriteBatch, WriteBufferManager
 
 from ...core.faults import CorruptState
 from ...core.rules import MIB
@@ -92,7 +84,7 @@ class RocksStore:
             # Without `column_families`, a reopened database loses its cache and its filter.
             db = Rdict(str(self._path), options, column_families={"default": options})
         # The changelog is the write-ahead log.
-        writing = WriteOptions()
+        writing = rocksdict.WriteOptions()
         writing.disable_wal = True  # type: ignore[assignment, method-assign]
         db.set_write_options(writing)
         return db
@@ -124,7 +116,7 @@ def _shared() -> tuple[Cache, WriteBufferManager]:
 
 def _options() -> Options:
     block_cache, write_buffers = _shared()
-    blocks = BlockBasedOptions()
+    blocks = rocksdict.BlockBasedOptions()
     blocks.set_block_cache(block_cache)
     blocks.set_bloom_filter(10, False)
     options = Options(raw_mode=True)
@@ -133,10 +125,6 @@ def _options() -> Options:
     options.set_compression_per_level([DBCompressionType.none(), DBCompressionType.lz4()])  # Level 0 is short-lived.
     options.set_write_buffer_manager(write_buffers)
     options.set_write_buffer_size(32 * MIB)
-    # A feature that is read is rarely in a write buffer, since it would then be in memory. A filter saves the search.
-    options.set_memtable_prefix_bloom_ratio(0.02)
-    options.set_memtable_whole_key_filtering(True)
-    options.set_allow_concurrent_memtable_write(False)  # A store has one writer.
     options.set_max_open_files(256)
     options.set_keep_log_file_num(2)
     options.set_stats_dump_period_sec(0)

@@ -85,7 +85,6 @@ def _prepare(app: App) -> None:
     worker, settings = app.worker, app.worker.settings
     memory.tune_for_batches()  # Before any thread has a heap of its own.
     logs.configure(settings)
-    log.info("stream-app %s starts (%s).", version("stream-app"), core_description())
     worker.admin = connect(settings)
     changelog = ensure_topics(settings, worker.admin)["changelog"]
     checkpoints = read_checkpoints(settings, worker.admin, changelog)
@@ -99,6 +98,7 @@ def _prepare(app: App) -> None:
             stored = Setup(checkpoint.format, changelog.partitions, [(0, checkpoint.rules)])
             check_compatible(stored, settings.rules, changelog.partitions)
     (settings.data_dir / settings.name).mkdir(parents=True, exist_ok=True)
+    log.info("stream-app %s starts (%s).", version("stream-app"), core_description())
     if app.conf.web_enabled:
         wanted = 0 if settings.port == 0 else app.conf.web_port
         app.conf.web_port = _free_port(app.conf.web_bind, wanted, or_any=settings.port is None)
