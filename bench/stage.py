@@ -12,7 +12,7 @@ from typing import NamedTuple
 import psutil
 
 from stream_app.kafka.clients import new_producer
-from stream_app.kafka.reading import end_offsets, read
+from stream_app.kafka.reading import read
 from stream_app.kafka.topics import describe_topics
 from tests.support.instance import Instance, wait_for
 
@@ -90,7 +90,7 @@ def measure(instance: Instance, job: Job, workload: Workload, revisions: int | N
         count, moved_at = 0, time.monotonic()
         while count < share * goal:
             time.sleep(0.1)
-            last, count = count, sum(end_offsets(instance.admin, topic).values())
+            last, count = count, sum(instance.cluster.end_offsets(topic).values())
             moved_at = time.monotonic() if count > last else moved_at
             if time.monotonic() - moved_at > _STALL_S or any(one.poll() is not None for one in job.processes):
                 raise RuntimeError(f"The job stopped at {count:,}:\n{instance.processes[-1].log.read_text()[-2000:]}")
@@ -99,16 +99,16 @@ def measure(instance: Instance, job: Job, workload: Workload, revisions: int | N
     # Until most features have had a second event, less comes out than goes in, which would count against an engine.
     start, end = reach(max(0.3, 0.8 * workload.features / goal) if revisions else 0.3), reach(0.9)
     reach(1)
-    wait_for(lambda: sum(end_offsets(instance.admin, topic, stable=True).values()) >= goal)
+    wait_for(lambda: sum(instance.cluster.end_offsets(topic, stable=True).values()) >= goal)
     while revisions is None:  # Until its last commit.
-        committed = end_offsets(instance.admin, topic, stable=True)
+        committed = instance.cluster.end_offsets(topic, stable=True)
         time.sleep(1.5)
-        if committed == end_offsets(instance.admin, topic):
+        if committed == instance.cluster.end_offsets(topic):
             break
     peak_mib = sum(peak_memory_mib(process.pid) for process in job.processes)
     for process in job.processes:
         process.kill()
-    ends = end_offsets(instance.admin, topic, stable=True)
+    ends = instance.cluster.end_offsets(topic, stable=True)
     found = workload.check(_values(read(instance.settings, topic.name, dict.fromkeys(ends, 0), ends)))
     if found < (0.9 * goal if revisions else goal):
         raise RuntimeError(f"The job committed {found:,} revisions of {goal:,}.")
@@ -118,7 +118,7 @@ def measure(instance: Instance, job: Job, workload: Workload, revisions: int | N
 
 def count_records(instance: Instance, role: str) -> int:
     topic = instance.topic(role)
-    ends = end_offsets(instance.admin, topic, stable=True)
+    ends = instance.cluster.end_offsets(topic, stable=True)
     return sum(map(len, read(instance.settings, topic.name, dict.fromkeys(ends, 0), ends)))
 
 

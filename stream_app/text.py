@@ -62,13 +62,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
     numeric = [any(isinstance(row[column], int) for row in rows) for column in range(len(header))]
     cells = [list(header), *([_cell(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        "  ".join(
-            cell.rjust(width) if right else cell.ljust(width)
-            for cell, width, right in zip(row, widths, numeric, strict=True)
-        ).rstrip()
-        for row in cells
-    ]
+    specs = [f"{'>' if is_number else '<'}{width}" for is_number, width in zip(numeric, widths, strict=True)]
+    return ["  ".join(map(format, row, specs)).rstrip() for row in cells]
 
 
 def _cell(value: object) -> str:

@@ -3,6 +3,7 @@
 import json
 import sys
 from contextlib import ExitStack
+from datetime import UTC, datetime
 from pathlib import Path
 
 import click
@@ -81,8 +82,6 @@ def punctuate(settings: Settings, time: str, source: str | None) -> None:
 
     TIME is ISO 8601, an epoch number, or `now`. The held events that the watermark then reaches are released.
     """
-    from datetime import UTC, datetime
-
     from ..ways_in.event_producer import EventProducer
     from ..ways_in.ingester import Ingester
     from ..ways_in.sending import punctuation

@@ -66,8 +66,7 @@ def worker(settings: Settings) -> None:
 @click.option("--update", is_flag=True, help="Also set existing topics' retention and size limit to the settings.")
 def topics(settings: Settings, only_print: bool, update: bool) -> None:
     """Create the topics that are missing, and check them all."""
-    from ..kafka.administration import setup_script
-    from ..kafka.topics import ROLES, ensure_topics, wanted_config
+    from ..kafka.topics import ROLES, ensure_topics, setup_script, wanted_config
     from ..ways_out.elected_writer import copy_topic_config
 
     if only_print:

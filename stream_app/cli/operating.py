@@ -32,14 +32,14 @@ def status(settings: Settings, as_json: bool, watch: bool, check: bool) -> int:
 
     A verdict comes first, then each partition's lag, held events, watermark and counts. It needs no running worker.
     """
-    from ..kafka.clients import connect
+    from ..kafka.cluster import Cluster
     from ..operate.status.report import status_report, status_text, watched_report
     from ..operate.status.snapshot import take_snapshot
 
     if watch and check:
         raise UsageError("--watch never ends, so it has no exit status for --check: give one of them.")
-    admin = connect(settings)
-    report = status_report(take_snapshot(settings, admin), settings.stall_after)
+    cluster = Cluster(settings)
+    report = status_report(take_snapshot(cluster), settings.stall_after)
     if not watch:
         _print(report, as_json, status_text)
         return _CHECK_STATUS[report["verdict"]["level"]] if check else 0
@@ -48,7 +48,7 @@ def status(settings: Settings, as_json: bool, watch: bool, check: bool) -> int:
             click.clear()
         click.echo(json.dumps(report) if as_json else status_text(report) + "\n")
         time.sleep(_WATCH_S)
-        report = watched_report(settings, admin)
+        report = watched_report(cluster)
 
 
 @command(Connection)
@@ -63,14 +63,14 @@ def explain(settings: Settings, feature_id: str, last: int, as_json: bool) -> in
     """
     from ..core.faults import InvalidEvent
     from ..core.formats.parse import to_feature_id
-    from ..kafka.clients import connect
+    from ..kafka.cluster import Cluster
     from ..operate.explain.report import explain, explain_text
 
     try:
         to_feature_id(feature_id).encode()
     except (InvalidEvent, UnicodeError):
         raise UsageError("ID is no feature id: give UTF-8 text of 1 to 1,024 characters.") from None
-    report = explain(settings, connect(settings), feature_id, last=last)
+    report = explain(Cluster(settings), feature_id, last=last)
     _print(report, as_json, explain_text)
     return 0 if report["events"] else 1
 
@@ -113,14 +113,14 @@ def dead_letters(
 
     A record that `send`, `intake` or the webhook refused is mapped again, so give the corrected mapping with --resend.
     """
-    from ..kafka.clients import connect
+    from ..kafka.cluster import Cluster
     from ..kafka.reading import format_offsets
     from ..operate.dead_letters.listing import count_letters, counts_text, read_letters
 
     if dry_run and (as_json or not resend):
         raise UsageError("--dry-run prints the events that --resend would send: give it with --resend, without --json.")
-    admin = connect(settings)
-    found, ends = read_letters(settings, admin, start, reasons)
+    cluster = Cluster(settings)
+    found, ends = read_letters(cluster, start, reasons)
     if not resend:
         report = count_letters(found)
         _print(report, as_json, counts_text)
@@ -130,7 +130,7 @@ def dead_letters(
 
     from ..operate.dead_letters.resend import Resending
 
-    resending = Resending(settings, admin, sys.stdout.buffer if dry_run else None)
+    resending = Resending(cluster, sys.stdout.buffer if dry_run else None)
     refused = count_letters(resending.send(found))
     sent, skipped, after = resending.sent, resending.skipped, format_offsets(ends)
     if as_json:

@@ -60,11 +60,11 @@ def verify(settings: Settings, processes: int | None) -> int:
 
     Exit status 0 if they agree byte for byte; else 1, with the first difference. Workers may keep running.
     """
-    from ..kafka.clients import connect
+    from ..kafka.cluster import Cluster
     from ..runtime.replay.process_pool import spread
     from ..runtime.replay.verify import plan_checks, run_check
 
-    checks = plan_checks(settings, connect(settings))
+    checks = plan_checks(Cluster(settings))
     settings.data_dir.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".verify-", dir=settings.data_dir) as folder:
         jobs = [partial(run_check, check, Path(folder)) for check in checks]

@@ -51,16 +51,13 @@ def supersedes(event: Event, feature: Feature) -> bool:
 
 def is_redelivery(event: Event, feature: Feature) -> bool:
     """Whether it gave one of the feature's last 16 revisions."""
-    key_mark = _key_mark(event)
-    return _lists(feature.recent, event.checksum.to_bytes(4, "big")) or (
-        bool(key_mark) and _lists(feature.recent_keys, key_mark)
-    )
+    return _lists(feature.recent, event.checksum.to_bytes(4, "big")) or _lists(feature.recent_keys, _key_mark(event))
 
 
 def remember(event: Event, feature: Feature) -> None:
     feature.recent = feature.recent[4 - _RECENT_BYTES :] + event.checksum.to_bytes(4, "big")
-    if event.idempotency_key is not None and (key_mark := _key_mark(event)):
-        feature.recent_keys = feature.recent_keys[4 - _RECENT_BYTES :] + key_mark
+    if event.idempotency_key is not None:
+        feature.recent_keys = feature.recent_keys[4 - _RECENT_BYTES :] + _key_mark(event)
 
 
 def resolve(event: Event, feature: Feature, rules: Rules) -> Resolved:
@@ -145,9 +142,8 @@ def _size(edits: list[Event]) -> int:
 
 
 def _merge_failed(event: Event, feature: Feature, why: str) -> InvalidEvent:
-    state = (
-        "no state" if feature.current is None else f"the state of {format_time(feature.current.observed_ns).decode()}"
-    )
+    current = feature.current
+    state = "no state" if current is None else f"the state of {format_time(current.observed_ns).decode()}"
     return InvalidEvent(
         Reason.MERGE_FAILED,
         f"The edit of {format_time(event.observed_ns).decode()} could not be joined to {state} by strategy "

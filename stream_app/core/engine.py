@@ -21,8 +21,7 @@ from .rules import MIB, Rules
 from .state.features import Features
 from .state.held import Held
 from .state.segments import HeldSegments
-from .state.setup import History, next_setup, rules_at
-from .state.stored import CHECKPOINT_KEY, SETUP_KEY, Checkpoint, Setup, Table, read_json
+from .state.stored import CHECKPOINT_KEY, FORMAT, SETUP_KEY, Checkpoint, History, Setup, Table, read_json
 
 # A batch ends once its output passes this, even in the middle of a release, so that a transaction stays short.
 RESULT_BYTES_MAX: Final = 32 * MIB
@@ -49,9 +48,12 @@ class Engine:
         """Carry on from the table, under `rules` from the next record on; or, for a replay, under a whole `history`."""
         self._stored_setup, stored_checkpoint = table.get_many([SETUP_KEY, CHECKPOINT_KEY])
         checkpoint = Checkpoint() if stored_checkpoint is None else read_json(stored_checkpoint, Checkpoint)
-        setup = None if self._stored_setup is None else read_json(self._stored_setup, Setup)
         self.place, self.checkpoint = place, checkpoint
-        self.setup = next_setup(setup, place.partitions, rules, checkpoint.last_offset + 1, history)
+        self.setup = Setup(FORMAT, place.partitions, [(0, rules)])
+        if self._stored_setup is not None:
+            self.setup = read_json(self._stored_setup, Setup)
+            self.setup.change_rules(rules, place.partitions, checkpoint.last_offset + 1)
+        self.setup.history = history or self.setup.history
         self.features = Features(table, cache_bytes_max)
         self.held = Held(self.features, observer, by_version=rules.order_by == "version")
         self._segments = HeldSegments(self.held, self.features, checkpoint, table)
@@ -92,7 +94,6 @@ class Engine:
             chosen = self._next_slice(unread)
             count = self._read(chosen)
             unread.drop(count)
-            result.consumed += count
             if count:
                 self.checkpoint.position = chosen[count - 1].offset + 1
             # When the result fills mid-slice, the rest of the slice is parsed again. A smaller slice wastes less.
@@ -117,7 +118,7 @@ class Engine:
         return self._finish()
 
     def _take_up_rules(self, offset: int) -> None:
-        rules, next_offset = rules_at(self.setup, offset)
+        rules, next_offset = self.setup.rules_at(offset)
         self.rules = self._outcomes.rules = rules
         self._next_rules_offset: int | None = next_offset
         self._parser = Parser(rules)

@@ -57,13 +57,8 @@ class Event:
         self.stage = HELD
 
     def __lt__(self, other: "Event") -> bool:
-        return self.lead < other.lead if self.lead != other.lead else self._place_in_lead() < other._place_in_lead()
-
-    def _place_in_lead(self) -> tuple[int, int, int, int, int, bytes, bytes, int]:
-        return (
-            self.observed_ns, self.version, self.op, self.precedence, self.checksum, self.geometry, self.properties,
-            self.arrival,
-        )  # fmt: skip
+        # The first nine stored members are the total order, and the lead alone nearly always decides.
+        return self.lead < other.lead if self.lead != other.lead else self.stored()[:9] < other.stored()[:9]
 
     def extras(self) -> Extras | None:
         extras = self.versioned, self.source, self.idempotency_key, self.resolution, self.vector

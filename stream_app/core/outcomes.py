@@ -95,10 +95,8 @@ class OutcomeWriter:
         event, strategy = repaired.event, "+".join(repaired.repairs)
         for name in repaired.repairs:
             self.tally(f"repair.{name}")
-        state, incoming = (
-            self.features.get(event.feature_id).json(),
-            event_json(event, repaired.original, repaired.epsg),
-        )
+        state = self.features.get(event.feature_id).json()
+        incoming = event_json(event, repaired.original, repaired.epsg)
         self._audit("repair", strategy, event, state, feature_json(event, None), incoming)
         self.observe("repair", event, strategy)
 
@@ -141,9 +139,8 @@ class OutcomeWriter:
             return
         observed_ns = max(event.observed_ns, (feature.current or event).observed_ns)
         feature.edits, feature.recent, feature.recent_keys = None, b"", b""
-        self._apply(
-            event, feature, event.rewritten(observed_ns, DELETE, event.geometry, event.properties, None), "reset"
-        )
+        delete = event.rewritten(observed_ns, DELETE, event.geometry, event.properties, None)
+        self._apply(event, feature, delete, "reset")
         feature.current = None
 
     def _apply(self, event: Event, feature: Feature, state: Event, strategy: str) -> None:
@@ -165,9 +162,6 @@ class OutcomeWriter:
             references = self._references.member(state, 2 * self.rules.max_record_bytes)
         self.result.add(self.result.revisions, revision_message(state, feature.revision, references))
 
-    def _audit(
-        self, kind: str, strategy: str, event: Event, before: bytes, after: bytes, incoming: bytes | None = None
-    ) -> None:
-        partition, incoming = self.place.partition, incoming or event_json(event)
-        message = audit_message(kind, strategy, event, partition, incoming=incoming, before=before, after=after)
+    def _audit(self, kind: str, strategy: str, event: Event, before: bytes, after: bytes, sent: bytes = b"") -> None:
+        message = audit_message(kind, strategy, event, self.place.partition, sent or event_json(event), before, after)
         self.result.add(self.result.audit, message)

@@ -21,7 +21,6 @@ _RECORD_OVERHEAD: Final = 128
 class Result:
     """Commit all of it or none. Then write `changes` to the table, before the engine's next batch."""
 
-    consumed: int = 0  # How many of the given records were read.
     revisions: list[Message] = field(default_factory=list)
     audit: list[Message] = field(default_factory=list)
     dead_letters: list[Message] = field(default_factory=list)

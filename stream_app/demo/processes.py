@@ -9,9 +9,8 @@ from typing import TypeVar
 
 from ..core.state.stored import Checkpoint
 from ..errors import StreamAppError
-from ..kafka.checkpoints import read_checkpoints
-from ..kafka.clients import answer, connect, describe_group
-from ..kafka.reading import end_offsets
+from ..kafka.clients import answer, describe_group
+from ..kafka.cluster import Cluster
 from ..kafka.retry import wait_for
 from ..kafka.topics import ensure_topics
 from ..settings import PREFIX, Settings
@@ -25,8 +24,8 @@ class DemoInstance:
         """`values` are its only settings: the user's file and environment variables are ignored."""
         self.folder = folder
         self.settings = Settings.model_validate(values)
-        self.admin = connect(self.settings)
-        self.topics = ensure_topics(self.settings, self.admin)
+        self.cluster = Cluster(self.settings)
+        self.topics = ensure_topics(self.settings, self.cluster.admin)
         self._environment = {name: value for name, value in os.environ.items() if not name.startswith(PREFIX)}
         self._environment |= {PREFIX + name.upper(): value for name, value in values.items()}
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
@@ -59,7 +58,7 @@ class DemoInstance:
 
     def members(self) -> int:
         """How many workers have partitions."""
-        groups = answer(self.admin.list_consumer_groups()).valid
+        groups = answer(self.cluster.admin.list_consumer_groups()).valid
         if not any(group.group_id == self.settings.topic("worker") for group in groups):
             return 0
         members = describe_group(self.settings, "worker").members
@@ -69,8 +68,8 @@ class DemoInstance:
         """The sums of all partitions, once the workers have read everything that was sent."""
 
         def caught_up() -> list[Checkpoint] | None:
-            found = read_checkpoints(self.settings, self.admin, self.topics["changelog"])
-            ends = end_offsets(self.admin, self.topics["events"])
+            found = self.cluster.checkpoints()
+            ends = self.cluster.end_offsets(self.topics["events"])
             is_read = all(number in found and found[number].position == end for number, end in ends.items())
             return list(found.values()) if is_read and not any(one.leaving for one in found.values()) else None
 

@@ -1,8 +1,12 @@
 """Waiting until Kafka has acknowledged what a producer was given."""
 
+from collections.abc import Iterable
+
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
-from .clients import DEADLINE_S
+from ..core import records
+from ..settings import Settings
+from .clients import DEADLINE_S, new_producer
 from .retry import wait_for
 
 
@@ -26,3 +30,21 @@ class Deliveries:
             raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
         if self.failures:
             raise KafkaException(self.failures[0])
+
+
+class ConfirmedWriter:
+    """For rare writes to one topic, each confirmed before the caller goes on."""
+
+    def __init__(self, settings: Settings, topic: str) -> None:
+        self._settings, self._topic = settings, topic
+        self._producer: Producer | None = None
+
+    def write(self, messages: Iterable[records.Message]) -> None:
+        """Returns once Kafka has them all, or raises."""
+        config = {"message.timeout.ms": int(DEADLINE_S * 1000)}
+        producer = new_producer(self._settings, config, [self._topic]) if self._producer is None else self._producer
+        self._producer, deliveries = None, Deliveries()  # A producer that fails is not used again.
+        for key, value, headers in messages:
+            producer.produce(self._topic, value, key, headers=list(headers or ()), on_delivery=deliveries.note)
+        deliveries.wait(producer)
+        self._producer = producer

@@ -1,22 +1,15 @@
-"""Reading topics: the poll loop, the search for the nearest record, and where a range starts and ends."""
+"""Reading topics: the one poll loop, and the search for the nearest record."""
 
-import re
 import time
-from collections.abc import Collection, Generator, Iterable, Iterator
-from contextlib import closing, suppress
-from datetime import UTC, tzinfo
+from collections.abc import Collection, Generator, Iterator
+from contextlib import closing
 
-from confluent_kafka import IsolationLevel, KafkaError, KafkaException, Message, TopicPartition
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
-from ..core.faults import InvalidEvent
-from ..core.formats.times import NS_PER_MS, parse_time
 from ..core.records import LogRecord
-from ..errors import StreamAppError, UsageError
+from ..errors import TransientError
 from ..settings import Settings
-from .clients import DEADLINE_S, answer, code_of, new_consumer
-from .retry import retry
-from .topics import Topic
+from .clients import DEADLINE_S, new_consumer
 
 Offsets = dict[int, int]  # By partition.
 
@@ -24,64 +17,10 @@ Offsets = dict[int, int]  # By partition.
 _STALL_S = 45.0
 OUT_OF_RANGE = (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE)
 _DISCONNECTED = (KafkaError._TRANSPORT, KafkaError._ALL_BROKERS_DOWN)
-_OFFSETS = re.compile(r"\d+:\d+(,\d+:\d+)*")
-_LEADER_MOVING = (
-    KafkaError.NOT_LEADER_FOR_PARTITION,
-    KafkaError.LEADER_NOT_AVAILABLE,
-    KafkaError.FENCED_LEADER_EPOCH,  # What a former leader answers.
-    KafkaError.UNKNOWN_LEADER_EPOCH,
-    KafkaError.UNKNOWN_TOPIC_OR_PART,
-    KafkaError.OFFSET_NOT_AVAILABLE,
-    KafkaError._TRANSPORT,
-    KafkaError._NOENT,
-)
-
-
-class TransientError(StreamAppError):
-    """A failure that may be over at the next try."""
 
 
 class PositionLost(TransientError):
     """The offset that a reader wants is no longer, or not yet, in the topic."""
-
-
-def start_offsets(admin: AdminClient, topic: Topic, only: Iterable[int] | None = None) -> Offsets:
-    return _list_offsets(admin, topic, OffsetSpec.earliest(), only=only)  # type: ignore[no-untyped-call]
-
-
-def end_offsets(
-    admin: AdminClient, topic: Topic, only: Iterable[int] | None = None, *, stable: bool = False
-) -> Offsets:
-    """After everything written so far; with `stable`, before the first open transaction, so reading never waits."""
-    isolation = IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED
-    return _list_offsets(admin, topic, OffsetSpec.latest(), isolation, only)  # type: ignore[no-untyped-call]
-
-
-def resolve_offsets(admin: AdminClient, topic: Topic, place: str, *, others: str, zone: tzinfo = UTC) -> Offsets:
-    """The offsets for "start", "end", a time (the first record at or after it) or "partition:offset,...".
-
-    Partitions that a list leaves out are at `others`, which is "start" or "end".
-    """
-    if place in ("start", "end"):
-        return start_offsets(admin, topic) if place == "start" else end_offsets(admin, topic)
-    if is_offset_list(place):
-        listed = {int(partition): int(offset) for partition, offset in (item.split(":") for item in place.split(","))}
-        if max(listed) >= topic.partitions:
-            raise UsageError(f"{topic.name} has no partition {max(listed)}: use 0 to {topic.partitions - 1}.")
-        return resolve_offsets(admin, topic, others, others=others) | listed
-    try:
-        time_ms = min(max(0, -(-parse_time(place, zone) // NS_PER_MS)), 2**62)
-    except InvalidEvent:
-        raise UsageError(
-            f"{place!r} is no place in a topic: write start, end, a time, or partition:offset,..."
-        ) from None
-    ends = end_offsets(admin, topic)
-    found = _list_offsets(admin, topic, OffsetSpec.for_timestamp(time_ms))
-    return {partition: ends[partition] if offset < 0 else offset for partition, offset in found.items()}
-
-
-def is_offset_list(place: str) -> bool:
-    return _OFFSETS.fullmatch(place.replace(" ", "")) is not None
 
 
 def format_offsets(offsets: Offsets) -> str:
@@ -189,24 +128,3 @@ def _raise_unless_transient(error: KafkaError, topic: str, partition: int, toler
         raise PositionLost(f"The wanted offset is not in partition {partition} of {topic}: read from `start`.")
     if error.code() not in (*_DISCONNECTED, *tolerated) and not error.retriable():
         raise KafkaException(error)
-
-
-def _list_offsets(
-    admin: AdminClient,
-    topic: Topic,
-    spec: OffsetSpec,
-    isolation: IsolationLevel = IsolationLevel.READ_UNCOMMITTED,
-    only: Iterable[int] | None = None,
-) -> Offsets:
-    request = {TopicPartition(topic.name, partition): spec for partition in only or range(topic.partitions)}
-
-    def ask() -> Offsets:
-        futures = admin.list_offsets(request, isolation_level=isolation, request_timeout=DEADLINE_S)
-        try:
-            return {one.partition: answer(future).offset for one, future in futures.items()}
-        except KafkaException:
-            with suppress(KafkaException):  # Refresh the leaders, or the client would ask the same ones again.
-                admin.list_topics(topic.name, timeout=1)
-            raise
-
-    return retry(ask, lambda error: code_of(error) in _LEADER_MOVING, DEADLINE_S)

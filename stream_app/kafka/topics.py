@@ -1,4 +1,4 @@
-"""An instance's topics: what they should be, making them, and checking them."""
+"""An instance's topics: what they should be, making and checking them, or asking an administrator to."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -16,6 +16,11 @@ from .retry import wait_for
 
 ROLES = ("events", "state", "audit", "dead-letter", "changelog")
 
+_ACLS = {
+    "--topic": ("Read", "Write", "Describe", "DescribeConfigs"),
+    "--group": ("Read", "Describe"),
+    "--transactional-id": ("Write", "Describe"),
+}
 _DAY_MS = 86_400_000
 # For "forever" where Kafka has no -1. It adds this to the present, so the largest integer would overflow.
 _AGES_MS = 365_000 * _DAY_MS
@@ -69,7 +74,7 @@ def ensure_topics(settings: Settings, admin: AdminClient | None = None, *, updat
 
     Topics that exist decide the partition count, unless `partitions` was given.
     """
-    admin = admin or connect(settings)
+    admin = connect(settings) if admin is None else admin
     names = {role: settings.topic(role) for role in ROLES}
     found = describe_topics(admin, names.values())
     partitions = settings.partitions
@@ -84,20 +89,6 @@ def ensure_topics(settings: Settings, admin: AdminClient | None = None, *, updat
             update_config(admin, name, wanted_config(settings, role))
         else:
             _check_config(found[name], wanted_config(settings, role))
-    return {role: found[name] for role, name in names.items()}
-
-
-def existing_topic(settings: Settings, role: str, admin: AdminClient | None = None) -> Topic:
-    """Raises if the topic is missing, since a reader must not create it."""
-    return existing_topics(settings, [role], admin or connect(settings))[role]
-
-
-def existing_topics(settings: Settings, roles: Iterable[str], admin: AdminClient) -> dict[str, Topic]:
-    """By role."""
-    names = {role: settings.topic(role) for role in roles}
-    found = describe_topics(admin, names.values())
-    if name := next((name for name in names.values() if name not in found), None):
-        raise StreamAppError(f"There is no topic {name}: start a worker or run `stream-app topics`, or correct `name`.")
     return {role: found[name] for role, name in names.items()}
 
 
@@ -172,3 +163,25 @@ def update_config(
     entries = [ConfigEntry(key, value, incremental_operation=AlterConfigOpType.SET) for key, value in config.items()]
     resource = ConfigResource(kind, name, incremental_configs=entries)
     answer(admin.incremental_alter_configs([resource], request_timeout=DEADLINE_S)[resource])
+
+
+def setup_script(settings: Settings, layouts: dict[str, tuple[int, dict[str, str]]]) -> str:
+    """Commands for Kafka's own tools, given each topic's partition count and settings.
+
+    Every name and value in them has been checked, so none needs quoting.
+    """
+    server = f"--bootstrap-server {','.join(settings.brokers)}"
+    in_sync = in_sync_config(settings.replication)
+    lines = ["# Topics"]
+    for name, (partitions, config) in layouts.items():
+        size = f"--partitions {partitions} --replication-factor {settings.replication}"
+        options = " ".join(f"--config {key}={value}" for key, value in (config | in_sync).items())
+        lines += [f"kafka-topics.sh {server} --create --topic {name} {size} \\", f"  {options}"]
+    lines += ["", "# ACLs: set PRINCIPAL to the instance's login, written User:NAME"]
+    for resource, operations in _ACLS.items():
+        allowed = " ".join(f"--operation {operation}" for operation in operations)
+        lines += [
+            f'kafka-acls.sh {server} --add --allow-principal "$PRINCIPAL" \\',
+            f"  --resource-pattern-type prefixed {resource} {settings.topic('')} {allowed}",
+        ]
+    return "\n".join(lines)

@@ -61,9 +61,8 @@ def flat_security(table: dict[str, Any] | str) -> dict[str, Any]:
 
 
 def _host_ports(brokers: tuple[str, ...]) -> tuple[str, ...]:
-    if not brokers or not all(
-        (found := _ADDRESS.fullmatch(broker)) and 0 < int(found[2]) < 65536 for broker in brokers
-    ):
+    matches = [_ADDRESS.fullmatch(broker) for broker in brokers]
+    if not matches or not all(found and 0 < int(found[2]) < 65536 for found in matches):
         raise ValueError("write host:port, with commas between several")
     return brokers
 

@@ -1,16 +1,15 @@
 """Writing what an `Ingester` has admitted: events by their key, punctuations everywhere, and dead letters."""
 
 import math
-from collections.abc import Iterable
 from typing import Any
 
 from confluent_kafka import KafkaException
 
 from ..core.records import Headers, Message
 from ..errors import StreamAppError
-from ..kafka.clients import connect, describe, is_forbidden, new_producer, partition_of
+from ..kafka.clients import describe, is_forbidden, new_producer, partition_of
 from ..kafka.deliveries import Deliveries
-from ..kafka.topics import ensure_topics
+from ..kafka.topics import Topic, ensure_topics
 from ..settings import Settings
 
 # How long Kafka may take to acknowledge a record.
@@ -20,13 +19,19 @@ _DELIVERY_MS = 30_000
 Outgoing = tuple[str, bytes | None, bytes | None, int]
 
 
+def routed(events: Topic, key: bytes | None, value: bytes | None) -> list[Outgoing]:
+    """An event for its feature's partition or, with no key, a punctuation for every partition."""
+    partitions = range(events.partitions) if key is None else (partition_of(key, events.partitions),)
+    return [(events.name, key, value, partition) for partition in partitions]
+
+
 class EventProducer:
     """One producer, so each partition gets its records in the order in which they were given."""
 
     def __init__(self, settings: Settings, config: dict[str, Any] | None = None) -> None:
-        topics = ensure_topics(settings, connect(settings))
+        topics = ensure_topics(settings)
         self.events, self.dead_letters = topics["events"].name, topics["dead-letter"].name
-        self.partitions = topics["events"].partitions
+        self.topic, self.partitions = topics["events"], topics["events"].partitions
         self._deliveries = Deliveries()
         own = {
             "linger.ms": 20,
@@ -36,9 +41,6 @@ class EventProducer:
             "on_delivery": self._deliveries.note,
         }
         self.producer = new_producer(settings, own if config is None else config, (self.events, self.dead_letters))
-
-    def partitions_of(self, key: bytes | None) -> Iterable[int]:
-        return range(self.partitions) if key is None else (partition_of(key, self.partitions),)
 
     def write(self, key: bytes | None, value: bytes | None) -> None:
         """An event, or with no key a punctuation."""

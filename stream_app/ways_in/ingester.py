@@ -106,9 +106,8 @@ class Ingester:
             value, place = _as_json(mapped.record), place | {"index": mapped.index}
         elif value is None and isinstance(item.decoded, dict):
             value = _as_json(item.decoded)
-        return dead_letter(
-            mapped.fault, (item.key, value, item.headers), stage=stage, place=place, size_max=self.size_max
-        )
+        record = item.key, value, item.headers
+        return dead_letter(mapped.fault, record, stage=stage, place=place, size_max=self.size_max)
 
     def _keys_as_they_stand(self, items: Sequence[InputRecord], now_ms: int) -> list[bytes | None]:
         """The key of each record that has no field to map, and that a worker would take unchanged."""

@@ -14,7 +14,6 @@ from ..core.faults import InvalidEvent
 from ..core.formats.codecs import from_json, to_json
 from ..core.formats.messages import revision_line
 from ..core.records import LogRecord, Message
-from ..core.result import Result
 from ..core.state.stored import MemoryTable
 from ..settings import Settings
 from ..text import counted
@@ -62,25 +61,22 @@ class Run:
 
     def _drive(self, records: Sequence[LogRecord], reader: FileReader) -> None:
         for result in self._engine.results(records):
-            self._take(result, reader)
-
-    def _take(self, result: Result, reader: FileReader) -> None:
-        self._table.write(result.changes)
-        if self._final is None:
-            self._output.writelines(b"%b\n" % revision_line(*message) for message in result.revisions)
-        else:
-            self._final.update((key, value) for key, value, _ in result.revisions)
-        if self._audit is not None:
-            self._audit.writelines(b"%b\n" % (value or b"") for _, value, _ in result.audit)
-        for key, value, _ in result.dead_letters:
-            letter = from_json(value or b"")
-            _, file = self._files[bisect_right(self._files, letter["offset"], key=lambda entry: entry[0]) - 1]
-            place = file.place(self._lines[letter["offset"]])
-            reader.report_rejected(InvalidEvent(letter["reason"], letter["message"]), place)
-            self._write_letter((key, to_json(letter | place), None))
-        for warning in set(result.warnings) - self._warned:
-            self._warned.add(warning)
-            print(f"Warning: {warning}", file=sys.stderr)
+            self._table.write(result.changes)
+            if self._final is None:
+                self._output.writelines(b"%b\n" % revision_line(*message) for message in result.revisions)
+            else:
+                self._final.update((key, value) for key, value, _ in result.revisions)
+            if self._audit is not None:
+                self._audit.writelines(b"%b\n" % (value or b"") for _, value, _ in result.audit)
+            for key, value, _ in result.dead_letters:
+                letter = from_json(value or b"")
+                _, file = self._files[bisect_right(self._files, letter["offset"], key=lambda entry: entry[0]) - 1]
+                place = file.place(self._lines[letter["offset"]])
+                reader.report_rejected(InvalidEvent(letter["reason"], letter["message"]), place)
+                self._write_letter((key, to_json(letter | place), None))
+            for warning in set(result.warnings) - self._warned:
+                self._warned.add(warning)
+                print(f"Warning: {warning}", file=sys.stderr)
 
     def _write_letter(self, letter: Message) -> None:
         if self._dead_letters is not None:

@@ -3,8 +3,8 @@
 from ..core.faults import InvalidEvent, Reason
 from ..core.formats.messages import dead_letter
 from ..core.records import Message
+from ..kafka.deliveries import ConfirmedWriter
 from ..settings import Settings
-from .confirmed import ConfirmedWriter
 from .revision import Revision
 
 
@@ -19,10 +19,6 @@ class DeadLetters:
 
     def _letter(self, revision: Revision, fault: InvalidEvent) -> Message:
         place = {"topic": self._settings.topic("state"), "partition": revision.partition, "offset": revision.offset}
-        return dead_letter(
-            fault,
-            (revision.id.encode(), revision.json, None),
-            stage=self._stage,
-            place=place | self._about,
-            size_max=2 * int(self._settings.max_record_size),  # A revision is longer than its event.
-        )
+        size_max = 2 * int(self._settings.max_record_size)  # A revision is longer than its event.
+        record = revision.id.encode(), revision.json, None
+        return dead_letter(fault, record, stage=self._stage, place=place | self._about, size_max=size_max)

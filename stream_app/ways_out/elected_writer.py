@@ -12,26 +12,16 @@ from typing import Any, Protocol
 
 import msgspec
 from confluent_kafka import OFFSET_END, Consumer, KafkaException, Message, TopicPartition
-from confluent_kafka.admin import AdminClient
 
 from ..core.records import Headers
 from ..errors import StreamAppError
-from ..kafka.clients import (
-    DEADLINE_S,
-    connect,
-    explain,
-    is_forbidden,
-    message_bytes_max,
-    new_consumer,
-    new_producer,
-    now_ms,
-)
+from ..kafka.clients import DEADLINE_S, explain, is_forbidden, message_bytes_max, new_consumer, new_producer, now_ms
+from ..kafka.cluster import Cluster
 from ..kafka.deliveries import Deliveries
-from ..kafka.hanging_transactions import Guard, closes_within
-from ..kafka.reading import end_offsets, read, search, start_offsets
+from ..kafka.reading import read, search
 from ..kafka.retry import keep_trying
-from ..kafka.topics import Topic, create_topics, describe_topics, existing_topic
-from ..kafka.writing import TransactionalWriter
+from ..kafka.topics import Topic, create_topics
+from ..kafka.writing import Guard, TransactionalWriter
 from ..settings import Settings
 from .following import StatePosition, Step, follow, log
 
@@ -55,20 +45,18 @@ class CopyWriter:
     With `plain_config` it uses no transactions, and so leaves no markers. A crash can then repeat a step's records.
     """
 
-    def __init__(
-        self, settings: Settings, admin: AdminClient, topic: Topic, plain_config: dict[str, Any] | None
-    ) -> None:
+    def __init__(self, cluster: Cluster, topic: Topic, plain_config: dict[str, Any] | None) -> None:
         self._topic, self._deliveries = topic.name, Deliveries()
         self.begun = False
         config = {"on_delivery": self._deliveries.note}
         self._transactions: TransactionalWriter | None = None
         if plain_config is not None:
-            self._producer = new_producer(settings, config | plain_config, [topic.name])
+            self._producer = new_producer(cluster.settings, config | plain_config, [topic.name])
             return
         # No reader has seen a hanging step, so it is aborted and written again from the checkpoint before it.
         name = f"{topic.name}.writer"
-        guard = Guard({topic.name: [0]}, partial(closes_within, admin, [topic]), {name: lambda: False})
-        self._transactions = TransactionalWriter(settings, name, guard, config)
+        guard = Guard({topic.name: [0]}, partial(cluster.closes_within, [topic]), {name: lambda: False})
+        self._transactions = TransactionalWriter(cluster.settings, name, guard, config)
         self._producer = self._transactions.producer
 
     def write(self, key: bytes | None, value: bytes | None, headers: Headers = ()) -> None:
@@ -109,9 +97,9 @@ def copy_topic_config(settings: Settings) -> dict[str, str]:
     }
 
 
-def ensure_copy_topic(settings: Settings, admin: AdminClient, name: str) -> Topic:
-    topic = describe_topics(admin, [name]).get(name)
-    topic = topic or create_topics(admin, settings, {name: copy_topic_config(settings)}, 1)[name]
+def ensure_copy_topic(cluster: Cluster, name: str) -> Topic:
+    config = {name: copy_topic_config(cluster.settings)}
+    topic = cluster.find_topic(name) or create_topics(cluster.admin, cluster.settings, config, 1)[name]
     if topic.partitions != 1 or topic.config["cleanup.policy"] != "delete":
         raise StreamAppError(f"The topic {name} needs one partition and cleanup.policy=delete: make it again so.")
     return topic
@@ -175,9 +163,9 @@ class ElectedWriter(threading.Thread):
         log.warning("The writer of %s will try again. %s", self._topic, explain(error), exc_info=not is_known and error)
 
     def _join_election(self) -> None:
-        admin = connect(self._settings)
-        existing_topic(self._settings, "state", admin)
-        ensure_copy_topic(self._settings, admin, self._topic)
+        cluster = Cluster(self._settings)
+        cluster.topic("state")
+        ensure_copy_topic(cluster, self._topic)
         timeout_ms = self._settings.session_timeout
         config = {"group.id": f"{self._topic}.writer", "session.timeout.ms": timeout_ms}
         config |= {"heartbeat.interval.ms": min(1000, timeout_ms // 4), "max.poll.interval.ms": max(timeout_ms, 60_000)}
@@ -186,7 +174,7 @@ class ElectedWriter(threading.Thread):
             member.subscribe([self._topic], on_assign=self._on_assign, on_revoke=self._on_revoke)
             while not self._closing.is_set():
                 if self._is_chosen(member, 0.1):
-                    self._write(admin, member)
+                    self._write(cluster, member)
 
     def _on_assign(self, member: Consumer, partitions: list[TopicPartition]) -> None:
         member.assign([TopicPartition(self._topic, one.partition, OFFSET_END) for one in partitions])
@@ -202,20 +190,19 @@ class ElectedWriter(threading.Thread):
             raise KafkaException(error)
         return self._chosen and not self._closing.is_set()
 
-    def _write(self, admin: AdminClient, member: Consumer) -> None:
+    def _write(self, cluster: Cluster, member: Consumer) -> None:
         """Copy until the group chooses another member, or until any error."""
-        settings = self._settings
-        topic = ensure_copy_topic(settings, admin, self._topic)
-        writer = CopyWriter(settings, admin, topic, self._plain_config)  # First: only now is the last checkpoint final.
-        start, end = start_offsets(admin, topic)[0], end_offsets(admin, topic)[0]
-        _, stored = last_checkpoint(settings, topic.name, start, end) or (0, None)
+        topic = ensure_copy_topic(cluster, self._topic)
+        writer = CopyWriter(cluster, topic, self._plain_config)  # First: only now is the last checkpoint final.
+        start, end = cluster.start_offsets(topic)[0], cluster.end_offsets(topic)[0]
+        _, stored = last_checkpoint(self._settings, topic.name, start, end) or (0, None)
         if stored is None and start > 0:
             log.warning("%s was last written longer ago than it keeps records: starting over.", topic.name)
         position = stored.position if stored else self._first if start == 0 else None
-        state = existing_topic(settings, "state", admin)
+        state = cluster.topic("state")
         idle_ms = refresh_ms(int(topic.config["retention.ms"]), state.tombstones_kept_ms)
         copier, written_ms, self.refusal = self._new_copier(topic, stored), 0, None
-        with closing(follow(settings, admin, position, records_max=self._records_max)) as steps:
+        with closing(follow(cluster, position, records_max=self._records_max)) as steps:
             for step in steps:
                 if not self._is_chosen(member, 0):
                     return
@@ -224,9 +211,8 @@ class ElectedWriter(threading.Thread):
                 copier.copy(step, writer)
                 has_changed = stored is None or stored.caught_up != step.caught_up
                 if writer.begun or (step.caught_up and (has_changed or now_ms() - written_ms > idle_ms)):
-                    stored = CopyCheckpoint(
-                        step.position, step.caught_up, msgspec.Raw(msgspec.json.encode(copier.state()))
-                    )
+                    own = msgspec.Raw(msgspec.json.encode(copier.state()))
+                    stored = CopyCheckpoint(step.position, step.caught_up, own)
                     writer.commit(stored)
                     written_ms = now_ms()
                     if step.caught_up and len(step.messages) < self._records_max // 2:

@@ -6,16 +6,16 @@ read everything as of some moment, or was empty then, can go on for that long an
 
 import logging
 from collections.abc import Generator
+from functools import partial
 from itertools import chain
 
 from confluent_kafka import KafkaError, KafkaException, Message
-from confluent_kafka.admin import AdminClient
 from msgspec import Struct
 
 from ..kafka.clients import is_forbidden, now_ms
-from ..kafka.reading import Offsets, PositionLost, end_offsets, read, start_offsets
-from ..kafka.topics import Topic, describe_topics, existing_topic
-from ..settings import Settings
+from ..kafka.cluster import Cluster
+from ..kafka.reading import Offsets, PositionLost, read
+from ..kafka.topics import Topic
 
 log = logging.getLogger("stream_app.reader")
 
@@ -46,57 +46,39 @@ class Step(Struct):
     start_over: str | None = None  # Why the copy must be dropped. Such a step has no records.
 
 
-def beginning(admin: AdminClient, topic: Topic) -> StatePosition:
-    return StatePosition(topic.id, start_offsets(admin, topic), now_ms())
+def beginning(cluster: Cluster, topic: Topic) -> StatePosition:
+    return StatePosition(topic.id, cluster.start_offsets(topic), now_ms())
 
 
 def follow(
-    settings: Settings,
-    admin: AdminClient,
-    position: StatePosition | None = None,
-    *,
-    until_caught_up: bool = False,
-    records_max: int = 10_000,
+    cluster: Cluster, position: StatePosition | None = None, *, until_caught_up: bool = False, records_max: int = 10_000
 ) -> Generator[Step, None, None]:
     """Steps from `position`, or from the start. An idle wait gives an empty step, so the caller can stop."""
-    topic = existing_topic(settings, "state", admin)
-    position = position or beginning(admin, topic)
+    topic = cluster.topic("state")
+    position = position or beginning(cluster, topic)
     while True:
         try:
-            yield from _follow(settings, admin, topic, position, until_caught_up, records_max)
+            yield from _follow(cluster, topic, position, until_caught_up, records_max)
             return
         except PositionLost as lost:
-            topic = existing_topic(settings, "state", admin)
-            position = beginning(admin, topic)
+            topic = cluster.topic("state")
+            position = beginning(cluster, topic)
             yield Step([], position, False, str(lost))
 
 
 def _follow(
-    settings: Settings,
-    admin: AdminClient,
-    topic: Topic,
-    position: StatePosition,
-    until_caught_up: bool,
-    records_max: int,
+    cluster: Cluster, topic: Topic, position: StatePosition, until_caught_up: bool, records_max: int
 ) -> Generator[Step, None, None]:
     offsets, as_of_ms, caught_up = dict(position.offsets), position.as_of_ms, False
     looked_ms = now_ms()
-    ends = end_offsets(admin, topic)
+    ends = cluster.end_offsets(topic)
     goal: Offsets | None = ends  # A copy that reaches it has everything as of `looked_ms`.
     if fault := _fault(topic, position.topic_id, as_of_ms):
         raise PositionLost(f"{topic.name} {fault}")
     if offsets.keys() != ends.keys() or any(offsets[partition] > end for partition, end in ends.items()):
         raise PositionLost(f"{topic.name} does not reach the stored position")
-    stop_at = ends if until_caught_up else None
-    batches = read(
-        settings,
-        topic.name,
-        position.offsets,
-        stop_at,
-        records_max=records_max,
-        reached=offsets,
-        tolerated=_TOPIC_MISSING,
-    )
+    read_state = partial(read, cluster.settings, topic.name, records_max=records_max, tolerated=_TOPIC_MISSING)
+    batches = read_state(position.offsets, ends if until_caught_up else None, reached=offsets)
     try:
         for records in chain(batches, [[]]):  # An empty range has no batch, and still needs a step.
             if fault := _fault(topic, position.topic_id, as_of_ms):
@@ -108,7 +90,7 @@ def _follow(
                 return
             if goal is None and now_ms() - looked_ms > min(_LOOK_EVERY_MS, topic.tombstones_kept_ms // 4):
                 looked_ms = now_ms()
-                topic, goal = _look_up(admin, topic)
+                topic, goal = _look_up(cluster, topic)
     except PositionLost:
         fault = "no longer has the stored position"
     finally:
@@ -116,12 +98,12 @@ def _follow(
     raise PositionLost(f"{topic.name} {fault}")
 
 
-def _look_up(admin: AdminClient, topic: Topic) -> tuple[Topic, Offsets | None]:
+def _look_up(cluster: Cluster, topic: Topic) -> tuple[Topic, Offsets | None]:
     """The topic as it is now, and its end. No end while Kafka is away or the topic is missing."""
     try:
-        found = describe_topics(admin, [topic.name]).get(topic.name)
+        found = cluster.find_topic(topic.name)
         if found is not None:
-            return found, end_offsets(admin, topic) if found.id == topic.id else None
+            return found, cluster.end_offsets(topic) if found.id == topic.id else None
     except KafkaException as error:
         if is_forbidden(error):
             raise

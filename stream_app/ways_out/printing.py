@@ -5,9 +5,8 @@ from contextlib import closing
 from typing import BinaryIO
 
 from ..core.formats.codecs import from_json, to_json
-from ..kafka.clients import connect
-from ..kafka.reading import end_offsets, read, resolve_offsets
-from ..kafka.topics import existing_topic
+from ..kafka.cluster import Cluster
+from ..kafka.reading import read
 from ..settings import Settings
 from .following import follow
 from .revision import line_of
@@ -17,10 +16,10 @@ from .view.stores import DiskStore
 
 
 def tail(settings: Settings, role: str, start: str, output: BinaryIO, *, follow: bool) -> None:
-    admin = connect(settings)
-    topic = existing_topic(settings, role, admin)
-    starts = resolve_offsets(admin, topic, start, others="start", zone=settings.rules.zone)
-    for messages in read(settings, topic.name, starts, None if follow else end_offsets(admin, topic)):
+    cluster = Cluster(settings)
+    topic = cluster.topic(role)
+    starts = cluster.resolve_offsets(topic, start)
+    for messages in read(settings, topic.name, starts, None if follow else cluster.end_offsets(topic)):
         output.writelines(line_of(message) + b"\n" for message in messages)
         output.flush()
 
@@ -28,7 +27,7 @@ def tail(settings: Settings, role: str, start: str, output: BinaryIO, *, follow:
 def export(settings: Settings, output: BinaryIO, *, lines: bool, box: Box | None, for_gis: bool) -> int:
     """Write the current features, and return their number."""
     with closing(CurrentFeatures(DiskStore)) as current:
-        for step in follow(settings, connect(settings), until_caught_up=True):
+        for step in follow(Cluster(settings), until_caught_up=True):
             current.apply(step)
         features = (revision.json for revision in current.select(box))
         return _write(map(_with_columns, features) if for_gis else features, output, lines=lines)

@@ -19,11 +19,11 @@ from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType
 
 from ..core.faults import Reason
 from ..errors import StreamAppError, UsageError
-from ..kafka.clients import DEADLINE_S, answer, base_config, connect, describe, explain, is_forbidden, now_ms
-from ..kafka.reading import end_offsets
-from ..kafka.topics import existing_topic, update_config
+from ..kafka.clients import DEADLINE_S, answer, base_config, describe, explain, is_forbidden, now_ms
+from ..kafka.cluster import Cluster
+from ..kafka.deliveries import ConfirmedWriter
+from ..kafka.topics import update_config
 from ..settings import Settings
-from .confirmed import ConfirmedWriter
 from .dead_letters import DeadLetters
 from .elected_writer import CHECKPOINT_KEY, CopyWriter, ElectedWriter, ensure_copy_topic
 from .following import StatePosition, Step, log
@@ -101,11 +101,11 @@ class WorkQueue:
         self._visibility_timeout, self._polled_at = visibility_timeout, 0.0
         topic = settings.topic(f"queue.{name}")
         try:
-            admin = connect(settings)
-            state = existing_topic(settings, "state", admin)
-            first = StatePosition(state.id, end_offsets(admin, state), now_ms()) if start == "end" else None
-            _configure_group(admin, topic, round(visibility_timeout * 1000))
-            self._kept_ms = int(ensure_copy_topic(settings, admin, topic).config["retention.ms"])
+            cluster = Cluster(settings)
+            state = cluster.topic("state")
+            first = StatePosition(state.id, cluster.end_offsets(state), now_ms()) if start == "end" else None
+            _configure_group(cluster.admin, topic, round(visibility_timeout * 1000))
+            self._kept_ms = int(ensure_copy_topic(cluster, topic).config["retention.ms"])
         except KafkaException as error:
             raise StreamAppError(explain(error)) from None
         own = {"group.id": topic, "share.acknowledgement.mode": "explicit"}
@@ -119,12 +119,7 @@ class WorkQueue:
         # No transactions: librdkafka never acknowledges a marker that is fetched alone, and the share group's window
         # of 2,000 records would stand still until the marker had timed out five times.
         self._copy = ElectedWriter(
-            settings,
-            topic,
-            lambda *_: _Copier(),
-            first=first,
-            records_max=_STEP_RECORDS_MAX,
-            plain_config=_COPY,
+            settings, topic, lambda *_: _Copier(), first=first, records_max=_STEP_RECORDS_MAX, plain_config=_COPY
         )
         self._copy.start()
 

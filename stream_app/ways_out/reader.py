@@ -8,9 +8,9 @@ from typing import Self
 import msgspec
 
 from ..errors import StreamAppError, UsageError
-from ..kafka.clients import connect, now_ms
-from ..kafka.reading import format_offsets, resolve_offsets
-from ..kafka.topics import existing_topic
+from ..kafka.clients import now_ms
+from ..kafka.cluster import Cluster
+from ..kafka.reading import format_offsets
 from ..settings import Settings
 from . import following
 from .following import StatePosition, Step
@@ -75,8 +75,8 @@ def read_revisions(
     A reader that may have missed a delete calls `on_start_over` and reads from the start. With no callback it raises.
     """
     settings = settings or Settings.load()
-    admin = connect(settings)
-    topic = existing_topic(settings, "state", admin)
+    cluster = Cluster(settings)
+    topic = cluster.topic("state")
     if isinstance(start, str) and start.startswith(_BOOKMARK):
         try:
             position = msgspec.json.decode(start.removeprefix(_BOOKMARK), type=StatePosition)
@@ -86,6 +86,6 @@ def read_revisions(
         if isinstance(start, Mapping):
             start = format_offsets(dict(start)) or "start"
         place = start.isoformat() if isinstance(start, datetime) else start
-        offsets = resolve_offsets(admin, topic, place, others="start", zone=settings.rules.zone)
+        offsets = cluster.resolve_offsets(topic, place)
         position = StatePosition(topic.id, offsets, now_ms())
-    return Revisions(following.follow(settings, admin, position, until_caught_up=not follow), position, on_start_over)
+    return Revisions(following.follow(cluster, position, until_caught_up=not follow), position, on_start_over)

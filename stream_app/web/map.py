@@ -109,12 +109,12 @@ class _Routes:
     async def explanation(self, request: web.Request) -> web.Response:
         await self._caught_up()
         async with self._explaining:
-            admin = self._poller.admin
-            if admin is None or request.transport is None:  # The browser gave up while this request waited.
+            cluster = self._poller.cluster
+            if cluster is None or request.transport is None:  # The browser gave up while this request waited.
                 raise web.HTTPNoContent
             try:
                 feature_id = request.query.get("id", "")
-                report = await asyncio.to_thread(explain, self._settings, admin, feature_id, last=_EXPLAINED_EVENTS)
+                report = await asyncio.to_thread(explain, cluster, feature_id, last=_EXPLAINED_EVENTS)
             except FAULTS as error:
                 raise Refusal(503, clients.explain(error)) from None
         return web.Response(body=to_json(report), content_type="application/json")

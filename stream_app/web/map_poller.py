@@ -4,10 +4,9 @@ import logging
 import threading
 import time
 
-from confluent_kafka.admin import AdminClient
-
 from ..errors import StreamAppError
 from ..kafka import clients
+from ..kafka.cluster import Cluster
 from ..kafka.retry import keep_trying
 from ..operate import Report
 from ..operate.status.report import status_report
@@ -28,7 +27,7 @@ class MapPoller:
 
     def __init__(self, settings: Settings) -> None:
         self.changes = Changes()
-        self.admin: AdminClient | None = None
+        self.cluster: Cluster | None = None
         self.fault: str | None = None  # Why the last poll failed.
         self._settings = settings
         self._follower: Follower | None = None
@@ -64,10 +63,10 @@ class MapPoller:
 
     def _poll_until_closed(self) -> None:
         while not self._closing.is_set():
-            admin = self.admin = self.admin or clients.connect(self._settings)
+            cluster = self.cluster = self.cluster or Cluster(self._settings)
             self._keep_following()
             if time.monotonic() - self._asked_at < _INTEREST_S:
-                self._report = status_report(take_snapshot(self._settings, admin), self._settings.stall_after)
+                self._report = status_report(take_snapshot(cluster), self._settings.stall_after)
             else:
                 self._report = None
             self.fault = None

@@ -17,7 +17,7 @@ from ..core.faults import shown
 from ..core.formats.codecs import to_json
 from ..settings import Settings
 from ..ways_in.async_producer import ACKNOWLEDGE_S, AsyncEventProducer, NotWritten, RecordPosition
-from ..ways_in.event_producer import Outgoing
+from ..ways_in.event_producer import Outgoing, routed
 from ..ways_in.files.json_lines import is_one_value, opens_document
 from ..ways_in.ingester import Ingester, InputRecord, MappedRecord, TooMany
 from .access import SIGNATURE, WEBHOOK, Access, Refusal, unauthorised
@@ -130,7 +130,7 @@ class Webhook:
                 key, letter, _ = ingester.letter(mapped, "webhook", _index_of(mapped))
                 records.append((target.dead_letters, key, letter, -1))
             else:
-                records += [(target.events, mapped.key, mapped.value, at) for at in target.partitions_of(mapped.key)]
+                records += routed(target.topic, mapped.key, mapped.value)
         return admitted, records
 
     def _answer(self, admitted: list[MappedRecord], positions: list[RecordPosition]) -> web.Response:

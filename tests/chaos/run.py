@@ -13,7 +13,7 @@ from confluent_kafka import ConsumerGroupState, KafkaException
 
 from stream_app.errors import StreamAppError
 from stream_app.kafka.clients import describe_group
-from stream_app.kafka.reading import end_offsets, read, start_offsets
+from stream_app.kafka.reading import read
 from tests.chaos.load import Sender, Watcher, stream
 from tests.support.instance import COMMAND, wait_for
 from tests.support.model import final_state
@@ -171,9 +171,9 @@ class Chaos:
         assert counts["rejected"] == sent["garbage"] == self.count("dead-letter")
         assert counts["forwarded"] == sent["misrouted"]
         assert counts["stale"] == self.count("audit")
-        written = sum(end_offsets(instance.admin, instance.topic("changelog")).values())
+        written = sum(instance.cluster.end_offsets(instance.topic("changelog")).values())
         return counts | {"sent": self.sender.sent, "changelog written": written, "left": self.count("changelog")}
 
     def count(self, role):
-        topic, admin = self.instance.topic(role), self.instance.admin
-        return sum(map(len, read(self.settings, topic.name, start_offsets(admin, topic), end_offsets(admin, topic))))
+        topic, cluster = self.instance.topic(role), self.instance.cluster
+        return sum(map(len, read(self.settings, topic.name, cluster.start_offsets(topic), cluster.end_offsets(topic))))

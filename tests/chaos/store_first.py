@@ -1,7 +1,7 @@
 """The control: a worker with the commit's two steps in the wrong order. A check that passes it proves nothing."""
 
 from stream_app.cli import main
-from stream_app.runtime.partition import opening
+from stream_app.runtime.partition import committer
 from stream_app.runtime.partition.committer import PartitionCommitter
 
 
@@ -16,5 +16,5 @@ class StoreFirst(PartitionCommitter):
 
 
 if __name__ == "__main__":
-    opening.PartitionCommitter = StoreFirst
+    committer.PartitionCommitter = StoreFirst
     main()

@@ -94,7 +94,8 @@ def test_a_patch_costs_no_more_than_the_properties_that_it_publishes():
 
 def test_a_batch_is_longer_where_its_features_repeat():
     def consumed(features):
-        return fed((event(n % features, n) for n in range(9000)), max_wait_ms=0, result_bytes_max=10**6).step().consumed
+        driver = fed((event(n % features, n) for n in range(9000)), max_wait_ms=0, result_bytes_max=10**6)
+        return len(driver.step().revisions)
 
     assert 1.5 < consumed(10) / consumed(9000) < 2.5
 

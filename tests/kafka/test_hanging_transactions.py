@@ -17,7 +17,6 @@ from confluent_kafka.cimpl import NewTopic
 
 from stream_app.core.result import Result
 from stream_app.kafka.clients import new_consumer
-from stream_app.kafka.hanging_transactions import closes_within
 from stream_app.kafka.local import LocalKafka, free_port
 from stream_app.kafka.topics import ROLES, describe_topics, wanted_config
 from stream_app.kafka.writing import TransactionalWriter
@@ -65,13 +64,13 @@ class Died(Exception):
 
 
 def write_worker_batch(instance):
-    transactions = KafkaTransactions(instance.settings, instance.admin, 0)
+    transactions = KafkaTransactions(instance.cluster, 0)
     transactions.fence()
     transactions.commit(Result(changes=[(b"a", b"1"), (b"b", b"1")], revisions=[(b"a", b"first", None)]))
 
 
 def write_worker_batch_without_its_checkpoint(instance):
-    transactions = KafkaTransactions(instance.settings, instance.admin, 0)
+    transactions = KafkaTransactions(instance.cluster, 0)
     transactions.fence()
     produce = transactions._writer.begin()
     produce(instance.settings.topic("state"), b"first", b"a", 0)
@@ -94,7 +93,7 @@ def write_intake_batches(instance):
 
 
 def write_feed_step(instance):
-    writer = CopyWriter(instance.settings, instance.admin, instance.topic("feed"), None)
+    writer = CopyWriter(instance.cluster, instance.topic("feed"), None)
     writer.write(b"chunk", b"first")
     writer._transactions.commit()
 
@@ -148,7 +147,7 @@ def new_instance(kafka, folder, case):
 
 def hangs(instance, role):
     if role != "offsets":
-        return not closes_within(instance.admin, [instance.topic(role)], 0)
+        return not instance.cluster.closes_within([instance.topic(role)], 0)
     with closing(new_consumer(instance.settings, {"group.id": instance.settings.topic("intake")})) as consumer:
         source = f"{instance.config['name']}-in"
         consumer.committed([TopicPartition(source, 9)], 30)  # The coordinator answers, though not for the next.
@@ -216,7 +215,7 @@ def after_the_outage(tmp_path_factory):
 @pytest.mark.parametrize(("case", "stays"), WORKER.values(), ids=WORKER)
 def test_a_worker_keeps_all_of_a_hanging_batch_or_none(after_the_outage, case, stays):
     instance = after_the_outage(case)
-    with closing(KafkaTransactions(instance.settings, instance.admin, 0)) as transactions:
+    with closing(KafkaTransactions(instance.cluster, 0)) as transactions:
         transactions.fence()
         assert not hangs(instance, "state")  # Readers go on without waiting for the next revision.
         assert read_back(transactions)[0] == [(b"a", b"1"), (b"b", b"1")] * stays
@@ -242,7 +241,7 @@ def test_intake_repeats_a_batch_whose_commit_reached_the_events_but_not_the_offs
 
 def test_the_feeds_writer_does_not_publish_an_aborted_step_with_its_own(after_the_outage):
     instance = after_the_outage(FEED)
-    writer = CopyWriter(instance.settings, instance.admin, instance.topic("feed"), None)
+    writer = CopyWriter(instance.cluster, instance.topic("feed"), None)
     writer.write(b"chunk", b"next")
     writer._transactions.commit()
     assert [message.value() for message in instance.messages("feed")] == [b"next"]

@@ -2,8 +2,8 @@ import pytest
 from confluent_kafka import ElectionType, TopicPartition
 
 from stream_app.kafka.clients import connect
+from stream_app.kafka.cluster import Cluster
 from stream_app.kafka.local import LocalKafka, free_port
-from stream_app.kafka.reading import end_offsets
 from tests.support.instance import Instance, wait_for
 
 
@@ -24,7 +24,7 @@ def test_a_client_finds_offsets_after_an_election_that_it_has_not_heard_of(tmp_p
         kafka.start()
         wait_for(lambda: len(partition().isrs) == 3, 90)
         unaware = connect(instance.settings)
-        assert end_offsets(unaware, events) == {0: 0}
+        assert Cluster(instance.settings, unaware).end_offsets(events) == {0: 0}
         instance.admin.elect_leaders(ElectionType.PREFERRED, [TopicPartition(events.name, 0)]).result(30)
         wait_for(lambda: partition().leader == preferred)
-        assert end_offsets(unaware, events) == {0: 0}
+        assert Cluster(instance.settings, unaware).end_offsets(events) == {0: 0}

@@ -55,6 +55,6 @@ def test_a_stale_event_is_blamed_only_on_what_can_have_released_the_newer_one(ru
 def test_the_docs_have_every_finding():
     root = Path(__file__).parents[2]
     source = "".join(path.read_text() for path in (root / "stream_app/operate").rglob("*.py"))
-    codes = set(re.findall(r'Finding\(\s*"(\w+)"', source))
+    codes = set(re.findall(r'finding_of\(\s*"(\w+)"', source))
     docs = (root / "docs/troubleshooting.md").read_text()
     assert "healthy" in codes and [code for code in codes if f"| `{code}` |" not in docs] == []

@@ -11,8 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from stream_app.core.state.stored import Checkpoint
 from stream_app.logs import FewRepeats, TextLines
 from stream_app.runtime.worker.metrics import METRICS, PREFIX, WorkerMetrics
-from stream_app.runtime.worker.probes import why_not_ready, why_unhealthy
-from stream_app.runtime.worker.stats import PartitionStats, WorkerStats
+from stream_app.runtime.worker.stats import PartitionStats, WorkerStats, why_not_ready, why_unhealthy
 from stream_app.settings import Settings
 from tests.operate.support import START, address_of, at, fetch, punctuation
 from tests.support.events import box, event

@@ -24,15 +24,13 @@ def test_a_silent_source_and_then_a_stopped_worker(instance):
 
     instance.produce(punctuation(1, "south"))
     instance.settle(held=1)
-    quiet = wait_for(
-        lambda: findings(status_report(take_snapshot(instance.settings, instance.admin), 1000)).get("silent_source")
-    )
+    quiet = wait_for(lambda: findings(status_report(take_snapshot(instance.cluster), 1000)).get("silent_source"))
     assert "source `south` has been silent for" in quiet
     assert instance.cli("status", "--check").stdout.startswith("Healthy: 1 worker")
 
     instance.stop(worker)
     instance.produce(at("a", 6))
-    wait_for(lambda: not take_snapshot(instance.settings, instance.admin).workers)
+    wait_for(lambda: not take_snapshot(instance.cluster).workers)
     stopped = instance.cli("status", "--check", status=1).stdout
     assert stopped.startswith("No worker is running, with 1 record unread and 1 held")
     del instance.config["sources"], instance.config["max_wait"]  # The stored rules count, not the command's.

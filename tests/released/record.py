@@ -15,7 +15,6 @@ import msgspec
 
 from stream_app.core.formats.schemas import TICK
 from stream_app.kafka.local import LocalKafka
-from stream_app.kafka.reading import end_offsets
 from tests.released.release import NAME, OUTPUTS, RECORDINGS, Recording, Stored, install
 from tests.support.events import box, event, point
 from tests.support.instance import Instance
@@ -121,7 +120,7 @@ def record(instance, python, kept):
     time.sleep(0.5)
     zones = [event(f"zone-{n}", T + 45, {"name": "Harbour"}, version=45) for n in range(5)]
     instance.produce(*zones, *(third := events(40, 20)), *random.sample(first, 20), *punctuations(52))
-    stops = [end - 1 for _, end in sorted(end_offsets(instance.admin, instance.topic("events")).items())]
+    stops = [end - 1 for _, end in sorted(instance.cluster.end_offsets(instance.topic("events")).items())]
     # What follows the stop repeats and rivals events that are published, leaving and held.
     again = random.sample(first + second + third, 90)
     rivals = [one | {"properties": {"rival": True}} for one in again[:40] if isinstance(one, dict)]

@@ -11,7 +11,6 @@ from stream_app.core.engine import Engine
 from stream_app.core.records import LogPartition, LogRecord
 from stream_app.core.state.stored import MemoryTable
 from stream_app.kafka.clients import new_producer, partition_of
-from stream_app.kafka.reading import end_offsets
 from stream_app.runtime.partition.store import RocksStore
 from stream_app.settings import Settings
 from tests.released.release import NAME, OUTPUTS, install, unpack, why_not_installable
@@ -110,7 +109,7 @@ def load(instance, role, partitions):
                 write(number, records[first:index], transactional.commit_transaction if gap == 1 else None)
                 if gap > 1:
                     write(number, [record] * (gap - 1), transactional.abort_transaction)
-                while end_offsets(instance.admin, topic)[number] < following:  # A marker is written after the answer.
+                while instance.cluster.end_offsets(topic)[number] < following:  # A marker is written after the answer.
                     pass
                 first = index
     assert [m.offset() for m in instance.messages(role)] == [one.offset for part in partitions for one in part]

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from stream_app.core.faults import CorruptState
 from stream_app.core.state.stored import MemoryTable
-from stream_app.runtime.partition.transactions import Changelog, Interrupted
+from stream_app.errors import Interrupted
+from stream_app.runtime.partition.transactions import Changelog
 
 
 @dataclass

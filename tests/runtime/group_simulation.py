@@ -13,9 +13,9 @@ from unittest.mock import patch
 
 from aiokafka.errors import IllegalStateError, KafkaConnectionError
 
+from stream_app.errors import Interrupted
 from stream_app.kafka.topics import Topic
 from stream_app.runtime.partition.committer import PartitionCommitter
-from stream_app.runtime.partition.transactions import Interrupted
 from stream_app.runtime.worker import fetching, task
 from stream_app.runtime.worker.fetching import Fetcher
 from stream_app.runtime.worker.worker import Worker

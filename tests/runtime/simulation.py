@@ -9,9 +9,9 @@ from stream_app.core.formats.schemas import TICK
 from stream_app.core.records import LogPartition, LogRecord
 from stream_app.core.rules import Rules
 from stream_app.core.state.stored import CHECKPOINT_KEY, Checkpoint, read_json
+from stream_app.errors import Interrupted
 from stream_app.kafka.clients import partition_of
 from stream_app.runtime.partition.committer import PartitionCommitter, StoreDiscarded
-from stream_app.runtime.partition.transactions import Interrupted
 from tests.runtime.fakes import FakeKafka, FakeStore, FakeTransactions
 from tests.support.events import event, point
 
@@ -144,10 +144,10 @@ class Simulation:
             try:
                 while self.commit_a_batch(zombie, number):  # Until another takes over, its commits are valid.
                     pass
-            except Interrupted:
-                self.fired["zombie_fenced"] += 1
             except (Crash, StoreDiscarded):
                 pass
+            except Interrupted:
+                self.fired["zombie_fenced"] += 1
             self.after_crash(zombie.store)
         elif fault == "damage":
             self.random.choice(self.disks[number]).is_damaged = True

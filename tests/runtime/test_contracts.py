@@ -6,8 +6,9 @@ import pytest
 from confluent_kafka import KafkaException
 
 from stream_app.core.result import Result
+from stream_app.errors import Interrupted
 from stream_app.runtime.partition.store import RocksStore
-from stream_app.runtime.partition.transactions import Interrupted, KafkaTransactions
+from stream_app.runtime.partition.transactions import KafkaTransactions
 from tests.runtime.fakes import FakeKafka, FakeStore, FakeTransactions
 
 
@@ -26,7 +27,7 @@ def new_transactions(request):
     instance = request.getfixturevalue("instance")
     instance.create_topics()
     with ExitStack() as stack:
-        yield lambda: stack.enter_context(closing(KafkaTransactions(instance.settings, instance.admin, 0)))
+        yield lambda: stack.enter_context(closing(KafkaTransactions(instance.cluster, 0)))
 
 
 def read_back(transactions, start=0):

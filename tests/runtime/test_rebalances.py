@@ -4,8 +4,7 @@ from collections import Counter
 
 import pytest
 
-from stream_app.errors import StreamAppError
-from stream_app.runtime.partition.transactions import Interrupted
+from stream_app.errors import Interrupted, StreamAppError
 from stream_app.runtime.worker.worker import Worker
 from stream_app.settings import Settings
 from tests.runtime.group_simulation import GroupSimulation

@@ -9,7 +9,6 @@ import pytest
 from confluent_kafka import TopicPartition
 
 from stream_app.core.result import Result
-from stream_app.kafka.reading import end_offsets
 from stream_app.kafka.topics import describe_topics
 from stream_app.runtime.partition.transactions import KafkaTransactions
 from tests.support.events import event
@@ -47,7 +46,7 @@ def compact(instance, tombstones_ms):
     """Wait until the cleaner has removed the changelog's old checkpoints. No worker may run."""
     config = {"segment.ms": 1, "min.cleanable.dirty.ratio": 0, "delete.retention.ms": tombstones_ms}
     instance.alter_topic("changelog", config)
-    transactions = KafkaTransactions(instance.settings, instance.admin, 0)
+    transactions = KafkaTransactions(instance.cluster, 0)
     transactions.fence()
 
     def is_compacted():
@@ -118,7 +117,7 @@ def test_a_fenced_worker_takes_its_partition_back(instance):
     worker = instance.worker()
     instance.produce(event("a", T))
     instance.settle()
-    KafkaTransactions(instance.settings, instance.admin, 0).fence()
+    KafkaTransactions(instance.cluster, 0).fence()
     instance.produce(event("a", T + 1))
     instance.settle()
     assert [line["revision"] for line in instance.records()] == [1, 2]
@@ -186,7 +185,7 @@ def test_a_worker_stops_when_its_log_is_lost_or_its_stored_state_does_not_fit(in
     future.result()
     assert "Retention has removed offsets 1 to 3 of partition 0" in refusal(instance)
 
-    transactions = KafkaTransactions(instance.settings, instance.admin, 0)
+    transactions = KafkaTransactions(instance.cluster, 0)
     transactions.fence()
     transactions.commit(Result(changes=[(b"!checkpoint", b'{"format": 2}')]))
     transactions.fence()  # A fence waits until the commit can be read.
@@ -223,9 +222,9 @@ def test_ten_kills_during_50000_events_leave_the_output_of_a_clean_run(instance)
     for start in range(0, 50_000, 5000):
         worker = instance.worker()
         wait_for(lambda log=worker.log: "is ready" in log.read_text())
-        before = end_offsets(instance.admin, instance.topic("changelog"))
+        before = instance.cluster.end_offsets(instance.topic("changelog"))
         instance.produce(*[event(f"v{n % 500}", T + n - n % 7 * 500, {"n": n}) for n in range(start, start + 5000)])
-        while end_offsets(instance.admin, instance.topic("changelog")) == before:
+        while instance.cluster.end_offsets(instance.topic("changelog")) == before:
             time.sleep(0.001)
         kill(worker)
     instance.worker()

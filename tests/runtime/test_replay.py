@@ -8,7 +8,7 @@ import pytest
 from confluent_kafka import TopicPartition
 
 from stream_app.kafka.clients import new_producer, partition_of
-from stream_app.kafka.reading import end_offsets, format_offsets
+from stream_app.kafka.reading import format_offsets
 from stream_app.kafka.topics import ROLES, describe_topics
 from tests.support.events import event
 from tests.support.instance import Instance, wait_for
@@ -21,7 +21,7 @@ def output(instance, role="state"):
 
 
 def ends(instance):
-    return {role: end_offsets(instance.admin, instance.topic(role)) for role in ROLES}
+    return {role: instance.cluster.end_offsets(instance.topic(role)) for role in ROLES}
 
 
 def beside(instance, suffix="new"):
@@ -123,12 +123,12 @@ def test_a_killed_replay_resumes_with_no_repeat(instance):
     with beside(instance) as new:
         new.create_topics()
         replay = instance.spawn("replay", "--into", new.config["name"], "--processes", 1)
-        while not any(end_offsets(new.admin, new.topic("state")).values()):
+        while not any(new.cluster.end_offsets(new.topic("state")).values()):
             assert replay.poll() is None
         children = psutil.Process(replay.pid).children()
         replay.kill()
         wait_for(lambda: not any(child.is_running() and child.status() != "zombie" for child in children))
-        assert sum(end_offsets(new.admin, new.topic("state")).values()) < 120_000
+        assert sum(new.cluster.end_offsets(new.topic("state")).values()) < 120_000
         refused = new.worker()
         assert refused.wait(60) == 1
         assert "has not ended" in refused.log.read_text()

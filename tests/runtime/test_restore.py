@@ -9,10 +9,10 @@ import pytest
 from stream_app.core.faults import CorruptState, IncompatibleState
 from stream_app.core.result import Result
 from stream_app.core.state.stored import read_json
+from stream_app.errors import Interrupted
 from stream_app.runtime.partition.origin import Origin, Replay
 from stream_app.runtime.partition.restore import POSITION_KEY, StorePosition, restore
 from stream_app.runtime.partition.store import RocksStore, StoreBusy
-from stream_app.runtime.partition.transactions import Interrupted
 from tests.runtime.fakes import FakeKafka, FakeStore, FakeTransactions
 
 HOUR_MS = FakeKafka.tombstones_kept_ms

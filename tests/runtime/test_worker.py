@@ -13,7 +13,6 @@ import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions
 
 from stream_app.kafka.clients import new_producer, partition_of
-from stream_app.kafka.reading import end_offsets
 from tests.support.events import event, point
 from tests.support.instance import wait_for
 
@@ -40,9 +39,9 @@ def test_three_events_on_one_of_twelve_partitions_come_out_in_silence_also_after
     assert revisions(instance)[3:] == [("a", 4, 4), ("a", 5, 5)]
 
     # With nothing held, a worker writes nothing. A stalled one would not either, so it must then take a new event.
-    ends = [end_offsets(instance.admin, instance.topic(role)) for role in ("events", "changelog")]
+    ends = [instance.cluster.end_offsets(instance.topic(role)) for role in ("events", "changelog")]
     time.sleep(1.5)
-    assert ends == [end_offsets(instance.admin, instance.topic(role)) for role in ("events", "changelog")]
+    assert ends == [instance.cluster.end_offsets(instance.topic(role)) for role in ("events", "changelog")]
     instance.produce(event("a", T + 6, {"n": 6}))
     assert instance.settle()["applied"] == 6
     assert "WARNING" not in worker.log.read_text()

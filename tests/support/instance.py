@@ -10,10 +10,10 @@ import uuid
 from pathlib import Path
 
 from stream_app.core.formats.messages import revision_line
-from stream_app.kafka.checkpoints import read_checkpoints
 from stream_app.kafka.clients import connect, new_producer
-from stream_app.kafka.reading import end_offsets, read, start_offsets
-from stream_app.kafka.topics import ensure_topics, existing_topic, update_config
+from stream_app.kafka.cluster import Cluster
+from stream_app.kafka.reading import read
+from stream_app.kafka.topics import ensure_topics, update_config
 from stream_app.settings import Settings
 
 COMMAND = [sys.executable, "-m", "stream_app"]
@@ -74,6 +74,10 @@ class Instance:
             self._admin = connect(self.settings)
         return self._admin
 
+    @property
+    def cluster(self):
+        return Cluster(self.settings, self.admin)
+
     def cli(self, *arguments, status=0, **options):
         """Run a command to its end, and check its exit status unless that is None."""
         done = cli(*arguments, cwd=self.folder, env=self.env, **options)
@@ -110,7 +114,7 @@ class Instance:
         return ensure_topics(self.settings, self.admin)
 
     def topic(self, role):
-        return existing_topic(self.settings, role, self.admin)
+        return self.cluster.topic(role)
 
     def alter_topic(self, role, config):
         update_config(self.admin, self.settings.topic(role), {name: str(value) for name, value in config.items()})
@@ -133,7 +137,7 @@ class Instance:
     def messages(self, role):
         """Every committed record of a topic, a partition after another."""
         topic = self.topic(role)
-        starts, ends = start_offsets(self.admin, topic), end_offsets(self.admin, topic)
+        starts, ends = self.cluster.start_offsets(topic), self.cluster.end_offsets(topic)
         found = [message for batch in read(self.settings, topic.name, starts, ends) for message in batch]
         return sorted(found, key=lambda message: message.partition())
 
@@ -141,7 +145,7 @@ class Instance:
         return [json.loads(revision_line(m.key(), m.value(), m.headers())) for m in self.messages(role)]
 
     def checkpoints(self):
-        return read_checkpoints(self.settings, self.admin, self.topic("changelog"))
+        return self.cluster.checkpoints()
 
     def settle(self, *, held=0, timeout=90):
         """Wait until the workers have read everything and hold this many events. Returns the summed counts."""
@@ -149,7 +153,7 @@ class Instance:
         def counts():
             checkpoints = self.checkpoints()
             positions = {partition: checkpoint.position or 0 for partition, checkpoint in checkpoints.items()}
-            ends = end_offsets(self.admin, self.topic("events"))
+            ends = self.cluster.end_offsets(self.topic("events"))
             if any(positions.get(partition, 0) < end for partition, end in ends.items()):
                 return None
             if any(checkpoint.fan_out or checkpoint.leaving for checkpoint in checkpoints.values()):

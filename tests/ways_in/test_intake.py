@@ -12,8 +12,8 @@ import shapely
 
 from stream_app.core.formats.codecs import to_json
 from stream_app.core.formats.schemas import TICK, Control
+from stream_app.errors import TransientError
 from stream_app.kafka.local import LocalKafka
-from stream_app.kafka.reading import TransientError, end_offsets
 from stream_app.kafka.writing import within
 from stream_app.ways_in.intake.punctuations import Gate, LastPunctuation, Progress
 from tests.support.events import event, point
@@ -160,7 +160,7 @@ class Flow:
 
     def until_some_are_taken(self):
         def written():
-            return sum(end_offsets(self.instance.admin, self.events).values())
+            return sum(self.instance.cluster.end_offsets(self.events).values())
 
         before = written()
         wait_for(lambda: self.more() or written() > before + 500, 120)

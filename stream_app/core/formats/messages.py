@@ -69,7 +69,7 @@ def event_json(event: Event, geometry: bytes | None = None, epsg: int | None = N
 
 
 def audit_message(
-    kind: str, strategy: str, event: Event, partition: int, *, incoming: bytes, before: bytes, after: bytes
+    kind: str, strategy: str, event: Event, partition: int, incoming: bytes, before: bytes, after: bytes
 ) -> Message:
     record = {
         "kind": kind,
@@ -120,14 +120,9 @@ def reference_view(event: Event | None) -> bytes:
     """What the features that refer to this one are published with."""
     if event is None or event.op >= DELETE:
         return NULL
-    return to_json(
-        {
-            "id": event.feature_id,
-            "observed_at": format_time(event.observed_ns).decode(),
-            "version": event.version if event.versioned else None,
-            "properties": Raw(event.properties),
-        }
-    )
+    observed_at, version = format_time(event.observed_ns).decode(), event.version if event.versioned else None
+    view = {"id": event.feature_id, "observed_at": observed_at, "version": version, "properties": Raw(event.properties)}
+    return to_json(view)
 
 
 def cut_view(view: bytes) -> bytes:

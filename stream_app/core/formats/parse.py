@@ -13,7 +13,7 @@ from ..geometry.structure import to_geometry
 from ..records import Record
 from ..rules import Rules
 from .codecs import NULL, canonical_json, from_json, to_json
-from .schemas import MAX_NAME_LENGTH, OPTIONAL_MEMBERS, Control, Members, decode_members, to_count, to_members
+from .schemas import MAX_NAME_LENGTH, OPTIONAL_MEMBERS, Control, Count, Members, decode_members
 from .times import EARLIEST_NS, LATEST_NS, NS_PER_MS, format_time, parse_time
 
 MAX_DEPTH: Final = 128
@@ -87,7 +87,7 @@ class Parser:
         optional = {name: document.get(name) for name in OPTIONAL_MEMBERS}
         optional["version"] = _first(document, "version", "revision")
         try:
-            members = to_members({"feature_id": "", "observed_at": 0} | optional)
+            members = msgspec.convert({"feature_id": "", "observed_at": 0} | optional, Members)
         except msgspec.ValidationError as error:
             raise InvalidEvent(Reason.BAD_FIELD, f"A member is wrong ({str(error)[:200]}): correct it.") from None
         if document.get("geometry") is not None and _OPS[members.op] < DELETE:
@@ -232,12 +232,10 @@ def _tombstone(record: Record) -> Members:
     except UnicodeDecodeError:
         raise InvalidEvent(Reason.BAD_ID, f"The key {shown(record.key)} is not UTF-8: send the feature id.") from None
     try:
-        version = to_count(_first(headers, "version", "revision"))
+        version = msgspec.convert(_first(headers, "version", "revision"), Count | None, strict=False)
     except msgspec.ValidationError:
         raise InvalidEvent(Reason.BAD_FIELD, "The version header is not a whole number from 0: correct it.") from None
-    return to_members(
-        {"feature_id": feature_id, "observed_at": headers["observed_at"], "op": "delete", "version": version}
-    )
+    return Members(feature_id, headers["observed_at"], op="delete", version=version)
 
 
 def _control(members: dict[str, Any]) -> Control:

@@ -16,7 +16,7 @@ MAX_VECTOR_LENGTH = 256
 
 Resolution = Literal["lww", "merge", "subtract"]
 _Name = Annotated[str, Meta(max_length=MAX_NAME_LENGTH)]
-_Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 _G = TypeVar("_G", covariant=True)
 
 
@@ -26,11 +26,11 @@ class _Members(Struct, Generic[_G], forbid_unknown_fields=True, gc=False):
     geometry: _G = None  # type: ignore[assignment]
     properties: dict[str, Any] | None = None
     op: Literal["upsert", "patch", "delete", "reset"] | None = None
-    version: _Count | None = None
+    version: Count | None = None
     source: _Name | None = None
     idempotency_key: _Name | int | None = None
     resolution_hint: Resolution | None = None
-    version_vector: Annotated[dict[_Name, _Count], Meta(max_length=MAX_VECTOR_LENGTH)] | None = None
+    version_vector: Annotated[dict[_Name, Count], Meta(max_length=MAX_VECTOR_LENGTH)] | None = None
     crs_epsg: Annotated[int, Meta(ge=0, le=2**31 - 1)] | None = None
 
 
@@ -40,14 +40,6 @@ OPTIONAL_MEMBERS = _Members.__struct_fields__[3:]
 # This decodes nearly every event in one call. It leaves out collections, which could nest past the limit of depth.
 decode_members = msgspec.json.Decoder(_Members[Simple | None]).decode
 decode_outline = msgspec.json.Decoder(_Members[Raw]).decode
-
-
-def to_members(members: dict[str, Any]) -> Members:
-    return msgspec.convert(members, Members)
-
-
-def to_count(text: str | None) -> int | None:
-    return msgspec.convert(text, _Count | None, strict=False)
 
 
 class Control(Struct, omit_defaults=True, forbid_unknown_fields=True):

@@ -6,24 +6,10 @@ import shapely
 
 from ..faults import InvalidEvent, Reason
 from ..formats.codecs import to_json
-from . import seam
+from . import seam, structure
 from .screen import is_on_earth
 from .shapes import Shape, from_shape, of_dimension, to_shape
-from .structure import (
-    Geometry,
-    GeometryCollection,
-    LineString,
-    MultiLineString,
-    MultiPoint,
-    MultiPolygon,
-    Path,
-    Point,
-    Polygon,
-    Position,
-    Simple,
-    edit_positions,
-    paths,
-)
+from .structure import Geometry, GeometryCollection, LineString, MultiLineString, MultiPolygon, Path, Polygon, Simple
 from .tangles import TOO_TANGLED, is_tangled
 
 # Rounding leaves published data with longitudes such as 180.00000000000014. This much is about a centimetre.
@@ -46,20 +32,20 @@ def _check_positions(geometry: Geometry, repairs: list[str]) -> None:
         for member in geometry.geometries:
             _check_positions(member, repairs)
         return
-    lengths = set()
-    for path in paths(geometry):
-        for position in path:
-            if not is_on_earth(position[0], position[1]):
-                _clamp(position)
-                repairs.append("clamp")
-            lengths.add(len(position))
+    positions = [position for path in structure.paths(geometry) for position in path]
+    for position in positions:
+        if not is_on_earth(position[0], position[1]):
+            _clamp(position)
+            repairs.append("clamp")
+    lengths = set(map(len, positions))
     if len(lengths) > 1 or max(lengths, default=2) > 3:
         length = min(3, *lengths)
-        edit_positions(geometry, lambda position: position[:length])
+        for position in positions:
+            del position[length:]
         repairs.append("trim_positions")
 
 
-def _clamp(position: Position) -> None:
+def _clamp(position: structure.Position) -> None:
     x, y = position[:2]
     if not (abs(x) <= 180 + _SLACK_DEGREES and abs(y) <= 90 + _SLACK_DEGREES):
         raise InvalidEvent(
@@ -73,12 +59,12 @@ def _clamp(position: Position) -> None:
 def _mend(geometry: Geometry, repairs: list[str], split: bool) -> Geometry:
     if isinstance(geometry, GeometryCollection):
         return _mend_members(geometry, repairs, split)
-    if isinstance(geometry, Point | MultiPoint) or not geometry.coordinates:
+    if isinstance(geometry, structure.Point | structure.MultiPoint) or not geometry.coordinates:
         return geometry
     dimension = _dimension(geometry)
     geometry = _without_short_paths(geometry, repairs)
     shape = original = to_shape(to_json(geometry))
-    if split and (edges := [edge for path in paths(geometry) for edge in seam.crossing_edges(path)]):
+    if split and (edges := [edge for path in structure.paths(geometry) for edge in seam.crossing_edges(path)]):
         shape = seam.split(shape, edges)
         if shape.is_empty:
             raise _collapsed(geometry, "it lies along the antimeridian")
@@ -117,13 +103,14 @@ def _dimension(geometry: Geometry) -> int:
         return max(map(_dimension, geometry.geometries), default=-1)
     if not geometry.coordinates:
         return -1
-    return 2 if isinstance(geometry, Polygon | MultiPolygon) else int(not isinstance(geometry, Point | MultiPoint))
+    is_line = isinstance(geometry, LineString | MultiLineString)
+    return 2 if isinstance(geometry, Polygon | MultiPolygon) else int(is_line)
 
 
 def _without_short_paths(geometry: Simple, repairs: list[str]) -> Simple:
     """Close open rings, and drop the paths that are too short for GEOS to hold."""
     if isinstance(geometry, Polygon | MultiPolygon):
-        for ring in paths(geometry):
+        for ring in structure.paths(geometry):
             if ring and ring[0] != ring[-1]:
                 ring.append(list(ring[0]))
                 repairs.append("close_ring")

@@ -1,7 +1,7 @@
 """GeoJSON geometries as types, so that the JSON decoder checks their structure."""
 
-from collections.abc import Callable, Iterator
-from typing import Annotated, Any
+from collections.abc import Iterator
+from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
@@ -90,10 +90,3 @@ def paths(geometry: Geometry) -> Iterator[Path]:
         case GeometryCollection():
             for member in geometry.geometries:
                 yield from paths(member)
-
-
-def edit_positions(geometry: Geometry, edit: Callable[[Position], Any]) -> None:
-    """Replace each position, in place."""
-    for path in paths(geometry):
-        for position in path:
-            position[:] = edit(position)

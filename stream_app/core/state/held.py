@@ -142,8 +142,5 @@ class Held:
 def _index_keys(event: Event) -> list[object]:
     """What a tie, a repeated content and a repeated idempotency key would each have in common with the event."""
     time_ns, version, key = event.observed_ns, event.version, event.idempotency_key
-    keys: list[object] = [
-        (time_ns, version, event.op),
-        (time_ns, version, event.checksum, event.geometry, event.properties),
-    ]
-    return keys if key is None else [*keys, (time_ns, version, key)]
+    tie, content = (time_ns, version, event.op), (time_ns, version, event.checksum, event.geometry, event.properties)
+    return [tie, content] if key is None else [tie, content, (time_ns, version, key)]

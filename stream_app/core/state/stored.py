@@ -22,7 +22,8 @@ from msgspec import Struct, field
 
 from ..event import StoredEvent
 from ..faults import CorruptState, IncompatibleState
-from ..rules import Rules
+from ..formats.codecs import to_json
+from ..rules import FIXED_FOR_LIFE, Rules
 
 FORMAT = 1
 
@@ -34,6 +35,7 @@ FEATURE, SEGMENT, GONE, WATCHERS, TARGET, PAGE = b"f", b"h", b"g", b"w", b"t", b
 OUTCOMES = ("applied", "duplicate", "stale", "rejected", "forwarded", "control")
 
 Change = tuple[bytes, bytes | None]  # None deletes the key.
+History = list[tuple[int, Rules]]  # Each set of rules, with the offset from which it applies.
 
 pack = msgspec.msgpack.Encoder().encode
 T = TypeVar("T")
@@ -126,11 +128,36 @@ class Checkpoint(Struct):
     fan_out: FanOut | None = None
     rules: Rules | None = None  # The newest, for readers of the checkpoint alone.
 
+    def expected_sources(self) -> tuple[str, ...]:
+        """The sources that make the low watermark. The unnamed one, "", counts once it is needed or punctuates."""
+        if self.rules is None:
+            return ()
+        return self.rules.sources or (("",) if self.rules.max_wait_ms is None or "" in self.punctuations else ())
+
 
 class Setup(Struct):
     format: int
     partitions: int
-    history: list[tuple[int, Rules]]  # Each set of rules, with the offset from which it applies.
+    history: History
+
+    def rules_at(self, offset: int) -> tuple[Rules, int | None]:
+        """The rules that apply at this offset, and the offset at which the next ones begin."""
+        begun = max(1, sum(start <= offset for start, _ in self.history))
+        return self.history[begun - 1][1], self.history[begun][0] if begun < len(self.history) else None
+
+    def change_rules(self, rules: Rules, partitions: int, start: int) -> None:
+        """Apply `rules` from the offset `start` on. Refuses rules that the stored state cannot bear."""
+        found = {"partitions": (self.partitions, partitions)}
+        found |= {name: (getattr(self.history[-1][1], name), getattr(rules, name)) for name in FIXED_FOR_LIFE}
+        for name, (was, now) in found.items():
+            if was != now:
+                raise IncompatibleState(
+                    f"`{name}` is {to_json(now).decode()} but the stored state was made with {to_json(was).decode()}: "
+                    "set it back, or build a new instance with `stream-app replay --into NAME`."
+                )
+        self.history = [entry for entry in self.history if entry[0] < start]
+        if not self.history or self.history[-1][1] != rules:
+            self.history.append((start, rules))
 
 
 class _Versioned(Struct):

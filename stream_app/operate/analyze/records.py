@@ -14,10 +14,9 @@ from ...core.formats.codecs import from_json
 from ...core.formats.times import NS_PER_MS, parse_time
 from ...core.records import LogPartition, LogRecord, Message
 from ...errors import StreamAppError, UsageError
-from ...kafka.checkpoints import read_checkpoints
-from ...kafka.clients import connect, partition_of
-from ...kafka.reading import end_offsets, read_range, resolve_offsets, start_offsets
-from ...kafka.topics import existing_topic
+from ...kafka.clients import partition_of
+from ...kafka.cluster import Cluster
+from ...kafka.reading import read_range
 from ...settings import Settings
 from ...text import instant_ms
 from ...ways_in.ingester import MappedRecord
@@ -35,12 +34,10 @@ _BATCH = 10_000
 
 def analyze_log(settings: Settings, start: str | None, limit: int) -> Report:
     """Reads at most `limit` offsets, shared among the partitions by size: from `start` on, or else the newest."""
-    admin = connect(settings)
-    events = existing_topic(settings, "events", admin)
-    checkpoints = read_checkpoints(settings, admin, existing_topic(settings, "changelog", admin))
-    rules = next((checkpoint.rules for checkpoint in checkpoints.values() if checkpoint.rules), settings.rules)
-    firsts, ends = start_offsets(admin, events), end_offsets(admin, events, stable=True)
-    asked = resolve_offsets(admin, events, start or "start", others="start", zone=settings.rules.zone)
+    cluster = Cluster(settings)
+    events, rules = cluster.topic("events"), cluster.workers_rules()
+    firsts, ends = cluster.start_offsets(events), cluster.end_offsets(events, stable=True)
+    asked = cluster.resolve_offsets(events, start or "start")
     starts = {number: min(max(firsts[number], asked[number]), end) for number, end in ends.items()}
     available = sum(ends.values()) - sum(starts.values())
     arrivals: list[int] = []
@@ -55,7 +52,7 @@ def analyze_log(settings: Settings, start: str | None, limit: int) -> Report:
     simulations = [simulate_waits(batches(number), rules, events.log_partition(number)) for number in ends]
     # A way in refuses an event from the future before it reaches the log.
     since = "start" if not arrivals or (available <= limit and not start) else str(instant_ms(min(arrivals)))
-    rejected, _ = read_letters(settings, admin, since, [Reason.FUTURE_TIME])
+    rejected, _ = read_letters(cluster, since, [Reason.FUTURE_TIME])
     refused = [future_skew(record, written_ms, rules) for written_ms, record in rejected if record["stage"] != "core"]
     if not (refused or any(simulation.features or simulation.from_the_future for simulation in simulations)):
         raise StreamAppError(f"There are no valid events to analyze in {events.name}: send some, or name a file.")

@@ -2,30 +2,25 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-
-from confluent_kafka.admin import AdminClient
+from itertools import chain
 
 from ...core.formats.codecs import from_json
-from ...kafka.reading import Offsets, end_offsets, read, resolve_offsets
-from ...kafka.topics import existing_topic
-from ...settings import Settings
+from ...kafka.cluster import Cluster
+from ...kafka.reading import Offsets, read
 from ...text import counted, instant_ms, printable, table
 from .. import Report
 from .record import Letter
 
 
 def read_letters(
-    settings: Settings, admin: AdminClient, start: str = "start", reasons: Iterable[str] = ()
+    cluster: Cluster, start: str = "start", reasons: Iterable[str] = ()
 ) -> tuple[Iterator[tuple[int, Letter]], Offsets]:
     """The letters of these reasons or of all, each with the time at which it was written; and where they end."""
-    topic, wanted = existing_topic(settings, "dead-letter", admin), set(reasons)
-    starts = resolve_offsets(admin, topic, start, others="start", zone=settings.rules.zone)
-    ends = end_offsets(admin, topic, stable=True)
-    every = (
-        (message.timestamp()[1], from_json(message.value() or b""))
-        for messages in read(settings, topic.name, starts, ends)
-        for message in messages
-    )
+    topic, wanted = cluster.topic("dead-letter"), set(reasons)
+    starts = cluster.resolve_offsets(topic, start)
+    ends = cluster.end_offsets(topic, stable=True)
+    messages = chain.from_iterable(read(cluster.settings, topic.name, starts, ends))
+    every = ((message.timestamp()[1], from_json(message.value() or b"")) for message in messages)
     return ((pair for pair in every if not wanted or pair[1]["reason"] in wanted), ends)
 
 
@@ -52,12 +47,6 @@ def counts_text(report: Report) -> str:
     rows = [
         (row["reason"], row["count"], ", ".join(sorted(row["stages"])), row["latest_at"]) for row in report["reasons"]
     ]
-    return "\n".join(
-        [
-            f"{counted(report['total'], 'dead letter')}.",
-            "",
-            *table(("reason", "count", "refused by", "latest"), rows),
-            "",
-            *(printable(f"{row['reason']}: {row['message']}") for row in report["reasons"]),
-        ]
-    )
+    header = "reason", "count", "refused by", "latest"
+    lines = [f"{counted(report['total'], 'dead letter')}.", "", *table(header, rows)]
+    return "\n".join([*lines, "", *(printable(f"{row['reason']}: {row['message']}") for row in report["reasons"])])

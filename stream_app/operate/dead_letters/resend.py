@@ -1,19 +1,15 @@
 """Sending dead letters again. One that would still be refused is not sent, so no second letter is made of it."""
 
-import time
 from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import BinaryIO
-
-from confluent_kafka.admin import AdminClient
 
 from ...core.faults import InvalidEvent
 from ...core.formats.messages import revision_line
 from ...core.formats.parse import Parser
 from ...core.records import LogRecord
-from ...kafka.checkpoints import read_checkpoints
-from ...kafka.topics import existing_topic
-from ...settings import Settings
+from ...kafka.clients import now_ms
+from ...kafka.cluster import Cluster
 from ...ways_in.event_producer import EventProducer
 from ...ways_in.ingester import Ingester, InputRecord
 from .record import Letter, record_of
@@ -23,14 +19,13 @@ _Addressed = tuple[LogRecord, int | None]
 
 
 class Resending:
-    def __init__(self, settings: Settings, admin: AdminClient, preview: BinaryIO | None) -> None:
+    def __init__(self, cluster: Cluster, preview: BinaryIO | None) -> None:
         """With a `preview`, the records are written there and not sent."""
         self.sent = self.skipped = 0
-        checkpoints = read_checkpoints(settings, admin, existing_topic(settings, "changelog", admin))
         # The workers will judge these records, so their rules count, and not this command's.
-        self._parser = Parser(next((one.rules for one in checkpoints.values() if one.rules), settings.rules))
-        self._settings, self._preview = settings, preview
-        self._ingester = cache(lambda mapping: Ingester(settings, mapping))
+        self._parser = Parser(cluster.workers_rules())
+        self._settings, self._preview = cluster.settings, preview
+        self._ingester = cache(lambda mapping: Ingester(cluster.settings, mapping))
 
     def send(self, letters: Iterable[tuple[int, Letter]]) -> Iterator[tuple[int, Letter]]:
         """Yields the letters that are still refused, with the present reason."""
@@ -58,7 +53,7 @@ class Resending:
             raise InvalidEvent(letter["reason"], f"It is a revision that `{letter['stage']}` gave up on, not an event.")
         if letter.get("cut"):
             raise InvalidEvent(letter["reason"], "Only the start of the record was kept: send it from its origin.")
-        record = record_of(letter, time.time_ns() // 1_000_000)
+        record = record_of(letter, now_ms())
         # A worker refuses a punctuation once on each partition, so each letter goes back to its own.
         found = [(record, letter["partition"])] if letter["stage"] == "core" else self._mapped(letter, record)
         for parsed in self._parser.parse([record for record, _ in found]):

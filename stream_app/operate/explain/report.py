@@ -3,22 +3,18 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from confluent_kafka.admin import AdminClient
-
 from ...core.event import OP_NAMES
 from ...core.formats.codecs import from_json
 from ...core.formats.messages import revision_line
 from ...core.state.stored import Checkpoint
-from ...kafka.checkpoints import read_setups
 from ...kafka.clients import partition_of
-from ...kafka.reading import end_offsets, read_range
-from ...kafka.topics import existing_topic
-from ...settings import Settings
+from ...kafka.cluster import Cluster
+from ...kafka.reading import read_range
 from ...text import counted, instant, instant_ms, printable, table
 from .. import Report
 from ..dead_letters.listing import read_letters
 from ..dead_letters.record import Letter, feature_of
-from ..status.health import Finding, diagnose
+from ..status.health import diagnose, finding_of
 from ..status.snapshot import PartitionStatus, take_snapshot
 from .reasons import due_ms, late_ms, reason
 from .trace import Entry, Trace
@@ -27,29 +23,28 @@ from .trace import Entry, Trace
 _DELAY_CODES = ("no_worker", "stalled", "position_lost", "restoring", "rebalancing", "falling_behind", "silent_source")
 
 
-def explain(settings: Settings, admin: AdminClient, feature_id: str, *, last: int) -> Report:
+def explain(cluster: Cluster, feature_id: str, *, last: int) -> Report:
     """The report, with the `last` events in arrival order."""
-    snapshot = take_snapshot(settings, admin)
+    snapshot = take_snapshot(cluster)
     partition = snapshot.partitions[partition_of(feature_id.encode(), len(snapshot.partitions))]
-    trace = _replay(settings, admin, feature_id, partition)
-    letters, _ = read_letters(settings, admin)
+    trace = _replay(cluster, feature_id, partition)
+    letters, _ = read_letters(cluster)
     dead_letters = [pair for pair in letters if feature_of(pair[1]) == feature_id]
-    undelivered = [dead_letter for _, dead_letter in dead_letters if dead_letter["topic"] == settings.topic("state")]
-    entries = [
-        *(trace.entries[offset] for offset in sorted(trace.entries)),
-        *_refused_elsewhere(trace, [pair for pair in dead_letters if pair[1]["topic"] != settings.topic("state")]),
-    ]
+    state = cluster.settings.topic("state")
+    undelivered = [dead_letter for _, dead_letter in dead_letters if dead_letter["topic"] == state]
+    entries = [trace.entries[offset] for offset in sorted(trace.entries)]
+    entries += _refused_elsewhere(trace, [pair for pair in dead_letters if pair[1]["topic"] != state])
     entries.sort(key=lambda entry: entry.arrived_ms)
     counts = Counter(entry.outcome for entry in entries)
     findings = [
         finding._asdict()
-        for finding in diagnose(snapshot, settings.stall_after)
+        for finding in diagnose(snapshot, cluster.settings.stall_after)
         if finding.level != "ok"
         and (not entries or (finding.code in _DELAY_CODES and (counts["held"] or counts["unread"])))
     ]
     if undelivered:
         message = f"Undelivered: {counted(len(undelivered), 'revision')}, the last by `{undelivered[-1]['stage']}`. "
-        findings.append(Finding("undelivered", "warning", message + undelivered[-1]["message"])._asdict())
+        findings.append(finding_of("undelivered", message + undelivered[-1]["message"])._asdict())
     return {
         "feature_id": feature_id,
         "partition": partition.number,
@@ -91,20 +86,20 @@ def _offset_text(row: Report, report: Report) -> str | None:
     return str(row["offset"]) if row["partition"] == report["partition"] else f"{row['partition']}:{row['offset']}"
 
 
-def _replay(settings: Settings, admin: AdminClient, feature_id: str, partition: PartitionStatus) -> Trace:
-    events, number = existing_topic(settings, "events", admin), partition.number
-    setup = read_setups(settings, admin, existing_topic(settings, "changelog", admin)).get(number)
-    history = setup.history if setup else [(0, settings.rules)]
+def _replay(cluster: Cluster, feature_id: str, partition: PartitionStatus) -> Trace:
+    events, number = cluster.topic("events"), partition.number
+    setup = cluster.setups().get(number)
+    history = setup.history if setup else [(0, cluster.settings.rules)]
     # One feature can affect another only through a full buffer, a watermark made of events, or a reference.
     alone = not partition.checkpoint.tallies.get("overflow") and not any(
         rules.delay_ms is not None or rules.references for _, rules in history
     )
     trace = Trace(feature_id, events.log_partition(number), history, alone=alone)
     position = min(max(partition.start, partition.position), partition.end)
-    for batch, _ in read_range(settings, events.name, number, partition.start, position):
+    for batch, _ in read_range(cluster.settings, events.name, number, partition.start, position):
         trace.read(batch)
-    end = min(partition.end, end_offsets(admin, events, stable=True)[number])
-    for batch, _ in read_range(settings, events.name, number, position, end):
+    end = min(partition.end, cluster.end_offsets(events, stable=True)[number])
+    for batch, _ in read_range(cluster.settings, events.name, number, position, end):
         trace.note_unread(batch)
     return trace
 
@@ -114,9 +109,8 @@ def _refused_elsewhere(trace: Trace, dead_letters: list[tuple[int, Letter]]) -> 
     for written_ms, record in dead_letters:
         partition, offset = (record["partition"], record["offset"]) if record["stage"] == "core" else (None, None)
         if offset not in trace.entries or partition != trace.engine.place.partition:
-            yield Entry(
-                "rejected", partition, offset, written_ms, detail=record["message"], reason_code=record["reason"]
-            )
+            message, code = record["message"], record["reason"]
+            yield Entry("rejected", partition, offset, written_ms, detail=message, reason_code=code)
 
 
 def _row(entry: Entry, checkpoint: Checkpoint) -> Report:

@@ -22,6 +22,11 @@ class Finding(NamedTuple):
     message: str
 
 
+def finding_of(code: str, message: str) -> Finding:
+    is_down = code in ("position_lost", "no_worker", "stalled", "unreadable")
+    return Finding(code, "down" if is_down else "ok" if code == "healthy" else "warning", message)
+
+
 def diagnose(snapshot: Snapshot, stall_ms: int) -> list[Finding]:
     """Everything that is wrong, a cause before its effects; or one finding that says that all is well."""
     recent = recent_counts(snapshot)
@@ -33,7 +38,7 @@ def diagnose(snapshot: Snapshot, stall_ms: int) -> list[Finding]:
             f"({', '.join(f'{reason} {count:,}' for reason, count in undelivered.most_common(3))}). "
             "`stream-app dead-letters` says why."
         )
-        findings.append(Finding("undelivered", "warning", message))
+        findings.append(finding_of("undelivered", message))
     return findings or [_healthy(snapshot)]
 
 
@@ -69,45 +74,40 @@ def _counters(checkpoint: Checkpoint) -> Counter[str]:
 def _progress_findings(snapshot: Snapshot, stall_ms: int) -> Iterator[Finding]:
     partitions, now_ms = snapshot.partitions, snapshot.now_ms
     if lost := [p.number for p in partitions if not p.start <= p.position <= p.end]:
-        yield Finding(
+        yield finding_of(
             "position_lost",
-            "down",
             f"Position lost: the log no longer has the next record of {partitions_text(lost)}, because retention "
             "deleted it or the topic was made again. A worker's log says how to go on.",
         )
     if not snapshot.workers:
         lag, held = sum(p.lag for p in partitions), sum(p.checkpoint.counts.held for p in partitions)
-        yield Finding(
+        yield finding_of(
             "no_worker",
-            "down",
             f"No worker is running, with {counted(lag, 'record')} unread and {held:,} held: "
             "start one with `stream-app worker`.",
         )
         return
     waiting = [p for p in partitions if not p.restoring and _overdue_ms(p, now_ms) > stall_ms]
     if stalled := [p for p in waiting if now_ms - (p.committed_ms or 0) > stall_ms and not snapshot.rebalancing]:
-        yield Finding(
+        yield finding_of(
             "stalled",
-            "down",
             f"Stalled: work on {partitions_text(p.number for p in stalled)} has waited "
             f"{span(max(_overdue_ms(p, now_ms) for p in stalled))} with no commit. "
             "Read the worker's log, and restart it if it hangs.",
         )
     if restoring := [p for p in partitions if p.restoring]:
         since_ms = min(p.committed_ms or now_ms for p in restoring)
-        yield Finding(
+        yield finding_of(
             "restoring",
-            "warning",
             f"Restoring the state of {partitions_text(p.number for p in restoring)} from the changelog, for "
             f"{span(max(0, now_ms - since_ms))} so far. Events wait in the log until that is done.",
         )
     if snapshot.rebalancing:
-        yield Finding("rebalancing", "warning", "Rebalancing: the workers are sharing out the partitions again.")
+        yield finding_of("rebalancing", "Rebalancing: the workers are sharing out the partitions again.")
     elif behind := [p for p in waiting if p not in stalled]:
         remedy = "add workers" if snapshot.workers < len(partitions) else "give the workers faster cores"
-        yield Finding(
+        yield finding_of(
             "falling_behind",
-            "warning",
             f"Falling behind: {counted(sum(p.lag for p in behind), 'record')} unread, the oldest for "
             f"{span(max(_overdue_ms(p, now_ms) for p in behind))}. If that does not shrink, {remedy}.",
         )
@@ -146,9 +146,8 @@ def _silent_sources(snapshot: Snapshot, stall_ms: int) -> Iterator[Finding]:
             if source
             else "Run `stream-app punctuate TIME`, or set `max_wait`."
         )
-        yield Finding(
+        yield finding_of(
             "silent_source",
-            "warning",
             f"Held back: {source_text(source)} {since}, so {counted(held, 'event')} will wait until {until}. {remedy}",
         )
 
@@ -156,32 +155,28 @@ def _silent_sources(snapshot: Snapshot, stall_ms: int) -> Iterator[Finding]:
 def _event_findings(recent: Counter[str], stale_causes: Counter[str]) -> Iterator[Finding]:
     events = max(1, sum(recent[name] for name in ("applied", "duplicate", "stale", "rejected")))
     if recent["overflow"]:
-        yield Finding(
+        yield finding_of(
             "buffer_full",
-            "warning",
             f"Buffer full: {counted(recent['overflow'], 'recent event')} left early, which can make others stale. "
             "Raise `max_held` or `max_held_size`, or lower `max_wait`.",
         )
     if recent["forwarded"]:
-        yield Finding(
+        yield finding_of(
             "wrong_partitioner",
-            "warning",
             f"Wrong partitioner: {counted(recent['forwarded'], 'recent event')} came on the wrong partition, and "
             "forwarding delays them. Key each by its feature id, and set `partitioner=murmur2_random` in librdkafka "
             "producers.",
         )
     if future := recent[f"rejected.{Reason.FUTURE_TIME}"]:
-        yield Finding(
+        yield finding_of(
             "wrong_clock",
-            "warning",
             f"Wrong clock: {counted(future, 'recent event')} dated more than `max_future` ahead, and so rejected. "
             "`stream-app analyze` names the features: correct their clocks or `timezone`.",
         )
     if recent["rejected"] - future >= _WARNING_SHARE * events:
         reasons = [(name.partition(".")[2], n) for name, n in recent.most_common() if name.startswith("rejected.")]
-        yield Finding(
+        yield finding_of(
             "many_rejected",
-            "warning",
             f"Many rejected: {recent['rejected']:,} of {counted(events, 'recent event')} "
             f"({', '.join(f'{reason} {count:,}' for reason, count in reasons[:3])}). "
             "`stream-app dead-letters` gives the cure for each reason.",
@@ -189,9 +184,8 @@ def _event_findings(recent: Counter[str], stale_causes: Counter[str]) -> Iterato
     if recent["stale"] >= _WARNING_SHARE * events:
         top = "; ".join(f"{count:,} {cause}" for cause, count in stale_causes.most_common(3))
         latest = f"Of the latest {stale_causes.total():,}: {top}. " if top else ""
-        yield Finding(
+        yield finding_of(
             "many_stale",
-            "warning",
             f"Many stale: {recent['stale']:,} of {counted(events, 'recent event')} came after a newer one had left. "
             f"{latest}`stream-app analyze` recommends a `max_wait`, and names wrong clocks.",
         )
@@ -208,4 +202,4 @@ def _healthy(snapshot: Snapshot) -> Finding:
         {source for checkpoint in holding for source in slowest_sources(checkpoint.rules, checkpoint.punctuations)}
     ):
         message += f" The watermark waits for {' and '.join(map(source_text, sources))}."
-    return Finding("healthy", "ok", message)
+    return finding_of("healthy", message)

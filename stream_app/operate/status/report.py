@@ -1,17 +1,13 @@
 """The report of `status`: a verdict, then each partition's numbers."""
 
-import time
 from collections import Counter
 
-from confluent_kafka.admin import AdminClient
-
 from ...core.state.stored import OUTCOMES
-from ...kafka.checkpoints import expected_sources
-from ...kafka.clients import explain
-from ...settings import Settings
+from ...kafka import clients
+from ...kafka.cluster import Cluster
 from ...text import instant, instant_ms, printable, span, table
 from .. import Report
-from .health import Finding, diagnose, recent_counts, slowest_sources
+from .health import diagnose, finding_of, recent_counts, slowest_sources
 from .snapshot import FAULTS, PartitionStatus, Snapshot, take_snapshot
 
 _SUMMED = ("lag", "read", "held", *OUTCOMES, "held_bytes")
@@ -37,13 +33,13 @@ def status_report(snapshot: Snapshot, stall_ms: int) -> Report:
     }
 
 
-def watched_report(settings: Settings, admin: AdminClient) -> Report:
+def watched_report(cluster: Cluster) -> Report:
     """The report for --watch, which goes on while Kafka is unreachable: the error is then the only finding."""
     try:
-        return status_report(take_snapshot(settings, admin), settings.stall_after)
+        return status_report(take_snapshot(cluster), cluster.settings.stall_after)
     except FAULTS as error:
-        verdict, at = Finding("unreadable", "down", explain(error))._asdict(), instant_ms(time.time_ns() // 10**6)
-        return {"name": settings.name, "at": at, "verdict": verdict, "findings": [verdict]}
+        verdict, at = finding_of("unreadable", clients.explain(error))._asdict(), instant_ms(clients.now_ms())
+        return {"name": cluster.settings.name, "at": at, "verdict": verdict, "findings": [verdict]}
 
 
 def status_text(report: Report) -> str:
@@ -69,7 +65,7 @@ def _partition(partition: PartitionStatus, now_ms: int) -> Report:
     counts, held_since_ms = checkpoint.counts, checkpoint.oldest_held_since_ms
     slowest = slowest_sources(checkpoint.rules, checkpoint.punctuations)
     sources = []
-    for source in expected_sources(checkpoint):
+    for source in checkpoint.expected_sources():
         time_ns, came_ms = checkpoint.punctuations.get(source, (None, None))
         silent_s = None if came_ms is None else (clock_ms - came_ms) / 1000
         sources.append({"source": source or None, "punctuation": instant(time_ns), "silent_seconds": silent_s})

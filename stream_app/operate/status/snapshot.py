@@ -1,6 +1,5 @@
 """How an instance stands now, read from Kafka alone, so that it needs no running worker."""
 
-import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,18 +7,16 @@ from itertools import chain
 
 import msgspec
 from confluent_kafka import ConsumerGroupState, KafkaError, KafkaException, Message
-from confluent_kafka.admin import AdminClient
 
 from ...core.faults import CorruptState, IncompatibleState
 from ...core.state.stored import CHECKPOINT_KEY, Checkpoint, read_json
 from ...errors import StreamAppError
-from ...kafka.checkpoints import read_checkpoints
-from ...kafka.clients import describe_group, suppress_code
-from ...kafka.reading import end_offsets, read, resolve_offsets, search, start_offsets
-from ...kafka.topics import Topic, existing_topic
+from ...kafka.clients import describe_group, now_ms, suppress_code
+from ...kafka.cluster import Cluster
+from ...kafka.reading import read, search
+from ...kafka.topics import Topic
 from ...runtime.partition.transactions import BARRIER_KEY
 from ...settings import Settings
-from ...text import instant_ms
 from .staleness import stale_cause
 
 # The errors that taking a snapshot can raise.
@@ -81,77 +78,74 @@ class _LetterSummary(msgspec.Struct):
     topic: str | None
 
 
-def take_snapshot(settings: Settings, admin: AdminClient) -> Snapshot:
-    events, changelog = existing_topic(settings, "events", admin), existing_topic(settings, "changelog", admin)
+def take_snapshot(cluster: Cluster) -> Snapshot:
+    events, changelog = cluster.topic("events"), cluster.topic("changelog")
     # In this order, so that the earlier counts never pass the current ones, nor a position the end offset.
-    earlier = _earlier_checkpoints(settings, admin, changelog, time.time_ns() // 10**6 - RECENT_MS)
-    checkpoints = read_checkpoints(settings, admin, changelog)
-    starts, ends = start_offsets(admin, events), end_offsets(admin, events)
+    earlier = _earlier_checkpoints(cluster, changelog, now_ms() - RECENT_MS)
+    checkpoints = cluster.checkpoints()
+    starts, ends = cluster.start_offsets(events), cluster.end_offsets(events)
     partitions = [
         PartitionStatus(n, checkpoints.get(n, Checkpoint()), earlier.get(n, Checkpoint()), starts[n], ends[n])
         for n in range(events.partitions)
     ]
-    _note_last_commits(settings, admin, changelog, partitions)
-    _note_unread(settings, admin, events, partitions)
-    snapshot = Snapshot(settings.name, time.time_ns() // 10**6, partitions)
-    _note_workers(settings, snapshot)
-    _note_letters(settings, admin, snapshot)
-    _note_stale(settings, admin, snapshot)
+    _note_last_commits(cluster, changelog, partitions)
+    _note_unread(cluster, events, partitions)
+    snapshot = Snapshot(cluster.settings.name, now_ms(), partitions)
+    _note_workers(cluster.settings, snapshot)
+    _note_letters(cluster, snapshot)
+    _note_stale(cluster, snapshot)
     return snapshot
 
 
-def _note_last_commits(
-    settings: Settings, admin: AdminClient, changelog: Topic, partitions: list[PartitionStatus]
-) -> None:
-    starts, ends = start_offsets(admin, changelog), end_offsets(admin, changelog, stable=True)
-    for number, messages in search(settings, changelog.name, starts, ends).items():
+def _note_last_commits(cluster: Cluster, changelog: Topic, partitions: list[PartitionStatus]) -> None:
+    starts, ends = cluster.start_offsets(changelog), cluster.end_offsets(changelog, stable=True)
+    for number, messages in search(cluster.settings, changelog.name, starts, ends).items():
         partitions[number].committed_ms = messages[-1].timestamp()[1]
         partitions[number].restoring = messages[-1].key() == BARRIER_KEY
 
 
-def _note_unread(settings: Settings, admin: AdminClient, events: Topic, partitions: list[PartitionStatus]) -> None:
+def _note_unread(cluster: Cluster, events: Topic, partitions: list[PartitionStatus]) -> None:
     starts = {partition.number: max(partition.start, partition.position) for partition in partitions if partition.lag}
-    ends = end_offsets(admin, events, stable=True) if starts else {}
-    for number, messages in search(settings, events.name, starts, ends, forwards=True).items():
+    ends = cluster.end_offsets(events, stable=True) if starts else {}
+    for number, messages in search(cluster.settings, events.name, starts, ends, forwards=True).items():
         partitions[number].unread_since_ms = messages[0].timestamp()[1]
 
 
-def _earlier_checkpoints(
-    settings: Settings, admin: AdminClient, changelog: Topic, since_ms: int
-) -> dict[int, Checkpoint]:
+def _earlier_checkpoints(cluster: Cluster, changelog: Topic, since_ms: int) -> dict[int, Checkpoint]:
     """The checkpoint just before this time, or else the first after it. A changelog that is younger has none."""
-    firsts, ends = start_offsets(admin, changelog), end_offsets(admin, changelog, stable=True)
-    since = resolve_offsets(admin, changelog, str(instant_ms(since_ms)), others="end")
+    firsts, ends = cluster.start_offsets(changelog), cluster.end_offsets(changelog, stable=True)
+    since = cluster.offsets_at(changelog, since_ms)
     cuts = {n: max(min(since[n], end), end - _RECENT_RECORDS_MAX) for n, end in ends.items()}
     starts = {number: max(firsts[number], cut - _NEAR) for number, cut in cuts.items() if cut > 0}
     found = {}
-    for number, messages in search(settings, changelog.name, starts, ends, CHECKPOINT_KEY, forwards=True).items():
+    nearest = search(cluster.settings, changelog.name, starts, ends, CHECKPOINT_KEY, forwards=True)
+    for number, messages in nearest.items():
         before = [message for message in messages if (message.offset() or 0) < cuts[number]]
         found[number] = read_json((before[-1] if before else messages[0]).value() or b"", Checkpoint)
     return found
 
 
-def _latest(settings: Settings, admin: AdminClient, role: str, now_ms: int, most: int) -> Iterator[Message]:
+def _latest(cluster: Cluster, role: str, until_ms: int, most: int) -> Iterator[Message]:
     """The records of the recent past, and at most so many of each partition."""
-    topic = existing_topic(settings, role, admin)
-    ends = end_offsets(admin, topic, stable=True)
-    since = resolve_offsets(admin, topic, str(instant_ms(now_ms - RECENT_MS)), others="end")
+    topic = cluster.topic(role)
+    ends = cluster.end_offsets(topic, stable=True)
+    since = cluster.offsets_at(topic, until_ms - RECENT_MS)
     starts = {number: max(since[number], end - most) for number, end in ends.items()}
-    return chain.from_iterable(read(settings, topic.name, starts, ends))
+    return chain.from_iterable(read(cluster.settings, topic.name, starts, ends))
 
 
-def _note_letters(settings: Settings, admin: AdminClient, snapshot: Snapshot) -> None:
-    letters = _latest(settings, admin, "dead-letter", snapshot.now_ms, _RECENT_LETTERS_MAX)
+def _note_letters(cluster: Cluster, snapshot: Snapshot) -> None:
+    letters = _latest(cluster, "dead-letter", snapshot.now_ms, _RECENT_LETTERS_MAX)
     for letter in (msgspec.json.decode(message.value() or b"", type=_LetterSummary) for message in letters):
-        if letter.topic == settings.topic("state"):
+        if letter.topic == cluster.settings.topic("state"):
             snapshot.undelivered[letter.reason] += 1
         elif letter.stage != "core":
             snapshot.refused_by_ways_in[letter.reason] += 1
 
 
-def _note_stale(settings: Settings, admin: AdminClient, snapshot: Snapshot) -> None:
+def _note_stale(cluster: Cluster, snapshot: Snapshot) -> None:
     if any(one.checkpoint.counts.stale > one.earlier.counts.stale for one in snapshot.partitions):
-        for audit in _latest(settings, admin, "audit", snapshot.now_ms, _RECENT_AUDITS_MAX):
+        for audit in _latest(cluster, "audit", snapshot.now_ms, _RECENT_AUDITS_MAX):
             checkpoint = snapshot.partitions[audit.partition() or 0].checkpoint
             if cause := stale_cause(audit.value() or b"", audit.timestamp()[1], checkpoint):
                 snapshot.stale_causes[cause] += 1

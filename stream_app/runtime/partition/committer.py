@@ -5,25 +5,28 @@ After any exception, throw away the partition with its engine and its transactio
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import chain
+from pathlib import Path
 
 from ...core.engine import Engine
 from ...core.faults import CorruptState
 from ...core.records import Record, RecordCursor
 from ...core.result import Result
 from ...core.state.stored import CHECKPOINT_KEY
-from ...errors import StreamAppError
+from ...errors import Interrupted, StreamAppError
 from ...kafka.clients import now_ms
+from ...kafka.cluster import Cluster
+from ...kafka.retry import retry
 from .origin import Origin
 from .restore import Progress, restore
-from .store import Store
-from .transactions import PartitionTransactions
+from .store import RocksStore, Store, StoreBusy
+from .transactions import KafkaTransactions, PartitionTransactions
 
 log = logging.getLogger(__name__)
 
 
-class StoreDiscarded(Exception):
+class StoreDiscarded(Interrupted):
     """The local store was damaged and is now empty. The next takeover rebuilds it."""
 
 
@@ -79,3 +82,22 @@ class PartitionCommitter:
         except CorruptState as error:
             self.store.clear()
             raise StoreDiscarded(f"its local store is damaged ({error}), so it is rebuilt") from None
+
+
+@contextmanager
+def open_partition(cluster: Cluster, number: int) -> Iterator[PartitionCommitter]:
+    """The caller still has to call `take_over`."""
+    settings = cluster.settings
+    name, path = f"partition {number} of {settings.name}", settings.data_dir / settings.name / f"partition-{number}"
+    try:
+        store = _open_store(path)
+    except CorruptState as error:
+        log.warning("The local store of %s is damaged (%s), so it is rebuilt.", name, error)
+        store = _open_store(path)
+    with closing(store), closing(KafkaTransactions(cluster, number)) as transactions:
+        yield PartitionCommitter(name, transactions, store)
+
+
+def _open_store(path: Path) -> RocksStore:
+    # Workers may share a `data_dir`, and then the partition's previous worker may need a moment to close the store.
+    return retry(lambda: RocksStore(path), lambda error: isinstance(error, StoreBusy), timeout_s=5)

@@ -6,14 +6,11 @@ A whole transaction may have been acknowledged, and be in the local store alread
 from collections.abc import Mapping
 from zlib import crc32
 
-from confluent_kafka.admin import AdminClient
-
 from ...core.formats.codecs import from_json
 from ...core.result import Result
-from ...kafka.hanging_transactions import closes_within
-from ...kafka.reading import end_offsets, search, start_offsets
+from ...kafka.cluster import Cluster
+from ...kafka.reading import search
 from ...kafka.topics import Topic
-from ...settings import Settings
 
 MANIFEST_HEADER = "last"
 # Only the partition's task writes to these, so no other transaction can be open there.
@@ -27,15 +24,15 @@ def digest(key: bytes | None, value: bytes | None) -> int:
     return crc32(value or b"", crc32(key or b""))
 
 
-def last_is_whole(settings: Settings, admin: AdminClient, topics: Mapping[str, Topic], partition: int) -> bool:
+def last_is_whole(cluster: Cluster, topics: Mapping[str, Topic], partition: int) -> bool:
     """Call it after fencing, when any transaction that is still open is a hanging one."""
     only, tails, opened = [partition], {}, set()
     for role in ("changelog", *Result().outputs()):
         topic = topics[role]
-        if not closes_within(admin, [topic], 0, only):
+        if not cluster.closes_within([topic], 0, only):
             opened.add(role)
-        starts, ends = start_offsets(admin, topic, only), end_offsets(admin, topic, only)
-        found = search(settings, topic.name, starts, ends, uncommitted=role in opened, step=_TAIL_OFFSETS)
+        starts, ends = cluster.start_offsets(topic, only), cluster.end_offsets(topic, only)
+        found = search(cluster.settings, topic.name, starts, ends, uncommitted=role in opened, step=_TAIL_OFFSETS)
         tails[role] = found.get(partition, [])
     last = tails.pop("changelog")[-1:]
     header = dict(last[0].headers() or ()).get(MANIFEST_HEADER) if last else None

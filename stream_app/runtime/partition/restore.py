@@ -8,8 +8,9 @@ from msgspec import Struct
 from ...core.formats.codecs import to_json
 from ...core.rules import MIB
 from ...core.state.stored import FORMAT, Change, read_json
+from ...errors import Interrupted
 from .store import Store
-from .transactions import Changelog, Interrupted, PartitionTransactions
+from .transactions import Changelog, PartitionTransactions
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from rocksdict import Cache, DBCompressionType, Options, Rdict, WriteBatch, Writ
 from ...core.faults import CorruptState
 from ...core.rules import MIB
 from ...core.state.stored import Change, Table
-from ...errors import StreamAppError
+from ...errors import Interrupted, StreamAppError
 
 # For all of a process's partitions together.
 _CACHE_BYTES = 64 * MIB
@@ -29,7 +29,7 @@ class Store(Table, Protocol):
     def close(self) -> None: ...
 
 
-class StoreBusy(Exception):
+class StoreBusy(Interrupted):
     """Another process has the folder open. It may let go."""
 
 

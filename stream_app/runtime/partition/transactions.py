@@ -8,18 +8,16 @@ from itertools import islice
 from typing import NamedTuple, Protocol
 
 from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import AdminClient
 
 from ...core.formats.codecs import to_json
 from ...core.result import Result
 from ...core.state.stored import Change
-from ...errors import StreamAppError
+from ...errors import Interrupted, StreamAppError
 from ...kafka.clients import DEADLINE_S, code_of
-from ...kafka.hanging_transactions import Guard, closes_within
-from ...kafka.reading import end_offsets, read, start_offsets
-from ...kafka.topics import ROLES, existing_topic, existing_topics
-from ...kafka.writing import TransactionalWriter
-from ...settings import Settings
+from ...kafka.cluster import Cluster
+from ...kafka.reading import read
+from ...kafka.topics import ROLES
+from ...kafka.writing import Guard, TransactionalWriter
 from .manifest import MANIFEST_HEADER, UNSHARED, Manifest, digest, last_is_whole
 
 BARRIER_KEY = b"!barrier"
@@ -34,10 +32,6 @@ class Changelog(NamedTuple):
     start: int
     end: int
     tombstones_kept_ms: int
-
-
-class Interrupted(Exception):
-    """This task cannot go on, though a new one could."""
 
 
 class PartitionTransactions(Protocol):
@@ -57,27 +51,27 @@ class PartitionTransactions(Protocol):
 
 
 class KafkaTransactions:
-    def __init__(self, settings: Settings, admin: AdminClient, partition: int) -> None:
-        self._settings, self._admin, self._partition = settings, admin, partition
-        self._changelog = settings.topic("changelog")
+    def __init__(self, cluster: Cluster, partition: int) -> None:
+        self._cluster, self._settings, self._partition = cluster, cluster.settings, partition
+        self._changelog = cluster.settings.topic("changelog")
         self._end = 0
         self._manifest: Manifest = {}
 
     def fence(self) -> Changelog:
-        settings, admin, only = self._settings, self._admin, [self._partition]
-        topics = existing_topics(settings, ROLES, admin)
+        settings, cluster, only = self._settings, self._cluster, [self._partition]
+        topics = cluster.topics(ROLES)
         topic, events = topics["changelog"], topics["events"]
         # The id names the partition and not the worker, which is what lets a new task fence the previous one.
         transactional_id = settings.topic(f"partition-{self._partition}")
         guard = Guard(
             {one.name: range(events.partitions) if one is events else only for one in topics.values()},
-            lambda timeout_s: closes_within(admin, [topics[role] for role in UNSHARED], timeout_s, only),
-            {transactional_id: lambda: last_is_whole(settings, admin, topics, self._partition)},
+            lambda timeout_s: cluster.closes_within([topics[role] for role in UNSHARED], timeout_s, only),
+            {transactional_id: lambda: last_is_whole(cluster, topics, self._partition)},
         )
         config = {"linger.ms": 100, "delivery.report.only.error": True}  # The commit flushes.
         self._writer = TransactionalWriter(settings, transactional_id, guard, config)
-        start = start_offsets(self._admin, topic, only)[self._partition]
-        self._end = end_offsets(self._admin, topic, only)[self._partition]
+        start = self._cluster.start_offsets(topic, only)[self._partition]
+        self._end = self._cluster.end_offsets(topic, only)[self._partition]
         return Changelog(topic.id, start, self._end, topic.tombstones_kept_ms)
 
     def read_to_barrier(self, start: int) -> Iterator[tuple[list[Change], int]]:
@@ -118,8 +112,8 @@ class KafkaTransactions:
         self._writer.commit()
 
     def has_revisions(self) -> bool:
-        topic, only = existing_topic(self._settings, "state", self._admin), [self._partition]
-        starts, ends = start_offsets(self._admin, topic, only), end_offsets(self._admin, topic, only)
+        topic, only = self._cluster.topic("state"), [self._partition]
+        starts, ends = self._cluster.start_offsets(topic, only), self._cluster.end_offsets(topic, only)
         return any(read(self._settings, topic.name, starts, ends))
 
     def close(self) -> None:

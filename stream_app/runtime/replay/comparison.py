@@ -46,8 +46,6 @@ def compare(published: Iterable[Published], replayed: Iterator[tuple[Message, bo
                 raise Difference(f"offset {offset} differs", message, rival or first)
             room, compacted = room - 1, compacted + 1
             unexplained[expected[0]] = expected
-            if expected[1] is None:  # A tombstone goes too, in the end.
-                del unexplained[expected[0]]
         else:
             raise Difference(f"offset {offset} is not in the replay", message, rival)
         unexplained.pop(message[0], None)
@@ -59,9 +57,8 @@ def compare(published: Iterable[Published], replayed: Iterator[tuple[Message, bo
         unexplained[expected[0]] = expected
         if not may_skip:
             raise Difference("a revision is missing at the end", None, expected)
-        if expected[1] is None:
-            del unexplained[expected[0]]
-    return Comparison(equal, compacted, unexplained)
+    # Compaction removes a tombstone too, in the end, so a missing one needs no later record.
+    return Comparison(equal, compacted, {key: one for key, one in unexplained.items() if one[1] is not None})
 
 
 def _shown(message: Message | None) -> str:

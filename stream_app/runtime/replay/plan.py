@@ -3,18 +3,15 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from confluent_kafka.admin import AdminClient
 from msgspec.structs import replace
 
 from ...core.formats.codecs import canonical_json
 from ...core.rules import FIXED_FOR_LIFE, Rules
-from ...core.state.setup import History
-from ...core.state.stored import Setup
+from ...core.state.stored import History, Setup
 from ...errors import StreamAppError, UsageError
-from ...kafka.checkpoints import last_values, read_checkpoints, read_setups
-from ...kafka.clients import connect
-from ...kafka.reading import Offsets, end_offsets, format_offsets, is_offset_list, resolve_offsets, start_offsets
-from ...kafka.topics import Topic, describe_topics, ensure_topics, existing_topic
+from ...kafka.cluster import Cluster, is_offset_list
+from ...kafka.reading import Offsets, format_offsets
+from ...kafka.topics import Topic, ensure_topics
 from ...settings import RULE_OF, Settings
 from ..partition.origin import ORIGIN_KEY, Origin, Replay
 
@@ -38,26 +35,26 @@ def plan_replay(
     source: Settings, into: str, start: str | None, until: str | None, flagged: Collection[str]
 ) -> list[Share]:
     """With no `start` it begins at offset 0. `flagged` names the settings that were given as flags."""
-    admin = connect(source)
+    cluster = Cluster(source)
     if into == source.name:
         raise UsageError(f"A replay cannot go into {source.name} itself: give --into a new name.")
-    log = existing_topic(source, "events", admin)
-    setups, positions = _source_state(source, admin)
+    log = cluster.topic("events")
+    setups, positions = _source_state(cluster)
     latest = next(iter(setups.values())).history[-1][1] if setups else source.rules
     changed = _changed_rules(source, latest, flagged)
     target = source.model_copy(update={"name": into, "partitions": log.partitions})
     asked = canonical_json([start, until, changed]).decode()
-    begun = _begun(target, admin, log, asked)
+    begun = _begun(Cluster(target, cluster.admin), log, asked)
     ranges = {number: origin.replay for number, origin in begun.items() if origin.replay is not None}
     if len(ranges) < log.partitions:
-        starts, ends = _range(source, admin, log, start, until)
+        starts, ends = _range(cluster, log, start, until)
         ranges = {number: Replay(log.name, asked, starts[number], ends[number]) for number in starts} | ranges
     # The new topics must take whatever the old rules let through.
     histories = {number: setups[number].history if number in setups else [(0, latest)] for number in ranges}
     histories = {number: [(at, replace(rules, **changed)) for at, rules in old] for number, old in histories.items()}
     size = max(rules.max_record_bytes for history in histories.values() for _, rules in history)
     target = target.model_copy(update={"max_record_size": max(size, target.max_record_size)})
-    new_log = ensure_topics(target, admin)["events"]
+    new_log = ensure_topics(target, cluster.admin)["events"]
     return [
         Share(
             *(target, log, new_log, number, ranges[number], histories[number]),
@@ -69,13 +66,12 @@ def plan_replay(
     ]
 
 
-def _source_state(source: Settings, admin: AdminClient) -> tuple[dict[int, Setup], Offsets]:
+def _source_state(cluster: Cluster) -> tuple[dict[int, Setup], Offsets]:
     """Nothing, if no worker has run or the changelog is lost."""
-    changelog = describe_topics(admin, [source.topic("changelog")]).get(source.topic("changelog"))
-    if changelog is None:
+    if cluster.find_topic(cluster.settings.topic("changelog")) is None:
         return {}, {}
-    positions = {number: found.position or 0 for number, found in read_checkpoints(source, admin, changelog).items()}
-    return read_setups(source, admin, changelog), positions
+    positions = {number: checkpoint.position or 0 for number, checkpoint in cluster.checkpoints().items()}
+    return cluster.setups(), positions
 
 
 def _changed_rules(source: Settings, latest: Rules, flagged: Collection[str]) -> dict[str, object]:
@@ -95,10 +91,10 @@ def _changed_rules(source: Settings, latest: Rules, flagged: Collection[str]) ->
     return changed
 
 
-def _begun(target: Settings, admin: AdminClient, log: Topic, asked: str) -> dict[int, Origin]:
+def _begun(cluster: Cluster, log: Topic, asked: str) -> dict[int, Origin]:
     """Read without taking a partition over, which would disturb an instance that was named by mistake."""
-    changelog = describe_topics(admin, [target.topic("changelog")]).get(target.topic("changelog"))
-    origins = {} if changelog is None else last_values(target, admin, changelog, ORIGIN_KEY, Origin)
+    target = cluster.settings
+    origins = cluster.last_values(ORIGIN_KEY, Origin) if cluster.find_topic(target.topic("changelog")) else {}
     for origin in origins.values():
         if (
             origin.replay is None
@@ -114,14 +110,10 @@ def _begun(target: Settings, admin: AdminClient, log: Topic, asked: str) -> dict
     return origins
 
 
-def _range(
-    source: Settings, admin: AdminClient, log: Topic, start: str | None, until: str | None
-) -> tuple[Offsets, Offsets]:
-    zone, firsts, lasts = source.rules.zone, start_offsets(admin, log), end_offsets(admin, log)
-    starts = dict.fromkeys(firsts, 0)
-    if start is not None:
-        starts = resolve_offsets(admin, log, start, others="start", zone=zone)
-    ends = lasts if until is None else resolve_offsets(admin, log, until, others="end", zone=zone)
+def _range(cluster: Cluster, log: Topic, start: str | None, until: str | None) -> tuple[Offsets, Offsets]:
+    firsts, lasts = cluster.start_offsets(log), cluster.end_offsets(log)
+    starts = dict.fromkeys(firsts, 0) if start is None else cluster.resolve_offsets(log, start)
+    ends = lasts if until is None else cluster.resolve_offsets(log, until, others="end")
     # Where a time leads to the earliest record left, those before it may have been in the range too.
     by_time = start not in (None, "start", "end") and not is_offset_list(start or "")
     if any(starts[number] < first or (by_time and 0 < first == starts[number]) for number, first in firsts.items()):

@@ -12,11 +12,8 @@ from typing import Any, TypeVar
 from confluent_kafka import KafkaException
 from tqdm import tqdm
 
-from ...errors import StreamAppError
+from ...errors import Interrupted, StreamAppError
 from ...kafka.clients import explain
-from ..partition.committer import StoreDiscarded
-from ..partition.store import StoreBusy
-from ..partition.transactions import Interrupted
 
 T = TypeVar("T")
 # A job tells this how many of its offsets are done.
@@ -71,5 +68,5 @@ def _run(job: Callable[[Report], T], index: int) -> T:
         return job(lambda count: _done.__setitem__(index, count))
     except KafkaException as error:  # It cannot cross to another process.
         raise StreamAppError(explain(error)) from None
-    except (Interrupted, StoreBusy, StoreDiscarded) as error:
+    except Interrupted as error:
         raise StreamAppError(f"It was cut short ({error}): run the same command again.") from None

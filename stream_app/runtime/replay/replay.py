@@ -6,10 +6,9 @@ from ...core.engine import Engine
 from ...core.records import LogRecord
 from ...core.state.stored import Counts
 from ...errors import StreamAppError
-from ...kafka.clients import connect
-from ...kafka.reading import PositionLost, read_range, start_offsets
-from ..partition.committer import PartitionCommitter
-from ..partition.opening import open_partition
+from ...kafka.cluster import Cluster
+from ...kafka.reading import PositionLost, read_range
+from ..partition.committer import PartitionCommitter, open_partition
 from ..partition.origin import Origin, stored_origin
 from .plan import Share
 from .process_pool import Report
@@ -18,9 +17,9 @@ from .process_pool import Report
 def replay_share(share: Share, report: Report) -> Counts:
     """Goes on from whatever an earlier run committed."""
     settings, number, wanted = share.settings, share.number, share.range
-    admin = connect(settings)
+    cluster = Cluster(settings)
     place, history = share.log.log_partition(number), share.history
-    with open_partition(settings, admin, number) as partition:
+    with open_partition(cluster, number) as partition:
         partition.take_over(lambda store: Engine(store, history[-1][1], place, history=history), lambda *_: None)
         origin = stored_origin(partition.store)
         if origin is None:
@@ -37,7 +36,7 @@ def replay_share(share: Share, report: Report) -> Counts:
                     _process(partition, records, reached, keep_to_log=keep)
                     report(reached - wanted.start)
         except PositionLost:
-            earliest = start_offsets(admin, share.log, [number])[number]
+            earliest = cluster.start_offsets(share.log, [number])[number]
             raise StreamAppError(
                 f"Retention overtook the replay in partition {number}, whose earliest offset is now {earliest}: "
                 "replay into a new name with --from start."

@@ -7,16 +7,13 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from confluent_kafka.admin import AdminClient
-
 from ...core.engine import Engine
 from ...core.records import Message
-from ...core.state.setup import History
+from ...core.state.stored import History
 from ...errors import StreamAppError
-from ...kafka.checkpoints import last_values, read_checkpoints, read_setups
-from ...kafka.clients import connect
-from ...kafka.reading import end_offsets, format_offsets, read, read_range, start_offsets
-from ...kafka.topics import Topic, existing_topic
+from ...kafka.cluster import Cluster
+from ...kafka.reading import format_offsets, read, read_range
+from ...kafka.topics import Topic
 from ...settings import Settings
 from ..partition.origin import ORIGIN_KEY, Origin
 from ..partition.store import RocksStore
@@ -42,13 +39,13 @@ class Check:
     state_end: int
 
 
-def plan_checks(settings: Settings, admin: AdminClient) -> list[Check]:
-    log, state, changelog = (existing_topic(settings, role, admin) for role in ("events", "state", "changelog"))
+def plan_checks(cluster: Cluster) -> list[Check]:
+    settings, log, state = cluster.settings, cluster.topic("events"), cluster.topic("state")
     # In this order, since workers may be moving all of them.
-    checkpoints = read_checkpoints(settings, admin, changelog)
-    state_ends, log_ends = end_offsets(admin, state), end_offsets(admin, log)
-    setups, state_starts = read_setups(settings, admin, changelog), start_offsets(admin, state)
-    _check_repeatable(settings, admin, log, changelog)
+    checkpoints = cluster.checkpoints()
+    state_ends, log_ends = cluster.end_offsets(state), cluster.end_offsets(log)
+    setups, state_starts = cluster.setups(), cluster.start_offsets(state)
+    _check_repeatable(cluster, log)
     committed = {
         number: max(0, found.last_offset) if found.leaving or found.fan_out else found.position or 0
         for number, found in checkpoints.items()
@@ -72,7 +69,7 @@ def run_check(check: Check, folder: Path, report: Report) -> Comparison | str:
             published = _published(check, check.state_start, check.state_end)
             found = compare(published, _replayed(check, store, report), check.state_start)
             if found.unexplained:  # What replaced them may have been published since the check began.
-                end = end_offsets(connect(check.settings), check.state, [check.number])[check.number]
+                end = Cluster(check.settings).end_offsets(check.state, [check.number])[check.number]
                 for later in _published(check, check.state_end, end):
                     found.unexplained.pop(later.message[0], None)
             for message in found.unexplained.values():
@@ -101,15 +98,16 @@ def _published(check: Check, start: int, end: int) -> Iterator[Published]:
             yield Published(message.offset() or 0, record, message.timestamp()[1] <= settled_ms)  # type: ignore[arg-type]
 
 
-def _check_repeatable(settings: Settings, admin: AdminClient, log: Topic, changelog: Topic) -> None:
-    for origin in last_values(settings, admin, changelog, ORIGIN_KEY, Origin).values():
+def _check_repeatable(cluster: Cluster, log: Topic) -> None:
+    name = cluster.settings.name
+    for origin in cluster.last_values(ORIGIN_KEY, Origin).values():
         if origin.replay is not None:
             raise StreamAppError(
-                f"{settings.name} cannot be verified, since its state began in {origin.replay.topic} and not in its "
+                f"{name} cannot be verified, since its state began in {origin.replay.topic} and not in its "
                 "own log: verify the instance that it was replayed from."
             )
-    if any((starts := start_offsets(admin, log)).values()):
+    if any((starts := cluster.start_offsets(log)).values()):
         raise StreamAppError(
-            f"{settings.name} cannot be verified, since retention has removed the start of {log.name} (the earliest "
+            f"{name} cannot be verified, since retention has removed the start of {log.name} (the earliest "
             f'offsets left are {format_offsets(starts)}): an instance with `retention = "forever"` always can.'
         )

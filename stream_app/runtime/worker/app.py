@@ -10,13 +10,11 @@ from importlib.metadata import version
 import uvloop
 
 from ... import logs
-from ...core.state.setup import check_compatible
 from ...core.state.stored import Setup
 from ...errors import StreamAppError
 from ...exits import exit_with
 from ...extensions import core_description
-from ...kafka.checkpoints import last_values, read_checkpoints
-from ...kafka.clients import connect
+from ...kafka.cluster import Cluster
 from ...kafka.topics import ensure_topics
 from ...settings import Settings
 from ..partition.origin import ORIGIN_KEY, Origin, unfinished_replay
@@ -85,18 +83,18 @@ def _prepare(app: App) -> None:
     worker, settings = app.worker, app.worker.settings
     memory.tune_for_batches()  # Before any thread has a heap of its own.
     logs.configure(settings)
-    worker.admin = connect(settings)
-    changelog = ensure_topics(settings, worker.admin)["changelog"]
-    checkpoints = read_checkpoints(settings, worker.admin, changelog)
+    cluster = worker.cluster = Cluster(settings)
+    changelog = ensure_topics(settings, cluster.admin)["changelog"]
+    checkpoints = cluster.checkpoints()
     # A partition that a replay has not reached yet would look new, and a task would start it from nothing.
     if 0 < len(checkpoints) < changelog.partitions:
-        origins = last_values(settings, worker.admin, changelog, ORIGIN_KEY, Origin).values()
+        origins = cluster.last_values(ORIGIN_KEY, Origin).values()
         if any(origin.replay for origin in origins):
             raise unfinished_replay(settings.name)
     for checkpoint in checkpoints.values():
         if checkpoint.rules is not None:
             stored = Setup(checkpoint.format, changelog.partitions, [(0, checkpoint.rules)])
-            check_compatible(stored, settings.rules, changelog.partitions)
+            stored.change_rules(settings.rules, changelog.partitions, 0)  # This raises what a task's takeover would.
     (settings.data_dir / settings.name).mkdir(parents=True, exist_ok=True)
     log.info("stream-app %s starts (%s).", version("stream-app"), core_description())
     if app.conf.web_enabled:

@@ -12,9 +12,7 @@ from prometheus_client.utils import floatToGoString
 from ...core.faults import EDGE_REASONS, Reason
 from ...core.formats.times import NS_PER_SECOND
 from ...core.state.stored import OUTCOMES, Checkpoint
-from ...kafka.checkpoints import expected_sources
-from .probes import why_not_ready, why_unhealthy
-from .stats import Histogram, PartitionStats, WorkerStats
+from .stats import Histogram, PartitionStats, WorkerStats, why_not_ready, why_unhealthy
 
 PREFIX = "stream_app_"
 METRICS = {
@@ -107,7 +105,7 @@ def _waits(checkpoint: Checkpoint, *, caught_up: bool) -> Iterator[Sample]:
     yield "held_events", {}, checkpoint.counts.held
     yield "held_bytes", {}, checkpoint.held_bytes
     yield "oldest_held_seconds", {}, 0 if since_ms is None else (clock_ms - since_ms) / 1000
-    for source in expected_sources(checkpoint):
+    for source in checkpoint.expected_sources():
         time_ns, came_ms = checkpoint.punctuations.get(source, (-math.inf, -math.inf))
         yield "watermark_age_seconds", {"source": source}, now_s - time_ns / NS_PER_SECOND
         yield "source_silent_seconds", {"source": source}, (clock_ms - came_ms) / 1000

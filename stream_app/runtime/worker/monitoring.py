@@ -8,8 +8,7 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 
 from .metrics import WorkerMetrics
-from .probes import why_not_ready, why_unhealthy
-from .stats import WorkerStats
+from .stats import WorkerStats, why_not_ready, why_unhealthy
 
 
 def routes(stats: WorkerStats) -> dict[str, Handler]:

@@ -16,13 +16,12 @@ from ...core.formats.schemas import TICK
 from ...core.records import Record, RecordCursor
 from ...core.result import Result
 from ...core.state.stored import Checkpoint, read_json
-from ...errors import StreamAppError
+from ...errors import Interrupted, StreamAppError
 from ...kafka.topics import Topic
 from ...settings import Settings
 from ..partition.committer import PartitionCommitter
 from ..partition.origin import Origin, stored_origin, unfinished_replay
 from ..partition.store import Store
-from ..partition.transactions import Interrupted
 from .stats import PartitionStats
 from .ticks import TickTimer
 

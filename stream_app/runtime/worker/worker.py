@@ -8,20 +8,16 @@ from contextlib import AbstractContextManager
 from functools import cached_property
 
 from confluent_kafka import KafkaException, Producer
-from confluent_kafka.admin import AdminClient
 
 from ...core.faults import CorruptState, IncompatibleState
 from ...core.formats.schemas import TICK
-from ...errors import StreamAppError
+from ...errors import Interrupted, StreamAppError, TransientError
 from ...kafka.clients import DEADLINE_S, describe, is_forbidden, new_admin, new_producer
-from ...kafka.reading import TransientError, end_offsets, start_offsets
+from ...kafka.cluster import Cluster
 from ...kafka.retry import BackOff
-from ...kafka.topics import Topic, existing_topic
+from ...kafka.topics import Topic
 from ...settings import Settings
-from ..partition.committer import PartitionCommitter, StoreDiscarded
-from ..partition.opening import open_partition
-from ..partition.store import StoreBusy
-from ..partition.transactions import Interrupted
+from ..partition.committer import PartitionCommitter, open_partition
 from .stats import WorkerStats
 from .task import PartitionTask
 
@@ -33,13 +29,13 @@ _FAULTS_MAX = 30
 _END_S = 6 * DEADLINE_S
 _WARNINGS_MAX = 1000
 # Faults that are logged without a traceback.
-_EXPECTED = (KafkaException, Interrupted, TransientError, StoreBusy, StoreDiscarded)
+_EXPECTED = (KafkaException, Interrupted, TransientError)
 
 
 class Worker:
-    """The app sets `admin` and `shut_down` when it starts, and the `Fetcher` sets `wake_fetch` and `rejoin`."""
+    """The app sets `cluster` and `shut_down` when it starts, and the `Fetcher` sets `wake_fetch` and `rejoin`."""
 
-    admin: AdminClient
+    cluster: Cluster
     clock = time
 
     def __init__(self, settings: Settings) -> None:
@@ -140,16 +136,16 @@ class Worker:
         threading.Thread(target=task.run, name=f"partition-{task.number}", daemon=True).start()
 
     def reconnect(self) -> None:
-        self.admin = new_admin(self.settings)  # The old client may keep outdated metadata of the cluster.
+        self.cluster = Cluster(self.settings, new_admin(self.settings))  # The old client's metadata may be outdated.
 
     def open_partition(self, number: int) -> AbstractContextManager[PartitionCommitter]:
-        return open_partition(self.settings, self.admin, number)
+        return open_partition(self.cluster, number)
 
     def events_topic(self) -> Topic:
-        return existing_topic(self.settings, "events", self.admin)
+        return self.cluster.topic("events")
 
     def offset_range(self, topic: Topic, number: int) -> tuple[int, int]:
-        return start_offsets(self.admin, topic, [number])[number], end_offsets(self.admin, topic, [number])[number]
+        return self.cluster.start_offsets(topic, [number])[number], self.cluster.end_offsets(topic, [number])[number]
 
     def tick(self, number: int) -> None:
         """The tick is outside any transaction and is not confirmed: if it is lost, the task sends another."""

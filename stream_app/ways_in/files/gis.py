@@ -39,9 +39,7 @@ def read_layer(path: Path, settings: Settings, progress: Progress) -> Iterator[l
             epsg = _epsg(meta["crs"], settings.crs_epsg)
             for batch in reader:
                 rows = [_record(row, meta, settings) for row in batch.to_pylist()]
-                yield [
-                    InputRecord(number, None, decoded=row, crs_epsg=epsg) for number, row in enumerate(rows, count + 1)
-                ]
+                yield [InputRecord(n, None, decoded=row, crs_epsg=epsg) for n, row in enumerate(rows, count + 1)]
                 count += len(rows)
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, pyarrow.ArrowException, OSError) as error:
         cause = str(error).split(";")[0].rstrip(".")

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from confluent_kafka import KafkaException
 
-from ...errors import StreamAppError, UsageError
-from ...kafka.clients import connect, describe, is_forbidden
-from ...kafka.reading import TransientError, end_offsets, resolve_offsets
+from ...errors import StreamAppError, TransientError, UsageError
+from ...kafka.clients import describe, is_forbidden
+from ...kafka.cluster import Cluster
 from ...kafka.retry import keep_trying
 from ...kafka.topics import ROLES, describe_topics, ensure_topics
 from ...settings import Settings
@@ -41,17 +41,17 @@ def _plan(settings: Settings, names: Sequence[str], start: str | None, *, follow
         raise UsageError(f"{min(own)} belongs to this instance, which would feed itself: set `name` to another.")
     if start and len(set(names)) > 1 and re.fullmatch(r"\d+:\d+(,.*)?", start):
         raise UsageError("Offsets belong to one topic: run one `intake` for each.")
-    admin = connect(settings)
-    topics = describe_topics(admin, [name for name in set(names) if re.fullmatch(r"[\w.-]{1,249}", name, re.ASCII)])
+    cluster = Cluster(settings)
+    topics = describe_topics(cluster.admin, {name for name in names if re.fullmatch(r"[\w.-]{1,249}", name, re.ASCII)})
     if missing := set(names) - topics.keys():
         raise StreamAppError(f"There is no topic {min(missing)}: check its name, and `brokers`.")
     sources = {
         name: Source(
             topic,
             Decoder(settings, name),
-            starts=resolve_offsets(admin, topic, start, others="start", zone=settings.rules.zone) if start else {},
-            ends=None if follow else end_offsets(admin, topic, stable=True),
+            starts=cluster.resolve_offsets(topic, start) if start else {},
+            ends=None if follow else cluster.end_offsets(topic, stable=True),
         )
         for name, topic in sorted(topics.items())
     }
-    return Plan(admin, sources, ensure_topics(settings, admin), start)
+    return Plan(cluster, sources, ensure_topics(settings, cluster.admin), start)

@@ -10,8 +10,7 @@ from confluent_kafka import Message
 from ...core.faults import InvalidEvent, Reason
 from ...core.formats.codecs import from_json
 from ...core.formats.schemas import Control
-from ...errors import StreamAppError, UsageError
-from ...kafka.reading import TransientError
+from ...errors import StreamAppError, TransientError, UsageError
 from ...settings import Settings
 from ...text import printable
 from ..ingester import Ingester, InputRecord, MappedRecord

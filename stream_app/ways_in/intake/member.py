@@ -22,29 +22,21 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from confluent_kafka import (
-    OFFSET_BEGINNING,
-    Consumer,
-    ConsumerGroupTopicPartitions,
-    KafkaError,
-    KafkaException,
-    Message,
-    TopicPartition,
-)
-from confluent_kafka.admin import AdminClient
+import confluent_kafka
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from ...core.formats.codecs import from_json, to_json
 from ...core.formats.times import format_time, parse_time
 from ...core.rules import MIB
-from ...errors import StreamAppError
-from ...kafka.clients import DEADLINE_S, answer, connect, is_forbidden, new_consumer, partition_of
-from ...kafka.hanging_transactions import DEAD_S, Guard, closes_within, still_open
-from ...kafka.reading import OUT_OF_RANGE, Offsets, TransientError, end_offsets, start_offsets
+from ...errors import StreamAppError, TransientError
+from ...kafka.clients import DEADLINE_S, answer, connect, is_forbidden, new_consumer
+from ...kafka.cluster import Cluster
+from ...kafka.reading import OUT_OF_RANGE, Offsets
 from ...kafka.topics import Topic
-from ...kafka.writing import TransactionalWriter, within
+from ...kafka.writing import DEAD_S, Guard, TransactionalWriter, still_open, within
 from ...settings import Settings
 from ...text import printable
-from ..event_producer import Outgoing
+from ..event_producer import Outgoing, routed
 from .decoding import Decoder
 from .punctuations import Gate, Progress
 
@@ -64,7 +56,7 @@ class Source:
 
 @dataclass
 class Plan:
-    admin: AdminClient
+    cluster: Cluster
     sources: dict[str, Source]
     targets: dict[str, Topic]  # By role.
     start: str | None
@@ -72,7 +64,7 @@ class Plan:
 
 @dataclass
 class Totals:
-    """Counts of what was committed."""
+    """Counts of records: of all that was committed, or of one batch."""
 
     events: int = 0
     skipped: int = 0
@@ -80,11 +72,9 @@ class Totals:
 
 
 @dataclass
-class _Batch:
+class _Batch(Totals):
     records: list[Outgoing] = field(default_factory=list)
     faults: list[tuple[str, str]] = field(default_factory=list)  # Reasons, and lines for the log.
-    events: int = 0
-    skipped: int = 0
 
 
 class Member:
@@ -134,8 +124,8 @@ class Member:
         self._owned = self._committed(places, DEAD_S)
         self._unconfirmed = bool(places) and self._owned[places[0]].unconfirmed
         self._stored = {place: (one.offset, one.metadata()) for place, one in self._owned.items()}
-        admin, sources = self._plan.admin, self._plan.sources
-        self._gates = {name: Gate(partial(end_offsets, admin, source.topic)) for name, source in sources.items()}
+        cluster, sources = self._plan.cluster, self._plan.sources
+        self._gates = {name: Gate(partial(cluster.end_offsets, source.topic)) for name, source in sources.items()}
         for (topic, partition), progress in self._owned.items():
             # A restart with the same `--from` goes on from the commit, or its records would come twice.
             if partition in sources[topic].starts and progress.start != self._plan.start:
@@ -143,13 +133,9 @@ class Member:
                 progress.marks.clear()
         for topic, partition in places[:1]:
             if (first := self._owned[topic, partition]).offset < 0:  # Every transaction commits this one.
-                first.offset = start_offsets(admin, sources[topic].topic, [partition])[partition]
-        consumer.assign(
-            [
-                TopicPartition(*place, one.offset if one.offset >= 0 else OFFSET_BEGINNING)
-                for place, one in self._owned.items()
-            ]
-        )
+                first.offset = cluster.start_offsets(sources[topic].topic, [partition])[partition]
+        starts = {place: one.offset if one.offset >= 0 else OFFSET_BEGINNING for place, one in self._owned.items()}
+        consumer.assign([TopicPartition(*place, offset) for place, offset in starts.items()])
 
     def _take_over(self, places: list[SourcePartition]) -> None:
         targets = self._events, self._dead_letters
@@ -161,11 +147,11 @@ class Member:
                 if is_forbidden(error):
                     raise
                 return False
-            return closes_within(self._plan.admin, targets, timeout_s)
+            return self._plan.cluster.closes_within(targets, timeout_s)
 
         def is_unconfirmed(place: SourcePartition) -> bool:
             admin = connect(self._settings)  # Unlike the consumer, it answers while offsets are open.
-            request = ConsumerGroupTopicPartitions(self._group, [TopicPartition(*place)])
+            request = confluent_kafka.ConsumerGroupTopicPartitions(self._group, [TopicPartition(*place)])
             found = answer(admin.list_consumer_group_offsets([request], request_timeout=DEADLINE_S)[self._group])
             return _progress(found.topic_partitions)[place].unconfirmed
 
@@ -207,15 +193,13 @@ class Member:
             raise KafkaException(error) from None
 
     def _map(self, place: SourcePartition, messages: list[Message], batch: _Batch) -> None:
-        source, events = self._plan.sources[place[0]], self._events
+        source = self._plan.sources[place[0]]
         admitted, skipped = source.decoder.admit(messages)
         batch.skipped += skipped
         for mapped in admitted:
             if mapped.key is not None:
                 batch.events += 1
-                batch.records.append(
-                    (events.name, mapped.key, mapped.value, partition_of(mapped.key, events.partitions))
-                )
+                batch.records += routed(self._events, mapped.key, mapped.value)
             elif mapped.fault is not None:
                 where = {"topic": place[0], "partition": place[1], "offset": mapped.item.offset}
                 key, letter, _ = source.decoder.ingester.letter(mapped, "intake", where)
@@ -237,7 +221,7 @@ class Member:
 
     def _punctuate(self, source: str, time_ns: int, batch: _Batch) -> None:
         value = to_json({"punctuation": format_time(time_ns).decode()} | ({"source": source} if source else {}))
-        batch.records += [(self._events.name, None, value, partition) for partition in range(self._events.partitions)]
+        batch.records += routed(self._events, None, value)
 
     def _commit(self, batch: _Batch) -> None:
         now = {place: (one.offset, one.metadata()) for place, one in self._owned.items() if one.offset >= 0}
@@ -263,7 +247,7 @@ class Member:
         """Wait for the markers of the last commit, and clear its flag."""
         if not self._unconfirmed:
             return
-        if not closes_within(self._plan.admin, (self._events, self._dead_letters), DEAD_S):
+        if not self._plan.cluster.closes_within((self._events, self._dead_letters), DEAD_S):
             raise still_open(self._guard)
         # All of the offsets, in case it was their own marker that Kafka dropped.
         offsets = [TopicPartition(*place, *state) for place, state in self._stored.items() if state[0] >= 0]

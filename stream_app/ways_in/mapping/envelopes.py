@@ -153,9 +153,8 @@ def _row(row: Fields, key: Any, *, deleted: bool, time: Any, lsn: Any) -> tuple[
     envelope.op = "delete" if deleted else "patch" if partial else None
     if primary_key := key_fields(key):
         known |= primary_key
-        envelope.id_template = ":".join(f"{{{name}}}" for name in primary_key)
-        if len(primary_key) == 1:
-            envelope.id_template = next(iter(primary_key))
+        template = ":".join(f"{{{name}}}" for name in primary_key)
+        envelope.id_template = next(iter(primary_key)) if len(primary_key) == 1 else template
     return known, envelope
 
 

@@ -99,9 +99,8 @@ def _well_known(value: str | bytes) -> tuple[Any, int | None]:
             elif prefix := _SRID.match(source):
                 epsg, source = int(prefix[1]), source[prefix.end() :]
         # GEOS recurses with no limit, and would take the process down.
-        if any(
-            depth > MAX_DEPTH for depth in (_wkb_depths(source) if isinstance(source, bytes) else _wkt_depths(source))
-        ):
+        depths = _wkb_depths(source) if isinstance(source, bytes) else _wkt_depths(source)
+        if any(depth > MAX_DEPTH for depth in depths):
             raise InvalidEvent(Reason.TOO_DEEP, f"The geometry nests more than {MAX_DEPTH} levels deep: flatten it.")
         with warnings.catch_warnings(action="ignore"):
             shape = shapely.from_wkb(source) if isinstance(source, bytes) else shapely.from_wkt(source)

@@ -8,9 +8,8 @@ from hashlib import blake2b
 import msgspec
 
 from ...errors import StreamAppError
-from ...kafka.clients import connect
-from ...kafka.reading import PositionLost, end_offsets, start_offsets
-from ...kafka.topics import describe_topics
+from ...kafka.cluster import Cluster
+from ...kafka.reading import PositionLost
 from ...settings import Settings
 from ..elected_writer import CHECKPOINT_KEY, CopyCheckpoint, last_checkpoint, records
 from .writer import DELETE, Chunk, Head
@@ -61,15 +60,16 @@ class Pages:
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self.topic = settings, settings.topic("feed")
-        self.admin = cache(lambda: connect(settings))
+        self.cluster = cache(lambda: Cluster(settings))
         self._read = lru_cache(maxsize=16)(self._read_page)
         self._last = lru_cache(maxsize=1)(
             lambda topic_id, start, end: last_checkpoint(settings, self.topic, start, end)
         )
 
     def extent(self) -> Extent:
-        if topic := describe_topics(self.admin(), [self.topic]).get(self.topic):
-            start, end = start_offsets(self.admin(), topic)[0], end_offsets(self.admin(), topic, stable=True)[0]
+        cluster = self.cluster()
+        if topic := cluster.find_topic(self.topic):
+            start, end = cluster.start_offsets(topic)[0], cluster.end_offsets(topic, stable=True)[0]
             if found := self._last(topic.id, start, end):
                 return Extent(start, *found, Head.of(found[1]))
         raise StreamAppError("The feed has not begun: try again shortly, and see the server's log if this lasts.")

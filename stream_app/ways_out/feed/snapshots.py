@@ -14,8 +14,7 @@ from confluent_kafka import Message
 
 from ...errors import StreamAppError
 from ...kafka.clients import now_ms
-from ...kafka.reading import Offsets, PositionLost, read, start_offsets
-from ...kafka.topics import existing_topic
+from ...kafka.reading import Offsets, PositionLost, read
 from ...settings import Settings
 from ..elected_writer import CHECKPOINT_KEY, checkpoint_of, records
 from .pages import Extent, Gone, Page, Pages, Unknown, entity_headers, multipart
@@ -82,21 +81,20 @@ class Snapshots:
             head = Head.of(checkpoint)
             if head.chain != chain or first > last:
                 raise Unknown
-            features = self._caught_up(extent, checkpoint.position.offsets).features(
-                checkpoint.position.offsets, first, last
-            )
+            cut = checkpoint.position.offsets
+            features = self._caught_up(extent, cut).features(cut, first, last)
         headers = entity_headers(head.time_s)
         return Page(*multipart((headers, feature) for feature in features), head.time_s)
 
     def _caught_up(self, extent: Extent, needed: Offsets | None = None) -> "_History":
         """The index, read at least as far as `needed`, or as the feed."""
         position, history = extent.checkpoint.position, self._history
-        state = existing_topic(self._settings, "state", self._pages.admin())
+        state = self._pages.cluster().topic("state")
         if state.id != position.topic_id:
             raise StreamAppError("The feed is about to start over: try again shortly.")
         began_ms, deletes_kept_ms = now_ms(), state.tombstones_kept_ms
         if history is None or history.chain != extent.head.chain or began_ms - history.as_of_ms > deletes_kept_ms // 2:
-            history = _History(extent.head.chain, start_offsets(self._pages.admin(), state), began_ms)
+            history = _History(extent.head.chain, self._pages.cluster().start_offsets(state), began_ms)
         self._history = None  # If the reading below fails, the half-updated index is dropped.
         if any(history.offsets[partition] < end for partition, end in (needed or position.offsets).items()):
             try:

@@ -11,9 +11,9 @@ from confluent_kafka import KafkaException
 from psycopg.conninfo import conninfo_to_dict
 
 from ...core.faults import Reason
-from ...errors import StreamAppError, UsageError
-from ...kafka.clients import connect, describe, is_forbidden
-from ...kafka.reading import TransientError
+from ...errors import StreamAppError, TransientError, UsageError
+from ...kafka.clients import describe, is_forbidden
+from ...kafka.cluster import Cluster
 from ...kafka.retry import keep_trying
 from ...settings import Settings
 from ..dead_letters import DeadLetters
@@ -49,7 +49,7 @@ class Sink:
     def run(self, *, until_caught_up: bool, start_over: bool = False) -> None:
         """A failure at the start is raised. After that, a transient one is retried."""
         self._take_over = start_over
-        self._admin = connect(self._settings)
+        self._cluster = Cluster(self._settings)
 
         def work() -> None:
             with psycopg.connect(**self._address, client_encoding="UTF8", autocommit=True) as connection:
@@ -75,7 +75,7 @@ class Sink:
             position, lost = table.load_position(take_over=self._take_over)
             self._worked_at = self._worked_at or time.monotonic()
             try:
-                with closing(follow(self._settings, self._admin, position, until_caught_up=until_caught_up)) as steps:
+                with closing(follow(self._cluster, position, until_caught_up=until_caught_up)) as steps:
                     if position is None and (lost or not table.is_empty()):
                         position = self._reload(table, steps, lost)
                     for step in steps:

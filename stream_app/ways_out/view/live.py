@@ -6,9 +6,7 @@ from contextlib import closing
 from typing import Any, Self
 
 from ...errors import StreamAppError, UsageError
-from ...kafka.clients import connect
-from ...kafka.reading import end_offsets
-from ...kafka.topics import existing_topic
+from ...kafka.cluster import Cluster
 from ...settings import Settings
 from ..following import StatePosition, follow, log
 from ..revision import Revision
@@ -31,8 +29,8 @@ class Follower:
 
     def start(self) -> Self:
         """Connect and begin to read. Raises `StreamAppError` if there is no broker or no topic, and may be retried."""
-        self._admin = connect(self._settings)
-        existing_topic(self._settings, "state", self._admin)
+        self._cluster = Cluster(self._settings)
+        self._cluster.topic("state")
         self._thread.start()
         return self
 
@@ -58,8 +56,8 @@ class Follower:
         """Wait until the view has every revision committed before this call. False if `timeout` seconds pass first."""
         if self._thread.ident is None or self._closing.is_set():
             raise UsageError("The view is not running: use `with LiveView() as view`, or call `start()`.")
-        topic = existing_topic(self._settings, "state", self._admin)
-        ends = end_offsets(self._admin, topic)
+        topic = self._cluster.topic("state")
+        ends = self._cluster.end_offsets(topic)
 
         def reached() -> bool:
             position = self._position
@@ -76,7 +74,7 @@ class Follower:
 
     def _run(self) -> None:
         try:
-            with closing(follow(self._settings, self._admin)) as steps:
+            with closing(follow(self._cluster)) as steps:
                 for step in steps:
                     if self._closing.is_set():
                         break

@@ -1,0 +1,130 @@
+"""What an instance asks of its Kafka cluster: its topics, where their records start and end, and what is committed."""
+
+import re
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+
+from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicPartition
+from confluent_kafka.admin import AdminClient, OffsetSpec
+
+from ..core.faults import InvalidEvent
+from ..core.formats.times import NS_PER_MS, parse_time
+from ..core.rules import Rules
+from ..core.state.stored import CHECKPOINT_KEY, SETUP_KEY, Checkpoint, Setup, T, read_json
+from ..errors import StreamAppError, UsageError
+from ..settings import Settings
+from .clients import DEADLINE_S, answer, code_of, connect
+from .reading import Offsets, search
+from .retry import retry, wait_for
+from .topics import Topic, describe_topics
+
+_LEADER_MOVING = (
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.FENCED_LEADER_EPOCH,  # What a former leader answers.
+    KafkaError.UNKNOWN_LEADER_EPOCH,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError._TRANSPORT,
+    KafkaError._NOENT,
+)
+
+
+class Cluster:
+    def __init__(self, settings: Settings, admin: AdminClient | None = None) -> None:
+        """Without an `admin` it connects, and raises if no broker answers."""
+        self.settings, self.admin = settings, connect(settings) if admin is None else admin
+
+    def find_topic(self, name: str) -> Topic | None:
+        return describe_topics(self.admin, [name]).get(name)
+
+    def topic(self, role: str) -> Topic:
+        return self.topics([role])[role]
+
+    def topics(self, roles: Iterable[str]) -> dict[str, Topic]:
+        """By role. Raises if one is missing, since a reader must not create it."""
+        names = {role: self.settings.topic(role) for role in roles}
+        found = describe_topics(self.admin, names.values())
+        if name := next((name for name in names.values() if name not in found), None):
+            remedy = "start a worker or run `stream-app topics`, or correct `name`"
+            raise StreamAppError(f"There is no topic {name}: {remedy}.")
+        return {role: found[name] for role, name in names.items()}
+
+    def start_offsets(self, topic: Topic, only: Iterable[int] | None = None) -> Offsets:
+        return self._list_offsets(topic, OffsetSpec.earliest(), only)  # type: ignore[no-untyped-call]
+
+    def end_offsets(self, topic: Topic, only: Iterable[int] | None = None, *, stable: bool = False) -> Offsets:
+        """After all that is written; with `stable`, before the first open transaction, so that reading never waits."""
+        return self._list_offsets(topic, OffsetSpec.latest(), only, stable)  # type: ignore[no-untyped-call]
+
+    def resolve_offsets(self, topic: Topic, place: str, *, others: str = "start") -> Offsets:
+        """The offsets for "start", "end", a time (the first record at or after it) or "partition:offset,...".
+
+        Partitions that a list leaves out are at `others`, which is "start" or "end".
+        """
+        if place in ("start", "end"):
+            return self.start_offsets(topic) if place == "start" else self.end_offsets(topic)
+        if is_offset_list(place):
+            listed = {int(number): int(offset) for number, offset in (item.split(":") for item in place.split(","))}
+            if max(listed) >= topic.partitions:
+                raise UsageError(f"{topic.name} has no partition {max(listed)}: use 0 to {topic.partitions - 1}.")
+            return self.resolve_offsets(topic, others) | listed
+        try:
+            return self.offsets_at(topic, -(-parse_time(place, self.settings.rules.zone) // NS_PER_MS))
+        except InvalidEvent:
+            remedy = "write start, end, a time, or partition:offset,..."
+            raise UsageError(f"{place!r} is no place in a topic: {remedy}") from None
+
+    def offsets_at(self, topic: Topic, time_ms: int) -> Offsets:
+        """Of each partition's first record at or after this time, or else of its end."""
+        ends = self.end_offsets(topic)
+        found = self._list_offsets(topic, OffsetSpec.for_timestamp(min(max(0, time_ms), 2**62)))
+        return {partition: ends[partition] if offset < 0 else offset for partition, offset in found.items()}
+
+    def closes_within(self, topics: Iterable[Topic], timeout_s: float, only: Collection[int] | None = None) -> bool:
+        """Whether the transactions that are open now in these topics, or in `only` those partitions, end in time."""
+        ends = [(topic, self.end_offsets(topic, only)) for topic in topics]
+
+        def is_stable(topic: Topic, end: Offsets) -> bool:
+            return all(offset >= end[number] for number, offset in self.end_offsets(topic, only, stable=True).items())
+
+        return wait_for(lambda: all(is_stable(topic, end) for topic, end in ends), timeout_s, every_s=0.02)
+
+    def checkpoints(self) -> dict[int, Checkpoint]:
+        return self.last_values(CHECKPOINT_KEY, Checkpoint)
+
+    def setups(self) -> dict[int, Setup]:
+        """A setup is written only when it changes, so this may read the whole changelog."""
+        return self.last_values(SETUP_KEY, Setup)
+
+    def workers_rules(self) -> Rules:
+        """The rules that the workers last had, or those of the settings if none has run."""
+        return next((one.rules for one in self.checkpoints().values() if one.rules), self.settings.rules)
+
+    def last_values(self, key: bytes, kind: type[T]) -> dict[int, T]:
+        """A key's last committed value in each partition of the changelog that has one."""
+        changelog = self.topic("changelog")
+        starts, ends = self.start_offsets(changelog), self.end_offsets(changelog, stable=True)
+        found = search(self.settings, changelog.name, starts, ends, key)
+        return {partition: read_json(messages[-1].value() or b"", kind) for partition, messages in found.items()}
+
+    def _list_offsets(
+        self, topic: Topic, spec: OffsetSpec, only: Iterable[int] | None = None, stable: bool = False
+    ) -> Offsets:
+        request = {TopicPartition(topic.name, partition): spec for partition in only or range(topic.partitions)}
+        isolation = IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED
+
+        def ask() -> Offsets:
+            futures = self.admin.list_offsets(request, isolation_level=isolation, request_timeout=DEADLINE_S)
+            try:
+                return {one.partition: answer(future).offset for one, future in futures.items()}
+            except KafkaException:
+                with suppress(KafkaException):  # Refresh the leaders, or the client would ask the same ones again.
+                    self.admin.list_topics(topic.name, timeout=1)
+                raise
+
+        return retry(ask, lambda error: code_of(error) in _LEADER_MOVING, DEADLINE_S)
+
+
+def is_offset_list(place: str) -> bool:
+    return re.fullmatch(r"\d+:\d+(,\d+:\d+)*", place.replace(" ", "")) is not None
