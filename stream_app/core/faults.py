@@ -22,6 +22,7 @@ class Reason(StrEnum):
     UNKNOWN_CRS = "unknown_crs"
     UNKNOWN_SOURCE = "unknown_source"
     MERGE_FAILED = "merge_failed"
+    INTERNAL_ERROR = "internal_error"
     BAD_ROW = "bad_row"
     BAD_AVRO = "bad_avro"
     TRANSFORM_FAILED = "transform_failed"
@@ -46,6 +47,7 @@ class InvalidEvent(Exception):
         super().__init__(reason, message)
         self.reason = str(reason)
         self.message = message
+        self.unforeseen: Exception | None = None  # What an `internal_error` stands for. An edge logs its traceback.
 
     def __str__(self) -> str:
         return self.message
@@ -70,3 +72,19 @@ def too_large(what: str, size: int, limit: int) -> InvalidEvent:
         Reason.TOO_LARGE,
         f"{what} has {size:,} bytes, past the limit of {limit:,}: simplify it or raise `max_record_size`.",
     )
+
+
+def as_fault(error: Exception) -> InvalidEvent:
+    """Why a record is refused, given what its own work raised. A fault of the machine or the store is raised again."""
+    if isinstance(error, InvalidEvent):
+        return error.with_traceback(None)
+    if isinstance(error, MemoryError | OSError | CorruptState | IncompatibleState):
+        raise error
+    # The exception's own text is left out, since it may differ between the compiled core and its source.
+    fault = InvalidEvent(
+        Reason.INTERNAL_ERROR,
+        f"stream-app failed on this record with {type(error).__name__}, and the log has the traceback: "
+        "report both, and send the record again once that is mended.",
+    )
+    fault.unforeseen = error
+    return fault
