@@ -1,6 +1,7 @@
 """Bad input is dead-lettered with a code and a sentence, and its neighbours come out."""
 
 import json
+import pkgutil
 from base64 import b64decode
 from collections import Counter
 from random import Random
@@ -8,6 +9,8 @@ from random import Random
 import pytest
 
 from stream_app.core.faults import Reason
+from stream_app.core.state.stored import pack
+from stream_app.extensions import why_uncompiled
 from tests.core.drive import NOW, Driver, encoded, polygon, run, shape
 from tests.support.events import box, event, point
 
@@ -109,6 +112,43 @@ def test_a_bad_record_is_dead_lettered_between_its_neighbours(reason, record):
     kept = b64decode(letter["value_base64"]) if "value_base64" in letter else encoded_text(letter["value"])
     assert kept == (encoded(record)[: 5 * 2**20] if reason == "too_large" else encoded(record))
     assert letter.get("cut", False) == (reason == "too_large")
+
+
+def raising(error, original, when):
+    def stand_in(*arguments, **keywords):
+        if when(*arguments):
+            raise error
+        return original(*arguments, **keywords)
+
+    return stand_in
+
+
+# A function at each step of parsing, the geometry that reaches it, and how to know that geometry there.
+PARSING_STEPS = {
+    "formats.parse.decode_members": (point(77), lambda value: b"77" in value),
+    "geometry.shapes.check_packed_polygons": (box(0, 0, 77, 1), lambda rings, *_: pack(77.0) in b"".join(rings)),
+    "geometry.repair.repair": (polygon((0, 0), (77, 2), (77, 0), (0, 2)), lambda geometry: "77" in repr(geometry)),
+}
+
+
+@pytest.mark.parametrize("step", PARSING_STEPS)
+def test_what_is_unforeseen_in_parsing_is_the_fault_of_that_record_alone(step, monkeypatch):
+    if step.startswith("formats") and not why_uncompiled():
+        pytest.skip("compiled code cannot be patched; `make test` runs this uncompiled too")
+    geometry, when = PARSING_STEPS[step]
+    others = [event(n, 1, geometry=each) for n, each in enumerate([box(0, 0, 1, 1), SHAPES[3], point(1)])] + [b"{"]
+    expected, records = run(*others).final, [*others[:2], event("x", 1, geometry=geometry), *others[2:]]
+    original = pkgutil.resolve_name(f"stream_app.core.{step}")
+    monkeypatch.setattr(f"stream_app.core.{step}", raising(IndexError(), original, when))
+    driver = run(*records)
+    assert driver.final == expected
+    assert [(each["reason"], each["offset"]) for each in driver.dead_letters] == [
+        ("internal_error", 2),
+        ("bad_json", 4),
+    ]
+    monkeypatch.setattr(f"stream_app.core.{step}", raising(MemoryError(), original, when))
+    with pytest.raises(MemoryError):
+        run(*records)
 
 
 def encoded_text(text):

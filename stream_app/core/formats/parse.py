@@ -7,7 +7,7 @@ from zlib import crc32
 import msgspec
 
 from ..event import DELETE, OP_NAMES, PATCH, RESET, UPSERT, Event, Extras, Punctuation, Repaired
-from ..faults import InvalidEvent, Reason, shown, too_large
+from ..faults import InvalidEvent, Reason, as_fault, shown, too_large
 from ..geometry.screen import Screen
 from ..geometry.structure import to_geometry
 from ..records import Record
@@ -42,6 +42,14 @@ class Parser:
 
     def parse(self, records: Sequence[Record]) -> list[Parsed]:
         """What each record means. An event's arrival is left for the engine to fill in."""
+        try:
+            return self._parse_together(records)
+        except Exception as error:
+            fault = as_fault(error)
+        # The screen is shared, so what was not foreseen is blamed on a record only when that record raises it alone.
+        return [fault] if len(records) == 1 else [self.parse([record])[0] for record in records]
+
+    def _parse_together(self, records: Sequence[Record]) -> list[Parsed]:
         parsed: list[Parsed] = []
         self._screen = Screen()
         for record in records:
