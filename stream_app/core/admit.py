@@ -3,7 +3,8 @@
 from typing import Final
 
 from . import conflicts
-from .event import RESET, Event
+from .event import RESET, Event, Repaired
+from .faults import as_fault
 from .outcomes import OutcomeWriter
 from .records import Record
 from .release import Releaser
@@ -22,27 +23,34 @@ class Admission:
         self._held, self._releaser, self._outcomes = held, releaser, outcomes
         self._tie_sign = _TIE_SIGNS[rules.ties]
 
-    def admit(self, event: Event, record: Record, arrival: int) -> None:
+    def admit(self, event: Event, record: Record, arrival: int, repaired: Repaired | None = None) -> None:
         feature = self._features.get(event.feature_id)
-        # Only a feature that is new to the partition needs its id hashed.
-        if feature.current is None and not feature.held and not self.owns(feature.id):
-            self._outcomes.forward(record, feature.id)
-            return
         event.feature_id = feature.id  # All of a feature's events share one string.
         event.arrival, event.held_since_ms = arrival, self._releaser.clock_ms
+        if self._tie_sign and event.op != RESET:
+            event.precedence = self._tie_sign * arrival
+        try:
+            # Only a feature that is new to the partition needs its id hashed.
+            if feature.current is None and not feature.held and not self._owns(feature.id):
+                self._outcomes.forward(record, feature.id)
+                return
+            if repaired is not None:
+                self._outcomes.repaired(repaired)
+            is_settled = event.op != RESET and self._settles_at_once(event, feature)
+        except Exception as error:
+            self._outcomes.reject(as_fault(error), (record.key, record.value, record.headers), record.offset)
+            return
         if event.op == RESET:
             if feature.held:
                 self._held.release(max(feature.held), "reset")
             self._held.add_leaving(event)
             return
-        if self._tie_sign:
-            event.precedence = self._tie_sign * arrival
-        if not self._settles_at_once(event, feature):
+        if not is_settled:
             self._held.add(event, feature.held)
             self._releaser.on_held(event, feature)
         self._releaser.on_arrival(event)
 
-    def owns(self, feature_id: str) -> bool:
+    def _owns(self, feature_id: str) -> bool:
         return self._place.partition_of(feature_id) == self._place.partition
 
     def _settles_at_once(self, event: Event, feature: Feature) -> bool:

@@ -8,7 +8,7 @@ from typing import Final
 
 from .admit import Admission
 from .event import Event, Punctuation, Repaired
-from .faults import InvalidEvent
+from .faults import InvalidEvent, as_fault
 from .formats.codecs import to_json
 from .formats.parse import Parsed, Parser, bad_control
 from .formats.schemas import Control
@@ -170,19 +170,23 @@ class Engine:
 
     def _read_other(self, item: Parsed, record: Record, arrival: int) -> None:
         if isinstance(item, Repaired):
-            if self._admission.owns(item.event.feature_id):
-                self._outcomes.repaired(item)
-            self._admission.admit(item.event, record, arrival)
-        elif isinstance(item, Punctuation):
+            self._admission.admit(item.event, record, arrival, item)
+            return
+        try:
+            self._obey(item)
             self.checkpoint.counts.control += 1
+        except Exception as error:
+            self._outcomes.reject(as_fault(error), (record.key, record.value, record.headers), record.offset)
+
+    def _obey(self, item: Parsed) -> None:
+        """Act on a record that is no event, or raise why it is refused."""
+        if isinstance(item, Punctuation):
             self._releaser.punctuate(item.source, item.time_ns)
         elif isinstance(item, Control) and 0 <= item.partition < self.place.partitions:
-            self.checkpoint.counts.control += 1
             if item.control != "tick" and self._references is not None:
                 self._references.on_control(item, self._outcomes.result)
         else:
-            fault = item if isinstance(item, InvalidEvent) else bad_control()
-            self._outcomes.reject(fault, (record.key, record.value, record.headers), record.offset)
+            raise item if isinstance(item, InvalidEvent) else bad_control()
 
     def _drain(self) -> bool:
         """Settle the released events. False if the result filled first."""

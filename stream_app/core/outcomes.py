@@ -4,7 +4,7 @@ from typing import Final
 
 from . import conflicts
 from .event import DELETE, RESET, Event, Repaired
-from .faults import InvalidEvent, too_large
+from .faults import InvalidEvent, as_fault, too_large
 from .formats.messages import audit_message, dead_letter, event_json, feature_json, revision_message
 from .records import LogPartition, Message, Record
 from .references import References
@@ -35,39 +35,59 @@ class OutcomeWriter:
         self._counts, self._tallies = checkpoint.counts, checkpoint.tallies
 
     def settle(self, event: Event) -> None:
-        """Give a released event its outcome."""
+        """Give a released event its outcome. Whatever that raises dead-letters it, and leaves the feature as it was.
+
+        So each outcome does all that can fail before it is counted or adds to the result.
+        """
         feature = self.features.get(event.feature_id)
         self.features.mark_changed(feature)
-        if event.op == RESET:
-            self._reset(event, feature)
-        elif conflicts.supersedes(event, feature):
-            feature.edits = None
-            self._apply(event, feature, event, "replace")
-        elif conflicts.is_superseded(event, feature):
-            self._too_late(event, feature)
-        else:
-            self._resolve(event, feature)
+        edits, recent, recent_keys = feature.edits, feature.recent, feature.recent_keys
+        try:
+            if event.op == RESET:
+                self._reset(event, feature)
+            elif conflicts.supersedes(event, feature):
+                feature.edits = None
+                self._apply(event, feature, event, "replace")
+            elif conflicts.is_superseded(event, feature):
+                self._too_late(event, feature)
+            else:
+                self._resolve(event, feature)
+        except Exception as error:
+            fault = as_fault(error)
+            feature.edits, feature.recent, feature.recent_keys = edits, recent, recent_keys
+            self.reject(fault, (event.feature_id.encode(), event_json(event), None), event.offset)
+            self.observe("rejected", event, fault.message)
 
     def republish(self, feature_id: str) -> None:
         """A new revision for a feature whose references have changed."""
         feature = self.features.get(feature_id)
         assert feature.current is not None
         self.features.mark_changed(feature)
-        self._publish(feature, feature.current)
+        try:
+            self._publish(feature, feature.current)
+        except Exception as error:
+            self.skip(error)
+
+    def skip(self, error: Exception) -> None:
+        """Go on after work on a feature has failed with no record to dead-letter."""
+        self.result.errors.append(as_fault(error).unforeseen or error)
+        self.tally("internal_error")
 
     def duplicate(self, event: Event, of_what: str) -> None:
         self._counts.duplicate += 1
         self.observe("duplicate", event, of_what)
 
     def stale(self, event: Event, feature: Feature) -> None:
-        self._counts.stale += 1
         state = feature.json()
         self._audit("stale", self.rules.order_by, event, state, state)
+        self._counts.stale += 1
         self.observe("stale", event, "")
 
     def reject(self, fault: InvalidEvent, record: Message, offset: int) -> None:
         self._counts.rejected += 1
         self.tally(f"rejected.{fault.reason}")
+        if fault.unforeseen is not None:
+            self.result.errors.append(fault.unforeseen)
         place = {"topic": self.place.topic, "partition": self.place.partition, "offset": offset}
         letter = dead_letter(fault, record, stage="core", place=place, size_max=self.rules.max_record_bytes)
         self.result.add(self.result.dead_letters, letter)
@@ -79,9 +99,9 @@ class OutcomeWriter:
             fault = too_large("The record's header section", size, self.rules.max_record_bytes)
             self.reject(fault, (record.key, record.value, record.headers), record.offset)
             return
-        self._counts.forwarded += 1
         message = feature_id.encode(), record.value, list(record.headers) or None
         self.result.add_to_log(self.place.partition_of(feature_id), message)
+        self._counts.forwarded += 1
         self.result.warn(_MISROUTED)
 
     def tie(self, event: Event, rival: Event, feature: Feature, *, is_held: bool) -> None:
@@ -108,23 +128,21 @@ class OutcomeWriter:
             self.observer(what, event, detail)
 
     def _resolve(self, event: Event, feature: Feature) -> None:
-        try:
-            resolved = conflicts.resolve(event, feature, self.rules)
-        except InvalidEvent as fault:
-            self.reject(fault, (event.feature_id.encode(), event_json(event), None), event.offset)
-            self.observe("rejected", event, fault.message)
-            return
+        resolved = conflicts.resolve(event, feature, self.rules)
         feature.edits = resolved.edits
         self.result.size += sum(edit.size for edit in resolved.edits)
         if resolved.strategy is None:
             self._too_late(event, feature)
             return
-        is_merge = event.resolution != "lww" and feature.current is not None
-        before = feature.json() if is_merge else b""
+        audit = None
+        if event.resolution != "lww" and feature.current is not None:
+            before, after = feature.json(), feature_json(resolved.current, feature.revision + 1)
+            partition = self.place.partition
+            audit = audit_message("merge", resolved.strategy, event, partition, event_json(event), before, after)
         self._apply(event, feature, resolved.current, resolved.strategy)
-        if is_merge:
+        if audit is not None:
             self.tally(f"merge.{resolved.strategy}")
-            self._audit("merge", resolved.strategy, event, before, feature.json())
+            self.result.add(self.result.audit, audit)
 
     def _too_late(self, event: Event, feature: Feature) -> None:
         """The outcome of a released event that newer ones cover."""
@@ -144,23 +162,37 @@ class OutcomeWriter:
         feature.current = None
 
     def _apply(self, event: Event, feature: Feature, state: Event, strategy: str) -> None:
-        self._counts.applied += 1
         conflicts.remember(event, feature)
         self._publish(feature, state)
+        self._counts.applied += 1
         if self.observer is not None:
             self.observer("applied", event, strategy)
 
     def _publish(self, feature: Feature, state: Event) -> None:
         """Every revision is published here. `feature.current` is the state before it, and `state` the one after."""
-        has_changed = state is not feature.current
+        if self._references is None:
+            message = revision_message(state, feature.revision + 1)
+        else:
+            message = self._with_references(self._references, feature, state)
         feature.current = state
         feature.revision += 1
-        references = b""
-        if self._references is not None:
-            if has_changed:
-                self._references.on_change(state, feature, self.result)
-            references = self._references.member(state, 2 * self.rules.max_record_bytes)
-        self.result.add(self.result.revisions, revision_message(state, feature.revision, references))
+        self.result.add(self.result.revisions, message)
+
+    def _with_references(self, references: References, feature: Feature, state: Event) -> Message:
+        """A revision needs its links made first, so they are made as they were if it then fails."""
+        before = feature.current
+        try:
+            if state is not before:
+                feature.current = state
+                references.on_change(feature, self.result)
+            member = references.member(state, 2 * self.rules.max_record_bytes)
+            return revision_message(state, feature.revision + 1, member)
+        except Exception as error:
+            as_fault(error)
+            if state is not before:
+                feature.current = before
+                references.on_change(feature, self.result)
+            raise
 
     def _audit(self, kind: str, strategy: str, event: Event, before: bytes, after: bytes, sent: bytes = b"") -> None:
         message = audit_message(kind, strategy, event, self.place.partition, sent or event_json(event), before, after)

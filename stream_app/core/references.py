@@ -57,11 +57,11 @@ class References:
         self._rows: dict[bytes, Any] = {}
         self._changed: dict[bytes, None] = {}
 
-    def on_change(self, current: Event, feature: Feature, result: Result) -> None:
+    def on_change(self, feature: Feature, result: Result) -> None:
         """Link a feature to the features that it now refers to, and tell the partitions that refer to it."""
-        feature_id = current.feature_id
+        feature_id, current = feature.id, feature.current
         links = feature.links or {}
-        targets = list(self._targets(current).values())
+        targets = [] if current is None else list(self._targets(current).values())
         for target in [target for target in links if target not in targets]:
             self._unlink(feature_id, target, links.pop(target), result)
         for target in targets:

@@ -29,6 +29,7 @@ class Result:
     # How many of the events that left the buffer had been held since each reading of the log clock.
     held_since_ms: Counter[int] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)  # For the operator. One may come again in a later batch.
+    errors: list[Exception] = field(default_factory=list)  # Behind each `internal_error`. Log their tracebacks.
     size: int = 0
 
     def outputs(self) -> dict[str, list[Message]]:
