@@ -23,5 +23,5 @@ def exit_with(error: Exception) -> NoReturn:
         message = f"{error.strerror or error}: check {error.filename or 'the path, its permissions and the disk'}."
     else:
         raise error
-    print(f"Error: {message}", file=sys.stderr)
+    print(f"Error: {message}", *getattr(error, "__notes__", ()), file=sys.stderr)
     sys.exit(2 if isinstance(error, UsageError) else 1)

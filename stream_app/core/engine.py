@@ -3,7 +3,7 @@
 Its output does not depend on how the log is cut into batches, nor on being rebuilt from the table between them.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Final
 
 from .admit import Admission
@@ -13,7 +13,7 @@ from .formats.codecs import to_json
 from .formats.parse import Parsed, Parser, bad_control
 from .formats.schemas import Control
 from .outcomes import OutcomeWriter
-from .records import LogPartition, Record, RecordCursor
+from .records import LogPartition, Message, Record, RecordCursor
 from .references import References
 from .release import Releaser
 from .result import Observer, Result
@@ -42,10 +42,15 @@ class Engine:
         *,
         history: History | None = None,
         observer: Observer | None = None,
+        parse: Callable[[list[Record]], list[Parsed]] | None = None,
         result_bytes_max: int = RESULT_BYTES_MAX,
         cache_bytes_max: int = CACHE_BYTES_MAX,
     ) -> None:
-        """Carry on from the table, under `rules` from the next record on; or, for a replay, under a whole `history`."""
+        """Carry on from the table, under `rules` from the next record on; or, for a replay, under a whole `history`.
+
+        `parse` takes the parser's place, for events that were checked before, such as an archive's.
+        """
+        self._parse = parse
         self._stored_setup, stored_checkpoint = table.get_many([SETUP_KEY, CHECKPOINT_KEY])
         checkpoint = Checkpoint() if stored_checkpoint is None else read_json(stored_checkpoint, Checkpoint)
         self.place, self.checkpoint = place, checkpoint
@@ -104,6 +109,10 @@ class Engine:
             self.checkpoint.position = position
         return self._finish()
 
+    def last_revision(self, feature_id: str) -> Message | None:
+        """The record that was last published for a feature. None before its first event, and after a reset."""
+        return self._outcomes.last_revision(self.features.get(feature_id))
+
     def release_all(self) -> None:
         """The input has ended. The next batches settle every held event."""
         self.held.release_held_since(self.checkpoint.clock_ms, "end")
@@ -141,7 +150,7 @@ class Engine:
 
     def _read(self, records: list[Record]) -> int:
         """Returns how many were read before the result filled."""
-        parsed = self._parser.parse(records)
+        parsed = self._parser.parse(records) if self._parse is None else self._parse(records)
         events = [item for item in parsed if isinstance(item, Event)]
         self.features.load([event.feature_id for event in events])
         self.features.keep_awhile(events)
@@ -234,6 +243,6 @@ class Engine:
         checkpoint.held_bytes = held.size
         checkpoint.oldest_held_since_ms = None if oldest is None else oldest.held_since_ms
         checkpoint.leaving = len(held.leaving)
-        checkpoint.rules = self.setup.history[-1][1]
+        checkpoint.rules_from, checkpoint.rules = self.setup.history[-1]
         result.changes.append((CHECKPOINT_KEY, to_json(checkpoint)))
         return result

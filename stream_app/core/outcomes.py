@@ -68,6 +68,14 @@ class OutcomeWriter:
         except Exception as error:
             self.skip(error)
 
+    def last_revision(self, feature: Feature) -> Message | None:
+        state = feature.current
+        if state is None:
+            return None
+        references = self._references
+        member = b"" if references is None else references.member(state, 2 * self.rules.max_record_bytes)
+        return revision_message(state, feature.revision, member)
+
     def skip(self, error: Exception) -> None:
         """Go on after work on a feature has failed with no record to dead-letter."""
         self.result.errors.append(as_fault(error).unforeseen or error)

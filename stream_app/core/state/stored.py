@@ -127,6 +127,7 @@ class Checkpoint(Struct):
     leaving: int = 0
     fan_out: FanOut | None = None
     rules: Rules | None = None  # The newest, for readers of the checkpoint alone.
+    rules_from: int | None = None  # The offset from which they apply.
 
     def expected_sources(self) -> tuple[str, ...]:
         """The sources that make the low watermark. The unnamed one, "", counts once it is needed or punctuates."""
