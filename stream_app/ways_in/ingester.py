@@ -4,6 +4,7 @@ import logging
 import re
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC
 from pathlib import Path
@@ -15,13 +16,13 @@ import msgspec
 from msgspec import Struct
 
 from ..core.event import Event, Repaired
-from ..core.faults import InvalidEvent, Reason, shown, too_large
+from ..core.faults import InvalidEvent, Reason, as_fault, shown, too_large
 from ..core.formats.codecs import from_json, to_json
 from ..core.formats.messages import dead_letter
 from ..core.formats.parse import Parser, to_feature_id, too_deep
 from ..core.formats.schemas import decode_outline
 from ..core.records import Headers, LogRecord, Message
-from ..errors import UsageError
+from ..errors import StreamAppError, UsageError
 from ..settings import Settings
 from ..settings.mapping import RecordMapping
 from .mapping.envelopes import Envelope, is_punctuation, key_fields, unwrap
@@ -32,6 +33,8 @@ from .mapping.mapper import Mapper, Warn
 # A byte-order mark, left inside joined files too, and the separator of RFC 7464.
 _BEFORE_JSON = b"\xef\xbb\xbf\x1e"
 _NOT_A_NUMBER = re.compile(rb"[:,\[] *-?(NaN|Infinity) *[,\]}\r\n]")
+# At most this many tracebacks are logged for each type of exception. The dead letters have every record.
+_TRACEBACKS_MAX = 5
 
 _log = logging.getLogger(__name__)
 
@@ -79,6 +82,7 @@ class Ingester:
         self._transform = _load(mapping.transform) if mapping.transform else None
         self._maps_nothing = zone == "UTC" and all(getattr(mapping, name) == value for name, value in RecordMapping())
         self._has_seen_rows = mapping.envelope == "debezium"
+        self._tracebacks: Counter[type] = Counter()
 
     def admit(self, items: Sequence[InputRecord], count_max: int = sys.maxsize) -> list[MappedRecord]:
         """The outcome of each record, in order. Records that the mapping skips are only counted."""
@@ -96,6 +100,9 @@ class Ingester:
                     raise TooMany
         if unchecked:
             self._check(unchecked, now_ms)
+        for mapped in unchecked:
+            if mapped.fault is not None and mapped.fault.unforeseen is not None:
+                self._log_traceback(mapped.fault.unforeseen, mapped.item)
         return outcomes
 
     def letter(self, mapped: MappedRecord, stage: str, place: dict[str, Any]) -> Message:
@@ -108,6 +115,11 @@ class Ingester:
             value = _as_json(item.decoded)
         record = item.key, value, item.headers
         return dead_letter(mapped.fault, record, stage=stage, place=place, size_max=self.size_max)
+
+    def _log_traceback(self, error: Exception, item: InputRecord) -> None:
+        self._tracebacks[type(error)] += 1
+        if self._tracebacks[type(error)] <= _TRACEBACKS_MAX:
+            _log.error("The record at %d is refused as internal_error.", item.offset, exc_info=error)
 
     def _keys_as_they_stand(self, items: Sequence[InputRecord], now_ms: int) -> list[bytes | None]:
         """The key of each record that has no field to map, and that a worker would take unchanged."""
@@ -139,8 +151,8 @@ class Ingester:
             message = self._content(item)
             # A batch of wrapped records is opened record by record.
             parts = message if isinstance(message, list) else [message]
-        except InvalidEvent as fault:
-            yield MappedRecord(item, fault=fault.with_traceback(None))
+        except Exception as error:
+            yield MappedRecord(item, fault=record_fault(error))
             return
         index = 0
         for part in parts:
@@ -151,7 +163,7 @@ class Ingester:
                     self.skipped += 1
                     continue
                 if isinstance(outcome, InvalidEvent):
-                    mapped.fault = outcome.with_traceback(None)
+                    mapped.fault = outcome
                 else:
                     mapped.value, mapped.key = outcome
                 yield mapped
@@ -160,8 +172,8 @@ class Ingester:
         """Each record as it would be sent again, with its event's value and key, its fault, or None to skip it."""
         try:
             found = [self._open(one, item, key) for one in self._transformed(part)]
-        except (InvalidEvent, RecursionError) as fault:
-            yield part, _as_fault(fault)
+        except Exception as error:
+            yield part, record_fault(error)
             return
         if not found:
             yield part, None
@@ -176,11 +188,9 @@ class Ingester:
         try:
             event = self.mapper.event(record, envelope, key, root, epsg)
             # Until the event is checked, an empty key tells it from a punctuation.
-            return event and (to_json(event), None if "punctuation" in event else b"")
-        except (InvalidEvent, RecursionError) as fault:
-            return _as_fault(fault)
-        except (TypeError, ValueError) as error:
-            return InvalidEvent(Reason.BAD_FIELD, f"The record cannot be written as JSON ({error}): correct it.")
+            return event and (_written(event), None if "punctuation" in event else b"")
+        except Exception as error:
+            return record_fault(error)
 
     def _content(self, item: InputRecord) -> Any:
         if isinstance(item.decoded, InvalidEvent):
@@ -190,8 +200,6 @@ class Ingester:
         value = (item.value or b"").lstrip(_BEFORE_JSON)
         try:
             return from_json(value)
-        except RecursionError as error:
-            raise _as_fault(error) from None
         except UnicodeDecodeError:
             raise InvalidEvent(Reason.BAD_JSON, "The record is not UTF-8: save it so, or set --encoding.") from None
         except ValueError as error:
@@ -261,7 +269,7 @@ def _is_in_event_format(item: InputRecord) -> bool:
         return False
     try:
         geometry = decode_outline(item.value).geometry
-    except (ValueError, RecursionError):
+    except Exception:  # The mapping reads the record again, and says what is wrong with it.
         return False
     return geometry is None or b'"crs"' not in bytes(geometry)  # Only the mapping reads a geometry's own `crs`.
 
@@ -274,8 +282,18 @@ def _about(event: bytes) -> dict[str, Any] | None:
         return None
 
 
-def _as_fault(error: InvalidEvent | RecursionError) -> InvalidEvent:
-    return error if isinstance(error, InvalidEvent) else too_deep()
+def record_fault(error: Exception) -> InvalidEvent:
+    """Why a way in refuses a record, given what its work raised. An error that stops the command is raised again."""
+    if isinstance(error, StreamAppError):
+        raise error
+    return too_deep() if isinstance(error, RecursionError) else as_fault(error)
+
+
+def _written(event: dict[str, Any]) -> bytes:
+    try:
+        return to_json(event)
+    except (TypeError, ValueError) as error:
+        raise InvalidEvent(Reason.BAD_FIELD, f"The record cannot be written as JSON ({error}): correct it.") from None
 
 
 def _as_json(record: Any) -> bytes:

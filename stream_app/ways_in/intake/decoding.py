@@ -13,7 +13,7 @@ from ...core.formats.schemas import Control
 from ...errors import StreamAppError, TransientError, UsageError
 from ...settings import Settings
 from ...text import printable
-from ..ingester import Ingester, InputRecord, MappedRecord
+from ..ingester import Ingester, InputRecord, MappedRecord, record_fault
 
 _SCHEMA_NOT_FOUND = 40403
 _decode_control = msgspec.json.Decoder(Control).decode
@@ -37,7 +37,10 @@ class Decoder:
         ]
         if self._avro is not None:
             for item in items:
-                self._avro.decode(item)
+                try:
+                    self._avro.decode(item)
+                except Exception as error:
+                    item.decoded = record_fault(error)
         self.ingester.skipped = len(messages) - len(items)
         return self.ingester.admit(items), self.ingester.skipped
 
@@ -46,7 +49,7 @@ def _is_control(value: bytes | None) -> bool:
     """Ticks and references belong to the instance that wrote them."""
     try:
         return value is not None and value.startswith(b'{"control":') and bool(_decode_control(value))
-    except ValueError:
+    except (ValueError, RecursionError):
         return False
 
 
@@ -67,10 +70,7 @@ class _Avro:
             item.decoded_key = self._read(item.key)
         except InvalidEvent:
             item.decoded_key = None  # A binary key of another kind can start with a zero too.
-        try:
-            item.decoded = self._read(item.value)
-        except InvalidEvent as fault:
-            item.decoded = fault
+        item.decoded = self._read(item.value)
 
     def _read(self, data: bytes | None) -> Any:
         if data is None or len(data) < 6 or data[0] != 0:
