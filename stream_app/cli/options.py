@@ -8,7 +8,7 @@ import click
 
 from ..extensions import core_description
 from ..settings import Settings
-from ..settings.kinds import Group
+from ..settings.kinds import REPEATED, Group
 
 # A command returns its exit status, or None for 0.
 Action = Callable[..., int | None]
@@ -33,7 +33,7 @@ def command(*shown: type[Group], parent: click.Group = cli) -> Callable[[Action]
         @wraps(action)
         def call(config: str | None, **arguments: Any) -> int | None:
             flags = {name: arguments.pop(f"setting_{name}") for name in Settings.model_fields}
-            given = {name: value for name, value in flags.items() if value is not None}
+            given = {name: _value(name, value) for name, value in flags.items() if value not in (None, ())}
             return action(Settings.load(config, **given), **arguments)
 
         added = parent.command()(call)
@@ -53,10 +53,18 @@ def _flag(name: str, *, hidden: bool) -> Callable[[click.Command], object]:
     if field.annotation is bool:
         return click.option(f"--{flag}/--no-{flag}", f"setting_{name}", default=None, help=text, hidden=hidden)
     metavar = f"[{'|'.join(get_args(field.annotation))}]" if get_origin(field.annotation) is Literal else "VALUE"
-    return click.option(f"--{flag}", f"setting_{name}", metavar=metavar, help=text, hidden=hidden)
+    several = REPEATED in field.metadata or get_origin(field.annotation) in (tuple, dict) or name == "kafka"
+    return click.option(f"--{flag}", f"setting_{name}", metavar=metavar, help=text, hidden=hidden, multiple=several)
+
+
+def _value(name: str, given: Any) -> Any:
+    """The flag of a list adds to the list each time that it is given."""
+    if isinstance(given, tuple) and REPEATED not in Settings.model_fields[name].metadata:
+        return ",".join(given)
+    return given
 
 
 def flagged_settings() -> set[str]:
     """The settings that this call gave as flags."""
     given = click.get_current_context().params
-    return {name for name in Settings.model_fields if given[f"setting_{name}"] is not None}
+    return {name for name in Settings.model_fields if given[f"setting_{name}"] not in (None, ())}

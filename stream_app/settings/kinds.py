@@ -61,6 +61,9 @@ def _known_zone(name: str) -> str:
     return name
 
 
+# Marks a setting whose flag may be given several times, and which then gets the list of its values.
+REPEATED = object()
+
 Text = Annotated[str, Field(min_length=1)]
 # Once checked, a duration is a number of milliseconds.
 Duration = Annotated[int, BeforeValidator(duration_ms)]

@@ -4,9 +4,9 @@ import re
 from datetime import date
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, HttpUrl, model_validator
+from pydantic import AfterValidator, BeforeValidator, FiniteFloat, HttpUrl, model_validator
 
-from .kinds import Group, Names, Text, Zone, setting
+from .kinds import REPEATED, Group, Names, Text, Zone, setting
 
 
 def _template(text: str) -> str:
@@ -38,7 +38,33 @@ def _date_as_text(value: Any) -> Any:
     return value.isoformat() if isinstance(value, date) else value
 
 
+def _conditions(value: Any) -> Any:
+    texts = each(value)
+    if not all(isinstance(text, str) and re.match(r"\s*[^\s=!]", text) for text in texts):
+        raise ValueError("write FIELD=VALUE, FIELD!=VALUE or FIELD, or a list of them")
+    return texts[0] if len(texts) == 1 else texts or None
+
+
+def _points(value: Any) -> Any:
+    """A flag or a variable has the file's spelling, or `0,0;181,91`."""
+    points = []
+    for item in each(value):
+        pairs = re.split(r";|\]\s*,", item) if isinstance(item, str) else [item]
+        points += [pair.strip("[] ").split(",") if isinstance(pair, str) else pair for pair in pairs]
+    points = [point for point in points if point != [""]]
+    if not all(isinstance(point, list | tuple) and len(point) == 2 for point in points):
+        raise ValueError("write points as longitude and latitude, such as [[0, 0], [181, 91]]")
+    return points
+
+
+def each(value: Any) -> tuple[Any, ...]:
+    """The values of a setting that takes one or several."""
+    return tuple(value) if isinstance(value, list | tuple) else () if value is None else (value,)
+
+
 Template = Annotated[Text, AfterValidator(_template)]
+Conditions = Annotated[str | tuple[str, ...] | None, BeforeValidator(_conditions), REPEATED]
+Points = Annotated[tuple[tuple[FiniteFloat, FiniteFloat], ...], BeforeValidator(_points), REPEATED]
 
 
 class RecordMapping(Group):
@@ -58,10 +84,18 @@ class RecordMapping(Group):
     crs_epsg: Annotated[int | None, BeforeValidator(_epsg)] = setting(
         None, "The EPSG code of coordinates that name none.", ge=1, le=2**31 - 1
     )
+    wrap_longitudes: bool = setting(False, "Read longitudes that run from 0 to 360.")
+    no_position: Points = setting(
+        (), 'Points that mean "no fix", such as [[0, 0], [181, 91]]. Such a record is a patch with no geometry.'
+    )
     version_field: Text | None = setting(None, "The field with the event's version.")
     records_field: Text | None = setting(None, "The field with a message's list of records, or its one record.")
-    delete_when: Text | None = setting(None, "What marks a delete: FIELD=VALUE, FIELD!=VALUE, or a FIELD that is true.")
-    only_when: Text | None = setting(None, "Skip the records that do not meet this condition, spelt as `delete_when`.")
+    delete_when: Conditions = setting(
+        None, "What marks a delete: FIELD=VALUE, FIELD!=VALUE, or a FIELD that is true. Of several, any one does."
+    )
+    only_when: Conditions = setting(
+        None, "Skip the records that do not meet this condition, spelt as `delete_when`. Of several, all must hold."
+    )
     keep_properties: Names = setting((), "The only properties to keep.")
     drop_properties: Names = setting((), "Properties to leave out.")
     envelope: Literal["auto", "none", "debezium", "cloudevents"] = setting("auto", "What each record is wrapped in.")
@@ -90,7 +124,7 @@ class Files(Group):
     encoding: Annotated[str, AfterValidator(_encoding)] = setting("utf-8", "The encoding of text files.")
     decimal_mark: Literal[".", ","] | None = setting(None, "The decimal mark (. or ,) if a CSV file leaves it open.")
     text_fields: Names = setting((), "Columns of a CSV file that stay text although they hold numbers.")
-    layer: Text | None = setting(None, "The layer to read from a GeoPackage that has several.")
+    layer: Text | None = setting(None, "The layer, sheet or file of a zip to read, where there are several.")
 
 
 class NamedMappings(Group):

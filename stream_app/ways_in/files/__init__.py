@@ -14,7 +14,7 @@ from ...errors import StreamAppError, UsageError
 from ...settings import Settings
 from ..ingester import InputRecord
 from ..mapping.mapper import Mapper
-from .documents import read_document
+from .documents import Document, read_document
 from .gis import read_layer
 from .json_lines import is_document, read_lines
 from .streams import CHUNK, Progress, Stream, Unreadable, recoded
@@ -53,6 +53,8 @@ class InputFile:
 
     def __init__(self, name: str, settings: Settings, mapper: Mapper, progress: Progress = lambda size: None) -> None:
         self.name = "standard input" if name == "-" else name
+        self.members: dict[str, Any] = {}  # Those of a JSON document besides its features, as far as it is read.
+        self.is_page = False  # Whether the caller goes on to fetch the rest of a layer.
         self._unit = "line"  # What the offsets of its records count.
         self._path, self._settings, self._mapper, self._progress = name, settings, mapper, progress
 
@@ -63,6 +65,7 @@ class InputFile:
         try:
             with ExitStack() as stack:
                 yield from self._read(stack)
+            self._warn_at_end()
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise StreamAppError(f"{self.name} is a damaged gzip file ({error}): fetch it again.") from None
         except UnicodeError:
@@ -70,6 +73,13 @@ class InputFile:
             raise StreamAppError(f"{self.name} is not {encoding} text: save it as UTF-8, or set --encoding.") from None
         except Unreadable as error:
             raise StreamAppError(f"{self.name} {error}") from None
+
+    def _warn_at_end(self) -> None:
+        self._mapper.warn_of_unknown_fields()
+        if self.members.get("exceededTransferLimit") is True and not self.is_page:
+            self._mapper.notices.warn(
+                "page", f"{self.name} is one page of a longer layer: `stream-app poll` fetches all of its pages."
+            )
 
     def _read(self, stack: ExitStack) -> Iterator[list[InputRecord]]:
         path, settings = Path(self._path.lower().removesuffix(".gz")), self._settings
@@ -90,7 +100,9 @@ class InputFile:
             return
         size_max = int(settings.max_record_size)
         if is_document(stream, size_max, by_name=path.suffix in (".json", ".geojson")):
-            yield from read_document(stream, size_max, whole=bool(settings.records_field))
+            # A transform gets a date as the file has it.
+            how = Document(self.members, bool(settings.records_field), self._mapper.opens_esri, not settings.transform)
+            yield from read_document(stream, size_max, how)
         else:
             yield from read_lines(stream, size_max)
 

@@ -6,16 +6,20 @@ The standard library's decoder says where each value ends, so only one record is
 import codecs
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
 
-from ...core.faults import InvalidEvent
+from ...core.faults import InvalidEvent, shown
+from ...core.formats.codecs import from_json, to_json
 from ...core.formats.parse import MAX_DEPTH
 from ..ingester import InputRecord
-from ..mapping.geometries import named_epsg
+from ..mapping.crs import named_epsg
+from ..mapping.esri import is_feature
+from .esri import FeatureSet, is_error
 from .streams import CHUNK, Stream, Unreadable
 
 _SPACE = re.compile(r"[ \t\r\n\x1e\ufeff]*")
@@ -24,6 +28,7 @@ _BATCH_RECORDS = 1000
 _INDENTED_GROWTH_MAX = 8
 # This only finds a record's end, so it skips floats and allows control characters. The ingester decodes it strictly.
 _decode = json.JSONDecoder(strict=False, parse_float=len).raw_decode
+_decode_member = json.JSONDecoder(strict=False).raw_decode
 
 
 class _Cursor:
@@ -56,11 +61,11 @@ class _Cursor:
         self.line += self._text.count("\n", self._start, self._at)
         self._start = self._at
 
-    def value(self) -> Any:
+    def value(self, decode: Callable[[str, int], tuple[Any, int]] = _decode) -> Any:
         is_number = self.peek() in "-0123456789"  # The next chunk may have more of its digits.
         while True:
             try:
-                value, end = _decode(self._text, self._at)
+                value, end = decode(self._text, self._at)
             except json.JSONDecodeError as error:
                 may_be_cut = error.msg.startswith("Unterminated") or len(self._text) - error.pos < 16
                 if not (may_be_cut and self._more()):
@@ -98,15 +103,23 @@ class _Cursor:
         return Unreadable(f"is not JSON at line {line} ({why}), and was read only that far: correct it.")
 
 
-def read_document(stream: Stream, size_max: int, *, whole: bool) -> Iterator[list[InputRecord]]:
-    """A collection's features one by one, unless the mapping wants each object `whole`."""
+class Document(msgspec.Struct):
+    """How to read a document, and what it says besides its features."""
+
+    members: dict[str, Any]  # Filled in as they are read.
+    whole: bool  # The mapping wants each object whole, and not a collection's features one by one.
+    opens_esri: bool
+    converts_dates: bool
+
+
+def read_document(stream: Stream, size_max: int, document: Document) -> Iterator[list[InputRecord]]:
     cursor, size = _Cursor(stream, size_max), 0
     batch: list[InputRecord] = []
     try:
         while cursor.peek():
             cursor.begin()
             is_array = cursor.peek() == "["
-            for record in _array(cursor, None) if is_array else _object(cursor, whole):
+            for record in _array(cursor, None) if is_array else _object(cursor, document):
                 batch.append(record)
                 size += len(record.value or b"")
                 if len(batch) == _BATCH_RECORDS or size > 8 * CHUNK:
@@ -128,25 +141,55 @@ def _array(cursor: _Cursor, epsg: int | None) -> Iterator[InputRecord]:
             cursor.expect(",")
 
 
-def _object(cursor: _Cursor, whole: bool) -> Iterator[InputRecord]:
-    members: dict[str, Any] = {}
+def _object(cursor: _Cursor, document: Document) -> Iterator[InputRecord]:
+    members = document.members
+    members.clear()
     is_collection, epsg = False, None
+    waiting: list[InputRecord] = []
     cursor.expect("{")
     while not cursor.skip("}"):
         name = str(cursor.value())
         cursor.expect(":")
-        may_be_collection = not whole and members.get("type", "FeatureCollection") == "FeatureCollection"
+        may_be_collection = not document.whole and members.get("type", "FeatureCollection") == "FeatureCollection"
         if name == "features" and cursor.peek() == "[" and may_be_collection:
             is_collection, epsg = True, _epsg(members)
-            yield from _array(cursor, epsg)
+            records = _array(cursor, epsg)
+            first = list(islice(records, 1))
+            if not (first and document.opens_esri and "type" not in members and _esri_feature(first[0])):
+                yield from chain(first, records)
+            elif "fields" in members and (
+                "spatialReference" in members or b'"geometry"' not in (first[0].value or b"")
+            ):
+                yield from _completed(chain(first, records), document)
+            else:  # The head may follow the features, as it does once the members are sorted.
+                waiting += chain(first, records)
         else:
-            members[name] = cursor.value()
+            members[name] = cursor.value(_decode_member)
         if cursor.peek() != "}":
             cursor.expect(",")
+    if is_error(members) and not is_collection and not cursor.peek():
+        raise Unreadable(f"holds a server's error, {shown(members['error']['message'])}, and no data: fetch it again.")
+    if waiting:
+        yield from _completed(waiting, document)
     if not is_collection:
         yield cursor.record()
     elif (last := _epsg(members)) not in (epsg, 4326):
         raise Unreadable(f"names EPSG:{last} only after its features, which were read without it: move `crs` up.")
+
+
+def _esri_feature(record: InputRecord) -> dict[str, Any] | None:
+    with suppress(ValueError, RecursionError):
+        if is_feature(feature := from_json(record.value or b"")):
+            return feature  # type: ignore[no-any-return]
+    return None
+
+
+def _completed(records: Iterable[InputRecord], document: Document) -> Iterator[InputRecord]:
+    features = FeatureSet(document.members, convert_dates=document.converts_dates)
+    for record in records:
+        if feature := _esri_feature(record):
+            record = InputRecord(record.offset, to_json(features.complete(feature)))
+        yield record
 
 
 def _epsg(members: dict[str, Any]) -> int | None:

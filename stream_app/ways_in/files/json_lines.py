@@ -6,7 +6,10 @@ from collections.abc import Iterator
 import msgspec
 
 from ...core.faults import too_large
+from ...core.formats.codecs import from_json
 from ..ingester import InputRecord
+from ..mapping.esri import is_feature
+from .esri import HEAD, is_error
 from .streams import CHUNK, Stream
 
 _OPENS_COLLECTION = re.compile(rb'^\[\s*(\{|$)|"features"\s*:\s*\[')
@@ -21,7 +24,20 @@ def is_document(stream: Stream, size_max: int, *, by_name: bool) -> bool:
         head = longer
     line = (head.lstrip().splitlines() or [b""])[0]
     is_record = len(line) <= size_max and is_one_value(line.lstrip(b"\x1e") or b"{}")
-    return not is_record and (by_name or opens_document(line))
+    return _is_esri_document(line) if is_record else by_name or opens_document(line)
+
+
+def _is_esri_document(line: bytes) -> bool:
+    """Its head must be read with its features, however short it is."""
+    try:
+        members = from_json(line)
+    except (ValueError, RecursionError):
+        return False
+    if not isinstance(members, dict) or "type" in members:
+        return False
+    if isinstance(features := members.get("features"), list):
+        return is_feature(features[0]) if features else not HEAD.isdisjoint(members) or len(members) == 1
+    return is_error(members)
 
 
 def is_one_value(text: bytes) -> bool:

@@ -51,6 +51,8 @@ def read_table(stream: Stream, settings: Settings, mapper: Mapper) -> Iterator[l
     if not sample and not all(mapper.key_columns(names)):
         raise Unreadable("has no row under its header: put the columns' names in a first row.")
     finder = Finder(dict.fromkeys(names))
+    if lacking := mapper.lacking_column(names):
+        raise Unreadable(f"has no column `{lacking.field}` for {lacking.flag}: name one of {finder.listing()}.")
     ids, times = mapper.key_columns(names)
     text = ids | times
     for name in settings.text_fields:

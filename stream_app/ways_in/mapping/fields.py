@@ -6,6 +6,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
+from ...core.faults import InvalidEvent, Reason
 from ...core.formats.codecs import to_json
 
 Fields = dict[str, Any]
@@ -21,7 +22,9 @@ PLACES = ("location", "position", "coordinates", "coords", "coord", "geo", "gps"
 
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
-_FALSE = ("", "false", "f", "no", "n", "0", "null")
+_DECIMAL = r"([-+]?\d+(?:\.\d+)?)"
+_APART = r"(?:\s*[,;/]\s*|\s+)"
+_NUMBERS = re.compile(rf"[(\[]?\s*{_DECIMAL}{_APART}{_DECIMAL}(?:{_APART}{_DECIMAL}){{0,2}}\s*[)\]]?", re.ASCII)
 
 
 class Found(NamedTuple):
@@ -89,15 +92,6 @@ class Finder:
             pieces[index] = as_text(whole(found.value))
         return Found("".join(pieces))
 
-    def meets(self, condition: str) -> bool:
-        """`a=b` and `a!=b` compare text in any letter case; `a` alone asks for a value that is not false."""
-        name, equals, wanted = condition.partition("=")
-        found = self.named(name.removesuffix("!").strip())
-        text = as_text(found and found.value).strip().casefold()
-        if not equals:
-            return text not in _FALSE
-        return (text == (wanted.strip().casefold() or "null")) != name.endswith("!")
-
     def listing(self) -> str:
         """The record's first 40 field names, for a message."""
         names = [name[:60] for name in islice(_names(self.record, depth=3), 41)]
@@ -118,6 +112,8 @@ def follow(value: Any, path: str) -> Found | None:
     if isinstance(value, dict) and path in value:
         return Found(value[path], (path,))
     head, dot, rest = path.partition(".")
+    if isinstance(value, str) and head.isdecimal():
+        value = [""] * 2 if is_blank(value) else numbers_in(value)
     if isinstance(value, list) and head.isdecimal() and int(head) < len(value):
         name, inner = head, value[int(head)]
     elif isinstance(value, dict):
@@ -135,6 +131,28 @@ def follow(value: Any, path: str) -> Found | None:
         return Found(inner, (name,))
     found = follow(inner, rest)
     return found and Found(found.value, (name, *found.path))
+
+
+def numbers_in(text: str) -> list[str]:
+    """The two numbers of a cell such as `52.1, -1.6`, which may go on with a height and an accuracy."""
+    found = _NUMBERS.fullmatch(text.strip())
+    return [found[1], found[2]] if found and "." in text else []
+
+
+def required(found: Found | None, finder: Finder, reason: Reason, role: str, spec: str | None) -> Found:
+    """Raises, with the record's fields and the setting that chooses among them, if nothing was found."""
+    if found is not None:
+        return found
+    lack = f"field `{spec}`" if spec else f"obvious {role} field"
+    remedy = f"set --{role}-field to one of {finder.listing()}"
+    lists = [
+        name for name, value in finder.record.items() if isinstance(value, list) and value and type(value[0]) is dict
+    ]
+    if role == "id" and lists:
+        remedy += f"; or, if `{lists[0][:60]}` holds the records, set --records-field"
+    elif role == "time" and not spec:
+        remedy += "; or, if the data has no times, set --fixed-time"
+    raise InvalidEvent(reason, f"The record has no {lack}: {remedy}.")
 
 
 def without(fields: Fields, paths: Iterable[Path]) -> Fields:

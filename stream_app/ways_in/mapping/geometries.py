@@ -6,13 +6,17 @@ import struct
 import warnings
 from base64 import b64decode
 from collections.abc import Iterator
-from itertools import accumulate
+from copy import deepcopy
+from itertools import accumulate, chain, repeat
 from typing import Any
 
 from ...core.faults import InvalidEvent, Reason, shown
 from ...core.formats.codecs import from_json
 from ...core.formats.parse import MAX_DEPTH, decode_object
-from .fields import is_blank
+from . import esri
+from .crs import named_epsg as named_epsg
+from .crs import positions
+from .fields import is_blank, numbers_in
 
 _SRID = re.compile(r"SRID=(\d{1,9});", re.IGNORECASE)
 _HEX = re.compile(r"(?:\\x|0x)?(0[01][0-9a-fA-F]+)")
@@ -22,22 +26,30 @@ _SEXAGESIMAL = re.compile(
     rf"([NSEW-]?) ?{_PART}(?: ?[°º] ?(?:{_PART} ?['\u2032\u2019] ?(?:{_PART} ?(?:[\"\u2033\u201d]|''))?)?)? ?([NSEW]?)",
     re.ASCII,
 )
-_EPSG = re.compile(r"EPSG(?::[\d.]*:|:|/\d+/)(\d{1,9})$", re.IGNORECASE)
 
 
-def read_geometry(value: Any) -> tuple[Any, int | None]:
-    """From GeoJSON or its text, [x, y], WKT or EWKT, WKB or EWKB (bytes, hex or base64), or Debezium's {wkb, srid}."""
+def read_geometry(value: Any, field: str = "") -> tuple[Any, int | None]:
+    """From GeoJSON, Esri JSON or their text, [x, y], (E)WKT, (E)WKB as bytes, hex or base64, or Debezium's {wkb}."""
     if is_blank(value):
         return None, None
     if isinstance(value, dict):
         if "wkb" in value and isinstance(value["wkb"], str | bytes | None):
             geometry, epsg = read_geometry(value["wkb"])
             return geometry, epsg or value.get("srid") or None
-        return value, named_epsg(value.get("crs"))
+        if esri.is_geometry(value):
+            geometry, epsg = esri.read_geometry(value)
+            return _with_numbers(geometry), epsg
+        return _with_numbers(value), named_epsg(value.get("crs"))
     if isinstance(value, list) and len(value) == 2:
         return read_point(*value), None
     if isinstance(value, str) and value.lstrip().startswith("{"):
         return read_geometry(decode_object(value.encode()))
+    if isinstance(value, str) and field and numbers_in(value):
+        raise InvalidEvent(
+            Reason.BAD_GEOMETRY,
+            f"{shown(value)} does not say which number is the latitude: "
+            f"if it is the first, set --lat-field {field}.0 --lon-field {field}.1, and otherwise the reverse.",
+        )
     if isinstance(value, str | bytes):
         return _well_known(value)
     raise _not_a_geometry(value)
@@ -49,17 +61,14 @@ def read_point(lon: object, lat: object) -> dict[str, Any] | None:
     return {"type": "Point", "coordinates": [_coordinate(lon, "EW"), _coordinate(lat, "NS")]}
 
 
-def named_epsg(crs: Any) -> int | None:
-    """The code in the `crs` member that GeoJSON had before RFC 7946, and that GDAL and PostGIS still write."""
-    if not isinstance(crs, dict):
-        return None
-    properties = crs.get("properties")
-    name = str(properties.get("name") or f"EPSG:{properties.get('code')}") if isinstance(properties, dict) else ""
-    if name.endswith("CRS84"):
-        return 4326
-    if found := _EPSG.search(name):
-        return int(found[1])
-    raise InvalidEvent(Reason.UNKNOWN_CRS, f"The `crs` {shown(crs)} names no EPSG code: save the data in EPSG:4326.")
+def _with_numbers(geometry: Any) -> Any:
+    """Coordinates that were written in quotes become numbers. The first position says whether to look."""
+    if str not in map(type, next(positions(geometry), ())):
+        return geometry
+    geometry = deepcopy(geometry)  # A dead letter shows what arrived.
+    for position in positions(geometry):
+        position[:] = map(_coordinate, position, chain(("EW", "NS"), repeat("  ")))
+    return geometry
 
 
 def _coordinate(value: object, sides: str) -> int | float:

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
-from datetime import UTC, tzinfo
+from collections.abc import Iterable
+from datetime import UTC, date, timedelta, tzinfo
 from typing import Any
 
 from ...core.event import OP_NAMES
@@ -12,12 +12,15 @@ from ...core.formats.parse import decode_object
 from ...core.formats.schemas import OPTIONAL_MEMBERS
 from ...core.rules import Rules
 from ...errors import UsageError
-from ...settings.mapping import RecordMapping
-from . import fields
+from ...settings.mapping import RecordMapping, each
+from . import esri, fields
+from .conditions import Condition
 from .dates import Dates
 from .envelopes import Envelope, key_id
-from .fields import Fields, Finder, Found, Path, follow, is_blank, whole, without
-from .geometries import named_epsg, read_geometry, read_point
+from .fields import Fields, Finder, Found, Path, follow, is_blank, required, whole, without
+from .locations import locate, point_of, within_180
+from .notices import Notices
+from .notices import Warn as Warn
 
 # Other data may use these names of an event's members by chance. It would not use the rest.
 _ORDINARY = ("op", "source", "version")
@@ -25,24 +28,39 @@ _UNMISTAKABLE = tuple(name for name in OPTIONAL_MEMBERS if name not in ("propert
 _OPTIONAL_MEMBERS = (*_UNMISTAKABLE, *_ORDINARY, "revision")  # `revision` stands in for an absent `version`.
 _EVENT_FORMAT = {"feature_id", "id", "observed_at", "updated_at", "geometry", "type", *_OPTIONAL_MEMBERS}
 _STANDARD_TIMES = Dates(UTC)
+_OWN_TIMES = (("observed_at",), ("updated_at",))
 # In a field whose name matches _CALENDAR, a number below this (1973 as epoch seconds) is more likely a year,
 # a date such as 20240713 or a spreadsheet's day number.
 _EPOCH_SECONDS_MIN = 10**8
 _CALENDAR = re.compile(r"(?<!up)dat[eu]|year|day")
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d.*|\d{1,6}(\.\d+)?", re.ASCII)
+_ROW_NUMBERS = ("fid", "objectid")
+_ENDS_IN_ID = re.compile(r"(?:[\W_](?i:id)|[a-z]I[dD])$")
+_ESRI_PATH = re.compile(r"\b(attributes|geometry)\.|^attributes$")
 
-Warn = Callable[[str], object]
+
+class RefusedRecord(InvalidEvent):
+    """A record was refused after its id was found."""
+
+    def __init__(self, fault: InvalidEvent, feature_id: Any) -> None:
+        super().__init__(fault.reason, fault.message)
+        self.feature_id = feature_id
 
 
 class Mapper:
     def __init__(self, mapping: RecordMapping, rules: Rules, zone: tzinfo, warn: Warn) -> None:
         self._mapping = mapping
-        self._warn: Warn | None = warn
+        self.notices = Notices(warn)
+        self._only_when = [Condition("only_when", text, self.notices) for text in each(mapping.only_when)]
+        self._delete_when = [Condition("delete_when", text, self.notices) for text in each(mapping.delete_when)]
+        # A mapping that names the members of an Esri feature gets the feature as it is written.
+        texts = (text for name in RecordMapping.model_fields for text in each(getattr(mapping, name)))
+        self.opens_esri = not any(isinstance(text, str) and _ESRI_PATH.search(text) for text in texts)
         try:
             self._fixed_time = mapping.fixed_time and Dates(zone, order=mapping.date_order).read(mapping.fixed_time)
         except InvalidEvent:
             raise UsageError("The setting `fixed_time` is wrong: write ISO 8601, such as 2026-07-13.") from None
-        self._dates = Dates(zone, mapping.time_format, mapping.date_order)
+        self._dates = Dates(zone, mapping.time_format, mapping.date_order, self.notices)
         self._envelope_times = Dates(zone)
         self._expected = (
             _UNMISTAKABLE + ("version",) * (rules.order_by == "version") + ("source",) * bool(rules.sources)
@@ -53,24 +71,33 @@ class Mapper:
 
     def event(self, record: Fields, envelope: Envelope, key: Any, message: Any, epsg: int | None) -> Fields | None:
         """An event or a punctuation in the product's format, or None for a record to skip."""
-        if not is_blank(record.get("punctuation")) and is_blank(record.get("feature_id", record.get("id"))):
+        has_no_id = is_blank(record.get("feature_id", record.get("id")))
+        if has_no_id and not envelope.is_row and not is_blank(record.get("punctuation")):
             return self.punctuation(record["punctuation"], record.get("source"))
-        finder, mapping = Finder(record, message), self._mapping
-        if mapping.only_when and not finder.meets(mapping.only_when):
+        if self.opens_esri and "attributes" in record and not envelope.is_row and esri.is_feature(record):
+            record = esri.as_feature(record)
+        finder = Finder(record, message)
+        if self._only_when and not self._is_wanted(finder, envelope):
             return None
         feature_id = self._id(finder, envelope, key)
-        time = Found(self._fixed_time) if self._fixed_time else self._time(finder, envelope)
-        event = {"feature_id": whole(feature_id.value), "observed_at": time.value}
-        used = [feature_id.path, time.path]
-        if record.get("punctuation", "") is None:  # A table that has punctuations among its rows.
-            used.append(("punctuation",))
-        self._add_members(event, finder, envelope, used)
-        if event.get("op") not in ("delete", "reset"):
-            self._add_geometry(event, finder, epsg or mapping.crs_epsg, used, envelope.is_row)
-            event["properties"] = self._properties(finder, envelope, used)
-            if envelope.may_omit_geometry and event["geometry"] is None and self._may_be_omitted(finder):
-                event["op"] = "patch"
-        return event
+        try:
+            return self._event(feature_id, finder, envelope, epsg)
+        except InvalidEvent as fault:
+            raise RefusedRecord(fault, whole(feature_id.value)) from None
+
+    def warn_of_unknown_fields(self) -> None:
+        """For the end of a file: names each condition whose field no record has had."""
+        for condition in (*self._only_when, *self._delete_when):
+            condition.warn_if_unknown()
+
+    def lacking_column(self, names: Iterable[str]) -> Condition | None:
+        """A condition that would skip or delete every row of a table, since the table lacks its field."""
+        finder = Finder(dict.fromkeys(names))
+        fatal = [one for one in self._only_when if not one.holds_for(None)]
+        fatal += [one for one in self._delete_when if one.holds_for(None)]
+        if self._mapping.transform:
+            return None
+        return next((one for one in fatal if finder.named(one.field) is None), None)
 
     def punctuation(self, time: object, source: object) -> Fields:
         if not isinstance(source, str | None):
@@ -103,22 +130,53 @@ class Mapper:
         ids = columns(self._mapping.id_field, fields.IDS)
         return ids, ids if self._fixed_time else columns(self._mapping.time_field, fields.TIMES)
 
+    def _is_wanted(self, finder: Finder, envelope: Envelope) -> bool:
+        # A wrapped delete may hold nothing but its key, so it need not have a condition's field.
+        is_delete = envelope.op == "delete"
+        verdicts = [one.holds(finder) for one in self._only_when if not is_delete or finder.named(one.field)]
+        return all(verdicts)
+
+    def _event(self, feature_id: Found, finder: Finder, envelope: Envelope, epsg: int | None) -> Fields:
+        time = Found(self._fixed_time) if self._fixed_time else self._time(finder, envelope)
+        event = {"feature_id": whole(feature_id.value), "observed_at": time.value}
+        used = [feature_id.path, time.path]
+        if not envelope.is_row and finder.record.get("punctuation", "") is None:  # A table with punctuations in it.
+            used.append(("punctuation",))
+        self._add_members(event, finder, envelope, used)
+        if event.get("op") not in ("delete", "reset"):
+            self._add_geometry(event, finder, epsg, used, envelope.is_row)
+            event["properties"] = self._properties(finder, envelope, used)
+            if envelope.may_omit_geometry and event["geometry"] is None and self._may_be_omitted(finder):
+                event["op"] = "patch"
+        return event
+
     def _id(self, finder: Finder, envelope: Envelope, key: Any) -> Found:
         if self._mapping.id_from_key:
             if is_blank(feature_id := key_id(key)):
                 raise InvalidEvent(Reason.MISSING_ID, "The record has no Kafka key: name a field with --id-field.")
             return Found(feature_id)
-        template = self._mapping.id_field or (None if "feature_id" in finder.record else envelope.id_template)
+        template = self._mapping.id_field or envelope.id_template
         if template:
             found = finder.filled(template)
         else:
             found = _default_field(finder, "feature_id", envelope.feature_id, "id", fields.IDS)
+            if found and found.path and found.path[-1].lower() in _ROW_NUMBERS:
+                self._warn_of_row_number(found.path[-1], finder)
         return _filled(found, finder, Reason.MISSING_ID, "id", template)
+
+    def _warn_of_row_number(self, name: str, finder: Finder) -> None:
+        if self.notices.is_new("row number"):
+            properties = finder.record.get("properties")
+            names = properties if isinstance(properties, dict) else finder.record
+            if other := next((one for one in names if one != name and _ENDS_IN_ID.search(one)), None):
+                self.notices.row_number(name, other[:60])
 
     def _time(self, finder: Finder, envelope: Envelope) -> Found:
         """The event's time in UTC, as ISO 8601."""
         template = self._mapping.time_field
-        if envelope.op == "delete" and envelope.observed_at is not None:  # The row's own time is of its last update.
+        # A change's own time beats the row's columns. A setting beats both, but a deleted row's time is of its
+        # last update.
+        if envelope.observed_at is not None and (envelope.op == "delete" or (envelope.is_row and not template)):
             return Found(_STANDARD_TIMES.read(envelope.observed_at))
         if template:
             found = finder.filled(template)
@@ -127,6 +185,10 @@ class Mapper:
         value, path = _filled(found, finder, Reason.MISSING_TIME, "time", template)
         if not template and not path:  # The envelope's time, which `time_format` does not describe.
             return Found(self._envelope_times.read(value))
+        if envelope.is_row and type(value) is int and abs(value) < 100_000 and not self._mapping.time_format:
+            value = str(date(1970, 1, 1) + timedelta(days=value))  # Debezium writes a `date` column as days.
+        if path in _OWN_TIMES and type(value) in (int, float) and not self._mapping.time_format:
+            return Found(_STANDARD_TIMES.read(value), path)  # The event format's own number needs no warning.
         name = path[-1].lower() if path else ""
         if name == "time" and not template and _TIME_OF_DAY.fullmatch(str(value)):
             day = finder.obvious(("date",))
@@ -151,7 +213,7 @@ class Mapper:
                 if not is_blank(value := record[name]):
                     event.setdefault("version" if name == "revision" else name, value)
         if spec := mapping.version_field:
-            found = _present(finder.named(spec), finder, Reason.MISSING_VERSION, "version", spec)
+            found = required(finder.named(spec), finder, Reason.MISSING_VERSION, "version", spec)
             event["version"] = found.value
             used.append(found.path)
         elif envelope.version is not None:
@@ -160,37 +222,29 @@ class Mapper:
             event["version"] = _integer(event["version"])
         if isinstance(event.get("version_vector"), str):
             event["version_vector"] = decode_object(event["version_vector"].encode())
-        if mapping.delete_when and finder.meets(mapping.delete_when):
-            event["op"] = "delete"
-        elif envelope.op:
+        if envelope.op:
             event["op"] = envelope.op
+        if self._delete_when and self._is_deleted(finder, event.get("op")):
+            event["op"] = "delete"
+
+    def _is_deleted(self, finder: Finder, op: Any) -> bool:
+        # A patch says nothing of a field that it lacks.
+        judged = (one for one in self._delete_when if op not in ("patch", "delete") or finder.named(one.field))
+        return any(one.deletes(finder) for one in judged)
 
     def _add_geometry(
-        self, event: Fields, finder: Finder, default_epsg: int | None, used: list[Path], is_row: bool
+        self, event: Fields, finder: Finder, file_epsg: int | None, used: list[Path], is_row: bool
     ) -> None:
-        mapping, epsg = self._mapping, None
-        may_lack = event.get("op") == "patch"
-        geometry = lon = lat = None
-        if mapping.geometry_field:
-            geometry = finder.named(mapping.geometry_field)
-            if not may_lack:
-                _present(geometry, finder, Reason.BAD_GEOMETRY, "geometry", mapping.geometry_field)
-        elif mapping.lon_field and mapping.lat_field:
-            lon, lat = finder.named(mapping.lon_field), finder.named(mapping.lat_field)
-        else:
-            geometry, lon, lat = _obvious_geometry(finder)
-            if not (geometry or lon or lat or may_lack or is_row):
-                self._warn_of_no_geometry(finder)
-        if lon or lat or (mapping.lon_field and not may_lack):
-            lon = _present(lon, finder, Reason.BAD_GEOMETRY, "lon", mapping.lon_field)
-            lat = _present(lat, finder, Reason.BAD_GEOMETRY, "lat", mapping.lat_field)
-            event["geometry"] = read_point(lon.value, lat.value)
-        else:
-            event["geometry"], epsg = read_geometry(geometry and geometry.value)
-        used += [found.path for found in (geometry, lon, lat) if found]
-        if finder.record.get("type") == "Feature":
-            epsg = epsg or named_epsg(finder.record.get("crs"))
-        epsg = _integer(event.pop("crs_epsg", epsg or default_epsg))
+        mapping, is_patch = self._mapping, event.get("op") == "patch"
+        geometry, epsg, paths = locate(finder, mapping, file_epsg, may_lack=is_patch)
+        if not (paths or is_patch or is_row):
+            self._warn_of_no_geometry(finder)
+        used += paths
+        epsg = _integer(event.pop("crs_epsg", epsg))
+        if mapping.no_position and point_of(geometry) in mapping.no_position and event.get("op", "patch") in OP_NAMES:
+            event |= {"op": "patch", "geometry": None}
+            return
+        event["geometry"] = within_180(geometry, epsg, wrap=mapping.wrap_longitudes)
         if epsg not in (None, 4326):
             event["crs_epsg"] = epsg
 
@@ -202,12 +256,12 @@ class Mapper:
     def _warn_of_no_geometry(self, finder: Finder) -> None:
         """Warns once. An event needs no geometry, but a record without one often means a missing setting."""
         record = finder.record
-        if self._warn and "properties" not in record and not record.keys() <= _EVENT_FORMAT:
-            self._warn(
+        if self.notices.is_new("geometry") and "properties" not in record and not record.keys() <= _EVENT_FORMAT:
+            self.notices.warn(
+                "geometry",
                 "A record has no obvious geometry field, so its geometry is null: "
-                f"if it has one, set --geometry-field, or --lon-field and --lat-field, to one of {finder.listing()}."
+                f"if it has one, set --geometry-field, or --lon-field and --lat-field, to one of {finder.listing()}.",
             )
-            self._warn = None
 
     def _properties(self, finder: Finder, envelope: Envelope, used: list[Path]) -> Any:
         record, mapping = finder.record, self._mapping
@@ -244,43 +298,8 @@ def _default_field(finder: Finder, member: str, enveloped: Any, alias: str, obvi
     return finder.obvious(obvious)
 
 
-def _obvious_geometry(finder: Finder) -> tuple[Found | None, Found | None, Found | None]:
-    """A geometry, or else a longitude and a latitude."""
-    geometry = finder.obvious(fields.GEOMETRIES)
-    if geometry and (not is_blank(geometry.value) or "properties" in finder.record):
-        return geometry, None, None
-    lon, lat = finder.obvious(fields.LONS), finder.obvious(fields.LATS)
-    if lon or lat or geometry:
-        return geometry, lon, lat
-    for name, value in finder.record.items():
-        if isinstance(value, dict) and ("wkb" in value or value.keys() == {"type", "coordinates"}):
-            return Found(value, (name,)), None, None
-        if isinstance(value, dict) and fields.fold(name) in fields.PLACES:
-            lon, lat = Finder(value).obvious(fields.LONS), Finder(value).obvious(fields.LATS)
-            if lon and lat:
-                return None, Found(lon.value, (name, *lon.path)), Found(lat.value, (name, *lat.path))
-    lon, lat = finder.obvious(("x",)), finder.obvious(("y",))
-    return (None, lon, lat) if lon and lat and "properties" not in finder.record else (None, None, None)
-
-
-def _present(found: Found | None, finder: Finder, reason: Reason, role: str, spec: str | None) -> Found:
-    """Raises, with the record's fields and the setting that chooses among them, if nothing was found."""
-    if found is not None:
-        return found
-    lack = f"field `{spec}`" if spec else f"obvious {role} field"
-    remedy = f"set --{role}-field to one of {finder.listing()}"
-    lists = [
-        name for name, value in finder.record.items() if isinstance(value, list) and value and type(value[0]) is dict
-    ]
-    if role == "id" and lists:
-        remedy += f"; or, if `{lists[0][:60]}` holds the records, set --records-field"
-    elif role == "time" and not spec:
-        remedy += "; or, if the data has no times, set --fixed-time"
-    raise InvalidEvent(reason, f"The record has no {lack}: {remedy}.")
-
-
 def _filled(found: Found | None, finder: Finder, reason: Reason, role: str, spec: str | None) -> Found:
-    found = _present(found, finder, reason, role, spec)
+    found = required(found, finder, reason, role, spec)
     if is_blank(found.value):
         raise InvalidEvent(reason, f"The record's {role}, `{'.'.join(found.path) or spec}`, is empty: fill it in.")
     return found

@@ -1,0 +1,88 @@
+"""Coordinate systems. An event names an EPSG code, so data in a system that has none is transformed here."""
+
+import math
+import re
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from ...core.faults import InvalidEvent, Reason, shown
+
+_EPSG = re.compile(r"EPSG(?::[\d.]*:|:|/\d+/)(\d{1,9})$", re.IGNORECASE)
+# A definition may name grid files by their paths, which PROJ would open.
+_NAMES_A_PATH = re.compile(r'PARAMETERFILE\["[^"]*","[^"]*[/\\]|(grids|init|file|model)=\S*[/\\]')
+
+
+class Crs(NamedTuple):
+    epsg: int | None  # That of a geometry which `apply` has returned.
+    to_degrees: Callable[..., Any] | None = None
+
+    def apply(self, geometry: Any) -> Any:
+        """The GeoJSON geometry, transformed in place if its system has no EPSG code."""
+        if self.to_degrees and (found := list(positions(geometry))):
+            lons, lats = self.to_degrees([one[0] for one in found], [one[1] for one in found])
+            for position, lon, lat in zip(found, lons, lats, strict=True):
+                if not (math.isfinite(lon) and math.isfinite(lat)):
+                    raise InvalidEvent(
+                        Reason.OUT_OF_RANGE, f"The position {position[:2]} is not on Earth in its CRS: correct either."
+                    )
+                position[:2] = lon, lat
+        return geometry
+
+
+@lru_cache(maxsize=64)
+def read_crs(definition: str) -> Crs:
+    """From an authority's code, WKT or PROJJSON. A system that is not tied to the Earth says nothing."""
+    import pyproj
+
+    try:
+        crs = pyproj.CRS(definition).to_2d()
+        if crs.is_engineering or crs.name.startswith("Undefined"):
+            return Crs(None)
+        if crs.equals("OGC:CRS84", ignore_axis_order=True):
+            return Crs(4326)
+        if epsg := crs.to_epsg():
+            return Crs(epsg)
+        if (crs.is_geographic or crs.is_projected) and not _NAMES_A_PATH.search(crs.to_wkt()):
+            pyproj.network.set_network_enabled(False)  # type: ignore[attr-defined]
+            return Crs(4326, pyproj.Transformer.from_crs(crs, 4326, always_xy=True).transform)
+    except pyproj.exceptions.ProjError:
+        pass
+    raise InvalidEvent(
+        Reason.UNKNOWN_CRS, f"The CRS {shown(definition)} cannot be turned into degrees: save the data in EPSG:4326."
+    )
+
+
+@lru_cache(maxsize=64)
+def is_projected(epsg: int) -> bool:
+    import pyproj
+
+    try:
+        return pyproj.CRS.from_epsg(epsg).is_projected
+    except pyproj.exceptions.ProjError:
+        return False
+
+
+def named_epsg(crs: Any) -> int | None:
+    """The code in the `crs` member that GeoJSON had before RFC 7946, and that GDAL and PostGIS still write."""
+    if not isinstance(crs, dict):
+        return None
+    properties = crs.get("properties")
+    name = str(properties.get("name") or f"EPSG:{properties.get('code')}") if isinstance(properties, dict) else ""
+    if name.endswith("CRS84"):
+        return 4326
+    if found := _EPSG.search(name):
+        return int(found[1])
+    raise InvalidEvent(Reason.UNKNOWN_CRS, f"The `crs` {shown(crs)} names no EPSG code: save the data in EPSG:4326.")
+
+
+def positions(value: Any) -> Iterator[list[Any]]:
+    """Each position of a GeoJSON geometry. Whatever is malformed is passed over, for the event's check to refuse."""
+    if isinstance(value, dict):
+        yield from positions(value.get("coordinates", value.get("geometries")))
+    elif isinstance(value, list) and value:
+        if isinstance(value[0], list | dict):
+            for part in value:
+                yield from positions(part)
+        elif len(value) > 1:
+            yield value
