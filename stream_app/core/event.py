@@ -1,9 +1,11 @@
 """What a record of the log means once it is checked: an event or a punctuation."""
 
 from typing import Final
+from zlib import crc32
 
 from mypy_extensions import mypyc_attr
 
+from .formats.codecs import to_json
 from .formats.schemas import Resolution
 
 # Operations, numbered in their order within one instant.
@@ -22,6 +24,9 @@ SETTLED: Final = 2
 Extras = tuple[bool, str | None, str | None, Resolution, dict[str, int] | None]
 StoredEvent = tuple[int, int, int, int, int, int, bytes, bytes, int, str, int, int, int, Extras | None]
 NO_EXTRAS: Final[Extras] = (False, None, None, "lww", None)
+
+# The largest prime below 2**32, which lets every bit of an instant reach a checksum's seed.
+_CHECKSUM_MODULUS: Final = 4_294_967_291
 
 
 @mypyc_attr(acyclic=True)
@@ -88,6 +93,14 @@ class Event:
             self.lead, self.observed_ns, self.version, self.op, self.precedence, self.checksum, self.geometry,
             self.properties, self.arrival, self.feature_id, self.offset, self.held_since_ms, self.size, self.extras(),
         )  # fmt: skip
+
+
+def checksum_of(event: Event, content: bytes) -> int:
+    """`content` is the event's geometry and properties, joined. The state holds checksums, so this never changes."""
+    seed = (event.observed_ns + (event.version * 7919 + event.op)) % _CHECKSUM_MODULUS
+    if event.has_extras and (event.vector or event.resolution != "lww"):
+        seed = crc32(to_json((event.resolution, event.vector)), seed)
+    return crc32(content, seed)
 
 
 def from_stored(stored: StoredEvent) -> Event:

@@ -28,6 +28,14 @@ def drawn(kind, coordinates, **members):
     return event("x", 1, geometry={"type": kind, "coordinates": coordinates}, **members)
 
 
+def view_of(properties):
+    return b'{"id":"z","observed_at":"1970-01-01T00:00:01Z","version":null,"properties":%b}' % properties
+
+
+def tell(view):
+    return b'{"control":"tell","target":"z","view":%b}' % json.dumps(view.decode()).encode()
+
+
 BAD = {
     "bad_json": [
         b"",
@@ -65,10 +73,10 @@ BAD = {
         event("x", 1, [1]),
         event("x", 1, resolution_hint="both"),
         event("x", 1, version_vector={"a": -1}),
-        event("x", 1, version_vector={str(n): 1 for n in range(257)}),
+        event("x", 1, version_vector={str(n): 1 for n in range(4097)}),
         {"control": "stop"},
         {"control": "ask", "target": "a", "partition": 9},
-        {"control": "tell", "target": "a", "view": "{"},
+        *(tell(view) for view in (b"{", b"[]", b"{}", b'{"a":1}', view_of(b"[]"), view_of(b'{"a":%b}' % nested(127)))),
     ],
     "bad_geometry": [
         event("x", 1, geometry="POINT (1 1)"),
@@ -153,6 +161,25 @@ def test_what_is_unforeseen_in_parsing_is_the_fault_of_that_record_alone(step, m
 
 def encoded_text(text):
     return None if text is None else text.encode()
+
+
+TELLS = {
+    "that grows when it is written": (lambda: b'{"a":[%b1]}' % (b"1e15," * 1_300_000), "too_large"),
+    "whose properties grow": (lambda: view_of(b'{"a":[%b1]}' % (b"1e15," * 300_000)), "too_large"),
+    "a byte past the limit": (lambda: view_of(b'{"a":"%b"}' % (b"x" * (5 * 2**20 - 7))), "too_large"),
+    "of any length": (lambda: view_of(b"{}") + b" " * 11 * 2**20, "too_large"),
+    "at the limit, all escapes": (lambda: view_of(b'{"a":"%b"}' % (b'\\"' * (5 * 2**19 - 4))), None),
+    "at the limit of depth": (lambda: view_of(b'{"a":%b}' % nested(126)), None),
+}
+
+
+@pytest.mark.parametrize("case", TELLS)
+def test_a_tell_is_held_to_the_limits_of_a_feature(case):
+    view, reason = TELLS[case][0](), TELLS[case][1]
+    driver = run(event("p", 1, {"to": "z"}), tell(view), event("after", 1), references={"zone": "to"})
+    assert [letter["reason"] for letter in driver.dead_letters] == ([reason] if reason else [])
+    assert driver.final["p"]["references"] == {"zone": None if reason else json.loads(view)}
+    assert "after" in driver.final
 
 
 def test_nesting_up_to_the_limit_passes():

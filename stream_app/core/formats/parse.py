@@ -2,23 +2,24 @@
 
 from collections.abc import Sequence
 from typing import Any, Final
-from zlib import crc32
 
 import msgspec
 
-from ..event import DELETE, OP_NAMES, PATCH, RESET, UPSERT, Event, Extras, Punctuation, Repaired
+from ..event import DELETE, OP_NAMES, PATCH, RESET, UPSERT, Event, Extras, Punctuation, Repaired, checksum_of
 from ..faults import InvalidEvent, Reason, as_fault, shown, too_large
 from ..geometry.screen import Screen
 from ..geometry.structure import to_geometry
 from ..records import Record
 from ..rules import Rules
 from .codecs import NULL, canonical_json, from_json, to_json
-from .schemas import MAX_NAME_LENGTH, OPTIONAL_MEMBERS, Control, Count, Members, decode_members
+from .control import bad_control, is_tell, to_control
+from .revisions import revision_members
+from .schemas import OPTIONAL_MEMBERS, Control, Count, Members, decode_members
 from .times import EARLIEST_NS, LATEST_NS, NS_PER_MS, format_time, parse_time
+from .values import MAX_DEPTH, check_depth, decode_object, to_feature_id, too_deep
 
-MAX_DEPTH: Final = 128
-# The largest prime below 2**32, which lets every bit of an instant reach a checksum's seed.
-_CHECKSUM_MODULUS: Final = 4_294_967_291
+__all__ = ["MAX_DEPTH", "Parsed", "Parser", "bad_control", "decode_object", "to_feature_id", "too_deep"]
+
 # msgspec leaves up to half as much again unused behind its output, so content past this size is copied.
 _TRIM_BYTES: Final = 512
 _OPS: Final = {None: UPSERT} | {name: op for op, name in enumerate(OP_NAMES)}
@@ -67,24 +68,38 @@ class Parser:
             return self._event(_tombstone(record), record, 0)
         size = len(value)
         if size > self._size_max:
-            # A `tell` wraps a feature that may itself be at the limit.
-            if value.startswith(b'{"control":"tell"'):
-                return _control(decode_object(value))
-            raise too_large("The record", size, self._size_max)
+            return self._oversized(value, record)
         try:
             members: Members = decode_members(value)
         except (ValueError, RecursionError):
-            document = decode_object(value)
+            document = self._document(value)
             if _first(document, "feature_id", "id") is None:
-                return self._not_an_event(document)
+                return self._not_an_event(document, value)
             members = self._members(document)
         return self._event(members, record, size)
 
-    def _not_an_event(self, document: dict[str, Any]) -> Punctuation | Control:
+    def _oversized(self, value: bytes, record: Record) -> Parsed:
+        """A `tell` and a revision wrap a feature that may itself be at the limit. Any other record is refused."""
+        if is_tell(value, self._size_max):
+            return to_control(value, self._size_max)
+        if (document := revision_members(value, self._size_max)) is None:
+            raise too_large("The record", len(value), self._size_max)
+        return self._event(self._members(document), record, len(value))
+
+    def _document(self, value: bytes) -> dict[str, Any]:
+        try:
+            return decode_object(value)
+        except InvalidEvent as fault:
+            # A revision's references nest another feature's properties two levels deeper than its event did.
+            if fault.reason != Reason.TOO_DEEP or (document := revision_members(value, self._size_max)) is None:
+                raise
+            return document
+
+    def _not_an_event(self, document: dict[str, Any], value: bytes) -> Punctuation | Control:
         if "punctuation" in document:
             return self._punctuation(document)
         if "control" in document:
-            return _control(document)
+            return to_control(value, self._size_max)
         raise InvalidEvent(Reason.MISSING_ID, "The event has no `feature_id` or `id`: add one.")
 
     def _members(self, document: dict[str, Any]) -> Members:
@@ -129,7 +144,7 @@ class Parser:
         except RecursionError:
             raise too_deep() from None
         if len(properties) >= MAX_DEPTH:
-            _check_depth(members.properties, properties, MAX_DEPTH - 1)
+            check_depth(members.properties, properties, MAX_DEPTH - 1)
         if op >= DELETE:
             geometry, properties = None, NULL
         event = Event(
@@ -174,10 +189,7 @@ class Parser:
             raise too_large(what, len(content), self._size_max)
         if len(content) > _TRIM_BYTES:
             event.geometry, event.properties = content[: len(event.geometry)], content[len(event.geometry) :]
-        seed = (event.observed_ns + (event.version * 7919 + event.op)) % _CHECKSUM_MODULUS
-        if event.has_extras and (event.vector or event.resolution != "lww"):
-            seed = crc32(to_json((event.resolution, event.vector)), seed)
-        event.checksum = crc32(content, seed)
+        event.checksum = checksum_of(event, content)
 
     def _look_closer(self, event: Event, doubtful: dict[Event, int | None]) -> Parsed:
         try:
@@ -202,31 +214,6 @@ class Parser:
         return Repaired(event, original, repairs, epsg) if repairs else event
 
 
-def decode_object(value: bytes) -> dict[str, Any]:
-    """A JSON object that nests no deeper than the limit."""
-    try:
-        members = from_json(value)
-    except RecursionError:
-        raise too_deep() from None
-    except ValueError as error:
-        raise InvalidEvent(Reason.BAD_JSON, f"The record is not JSON ({error}): send one UTF-8 JSON object.") from None
-    _check_depth(members, value, MAX_DEPTH)
-    if not isinstance(members, dict):
-        raise InvalidEvent(Reason.BAD_JSON, f"The record is {shown(members)}: send one JSON object for each event.")
-    return members
-
-
-def to_feature_id(value: object) -> str:
-    """An integer id is the same feature as its decimal text."""
-    text = value if type(value) is str else str(value) if type(value) is int else ""
-    if 0 < len(text) <= MAX_NAME_LENGTH:
-        return text
-    raise InvalidEvent(
-        Reason.BAD_ID,
-        f"{shown(value)} is not a feature id: send an integer, or text of 1 to {MAX_NAME_LENGTH} characters.",
-    )
-
-
 def _tombstone(record: Record) -> Members:
     headers = {name: value.decode(errors="replace") for name, value in record.headers if value is not None}
     if "observed_at" not in headers:
@@ -246,44 +233,6 @@ def _tombstone(record: Record) -> Members:
     return Members(feature_id, headers["observed_at"], op="delete", version=version)
 
 
-def _control(members: dict[str, Any]) -> Control:
-    try:
-        control = msgspec.convert(members, Control)
-        if control.control != "tick":
-            to_feature_id(control.target)
-            if control.view != "null":
-                control.view = to_json(decode_object(control.view.encode())).decode()
-    except (msgspec.ValidationError, InvalidEvent):
-        raise bad_control() from None
-    return control
-
-
-def bad_control() -> InvalidEvent:
-    return InvalidEvent(
-        Reason.BAD_FIELD, "`control` is for the workers' own records: send an event with a `feature_id`."
-    )
-
-
 def _first(members: dict[str, Any], name: str, stand_in: str) -> Any:
     value = members.get(name)
     return members.get(stand_in) if value is None else value
-
-
-def _check_depth(value: object, text: bytes, limit: int) -> None:
-    if text.count(b"[") + text.count(b"{") < MAX_DEPTH:
-        return
-    level = [value]
-    for _ in range(limit):
-        level = [
-            child
-            for parent in level
-            if isinstance(parent, (dict, list))
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-            if isinstance(child, (dict, list))
-        ]
-    if level:
-        raise too_deep()
-
-
-def too_deep() -> InvalidEvent:
-    return InvalidEvent(Reason.TOO_DEEP, f"The record nests more than {MAX_DEPTH} levels deep: flatten it.")

@@ -12,7 +12,9 @@ from ..geometry.structure import Geometry, Simple
 from .codecs import to_json
 
 MAX_NAME_LENGTH: Final = 1024
-MAX_VECTOR_LENGTH = 256
+MAX_VECTOR_LENGTH = 4096
+# Room for what a record has beside a feature's content: ids and names at their longest, a time and a version.
+ENVELOPE_BYTES: Final = 64 * 1024
 
 Resolution = Literal["lww", "merge", "subtract"]
 _Name = Annotated[str, Meta(max_length=MAX_NAME_LENGTH)]
@@ -49,6 +51,30 @@ class Control(Struct, omit_defaults=True, forbid_unknown_fields=True):
     target: str = ""
     partition: int = 0  # The partition that asks or forgets.
     view: str = "null"  # What a referring feature is told, as JSON.
+
+
+class View(Struct, forbid_unknown_fields=True):
+    """What a `tell` says of a living feature."""
+
+    id: _Name
+    observed_at: Annotated[str, Meta(max_length=40)]
+    version: Count | None
+    properties: dict[str, Any]
+
+
+class Revision(Struct, forbid_unknown_fields=True):
+    """A record of `state`, with the members that may be large left as they are written."""
+
+    type: Literal["Feature"]
+    id: _Name
+    geometry: Raw
+    properties: Raw
+    observed_at: Annotated[str, Meta(max_length=40)]
+    revision: Count
+    version: Count | None = None
+    source: _Name | None = None
+    version_vector: Raw = Raw()
+    references: Raw = Raw()
 
 
 TICK = to_json(Control("tick"))
