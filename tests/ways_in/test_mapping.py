@@ -66,7 +66,7 @@ def test_records_with_no_obvious_geometry_get_one_warning_with_their_fields():
         [InputRecord(0, json.dumps(one).encode()) for one in (event(1, 1, {"v": 1}), {"id": 1, "updated_at": 1})]
     )
     assert warnings == []
-    ingester.admit([InputRecord(0, b'{"id": 1, "time": 1, "E": 1, "N": 2}')] * 2)
+    ingester.admit([InputRecord(0, b'{"id": 1, "time": 1e9, "E": 1, "N": 2}')] * 2)
     (warning,) = warnings
     assert warning.endswith("--lon-field and --lat-field, to one of id, time, E, N.")
 
