@@ -5,6 +5,7 @@ import sys
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -12,33 +13,88 @@ from ..errors import UsageError
 from ..settings import Settings
 from ..settings.cluster import Connection, Limits
 from ..settings.http import HttpAccess, Listening
+from ..settings.kinds import duration_ms
 from ..settings.mapping import Files, NamedMappings, RecordMapping, SchemaRegistry
-from ..settings.operating import MapPage
+from ..settings.operating import Logs, MapPage
 from ..settings.outputs import Outputs
 from ..settings.processing import Clock, Conflicts, Holding, Membership
+from ..settings.snapshots import Polling, Snapshots
 from .options import REJECTED, command
+
+if TYPE_CHECKING:
+    from ..ways_in.sending import FileReader
 
 _files = click.argument("files", nargs=-1, required=True, metavar="FILE...")
 _OUTPUT = click.Path(dir_okay=False, path_type=Path)
 
 
-@command(RecordMapping, Files, Clock, Limits, Connection)
+def _checked_source(context: object, parameter: object, name: str | None) -> str | None:
+    from ..ways_in.snapshots import checked_source
+
+    return checked_source(name)
+
+
+_source = click.option(
+    "--source", metavar="NAME", callback=_checked_source, help="The events' source. Each has its own snapshots."
+)
+
+
+def _reader(files: tuple[str, ...], settings: Settings, stage: str, source: str | None) -> "FileReader":
+    from ..ways_in.sending import FileReader
+    from ..ways_in.snapshots.reading import SnapshotReader
+
+    return (SnapshotReader if settings.snapshot else FileReader)(files, settings, stage, source)
+
+
+@command(RecordMapping, Files, Snapshots, Clock, Limits, Connection)
 @_files
+@_source
 @click.option("--dry-run", is_flag=True, help="Print the events and send nothing.")
-def send(settings: Settings, files: tuple[str, ...], dry_run: bool) -> int:
+def send(settings: Settings, files: tuple[str, ...], source: str | None, dry_run: bool) -> int:
     """Map files to events and send them.
 
-    A FILE is JSON Lines, GeoJSON, CSV or TSV, each also gzipped, or a GeoPackage or Shapefile; - is standard input.
+    A FILE is JSON Lines, GeoJSON, Esri JSON, CSV, .xlsx, GeoPackage, Shapefile, FlatGeobuf, GeoParquet, GPX or KML,
+    also gzipped or zipped; - is standard input.
     A bad record is named with its line and dead-lettered, and the rest go on.
     """
     from ..ways_in import sending
 
-    rejected = sending.dry_run(files, settings, sys.stdout.buffer) if dry_run else sending.send(files, settings)
-    return REJECTED if rejected else 0
+    reader = _reader(files, settings, "send", source)
+    if dry_run:
+        sending.dry_run(reader, sys.stdout.buffer)
+    else:
+        sending.send(reader, settings)
+    return 0 if reader.is_clean else REJECTED
 
 
-@command(RecordMapping, Files, Clock, Holding, Conflicts, Limits)
+@command(Polling, Snapshots, RecordMapping, Files, Listening, Clock, Limits, Logs, Connection)
+@click.argument("url")
+@click.option("--every", default="30s", show_default=True, metavar="DURATION", help="The time from poll to poll.")
+@click.option("--once", is_flag=True, help="Poll one time, and fail if that fails.")
+@_source
+def poll(settings: Settings, url: str, every: str, once: bool, source: str | None) -> int:
+    """Fetch a feed again and again, and send it as `send` would.
+
+    It also reads GTFS-Realtime, and follows the pages of ArcGIS feature services and OGC API Features.
+    With --snapshot, a feature that leaves the feed is deleted. With --port, it serves /metrics.
+    """
+    from .. import logs
+    from ..ways_in.poll.poller import Poller
+
+    try:
+        every_ms = duration_ms(every)
+    except ValueError as error:
+        raise UsageError(f"--every is wrong: {error}.") from None
+    if not every_ms:
+        raise UsageError('--every is wrong: write a duration above zero, such as "30s".')
+    logs.configure(settings)
+    poller = Poller(settings, url, source, None if once else every_ms)
+    return 0 if poller.run() else REJECTED
+
+
+@command(RecordMapping, Files, Snapshots, Clock, Holding, Conflicts, Limits)
 @_files
+@_source
 @click.option("--final", is_flag=True, help="Print only the last revision of each feature that is not deleted.")
 @click.option("--report", type=_OUTPUT, help="Write the counts to this file, as JSON.")
 @click.option("--audit", type=_OUTPUT, help="Keep the audit records in this file.")
@@ -46,6 +102,7 @@ def send(settings: Settings, files: tuple[str, ...], dry_run: bool) -> int:
 def run(
     settings: Settings,
     files: tuple[str, ...],
+    source: str | None,
     final: bool,
     report: Path | None,
     audit: Path | None,
@@ -55,9 +112,9 @@ def run(
 
     It reads what `send` reads. All records arrive at the moment that it starts, and the end releases everything.
     """
-    from ..ways_in import running, sending
+    from ..ways_in import running
 
-    reader = sending.FileReader(files, settings, "run")
+    reader = _reader(files, settings, "run", source)
     paths = [path.resolve() for path in (report, audit, dead_letter) if path and (path.is_file() or not path.exists())]
     if len(set(paths)) < len(paths) or set(paths) & {Path(name).resolve() for name in files}:
         raise UsageError("--report, --audit and --dead-letter would overwrite an input or each other: name new files.")
@@ -71,7 +128,7 @@ def run(
             reports.write(json.dumps(counts, indent=2).encode() + b"\n")
     sys.stdout.flush()
     click.echo(running.summary(counts, reader.ingester.skipped), err=True)
-    return REJECTED if counts["rejected"] else 0
+    return 0 if reader.is_clean else REJECTED
 
 
 @command(Connection, Clock)
@@ -119,7 +176,7 @@ def intake(settings: Settings, topics: tuple[str, ...], start: str | None, follo
     return REJECTED if rejected and not follow else 0
 
 
-@command(Listening, HttpAccess, Outputs, MapPage, RecordMapping, NamedMappings, Clock, Limits, Connection)
+@command(Listening, HttpAccess, Outputs, MapPage, RecordMapping, Snapshots, NamedMappings, Clock, Limits, Connection)
 def serve(settings: Settings) -> None:
     """Serve the webhook, the feed and the map.
 

@@ -16,6 +16,7 @@ from .mapping import Files, NamedMappings, RecordMapping, SchemaRegistry
 from .operating import Health, Logs, MapPage
 from .outputs import Outputs
 from .processing import Clock, Conflicts, Folder, Holding, Membership
+from .snapshots import Polling, Snapshots
 
 DEFAULT_FILE = Path("stream-app.toml")
 PREFIX = "STREAM_APP_"
@@ -31,7 +32,7 @@ RULE_OF = {
 
 class Settings(
     MapPage, Logs, Health, Outputs, HttpAccess, Listening, SchemaRegistry, NamedMappings, Files, RecordMapping,
-    LocalBroker, Membership, Folder, Conflicts, Holding, Clock, Limits, Layout, Connection,
+    Polling, Snapshots, LocalBroker, Membership, Folder, Conflicts, Holding, Clock, Limits, Layout, Connection,
 ):  # fmt: skip
     """The checked settings. Make them with `Settings.load`."""
 

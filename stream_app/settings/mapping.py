@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, FiniteFloat, HttpUrl, model_validator
 
 from .kinds import REPEATED, Group, Names, Text, Zone, setting
+from .snapshots import Snapshots
 
 
 def _template(text: str) -> str:
@@ -116,7 +117,7 @@ class RecordMapping(Group):
         return self
 
 
-class NamedMapping(RecordMapping):
+class NamedMapping(RecordMapping, Snapshots):
     timezone: Zone | None = None
 
 

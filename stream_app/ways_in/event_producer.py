@@ -1,6 +1,7 @@
 """Writing what an `Ingester` has admitted: events by their key, punctuations everywhere, and dead letters."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from confluent_kafka import KafkaException
@@ -11,6 +12,7 @@ from ..kafka.clients import describe, is_forbidden, new_producer, partition_of
 from ..kafka.deliveries import Deliveries
 from ..kafka.topics import Topic, ensure_topics
 from ..settings import Settings
+from .ingester import MappedRecord
 
 # How long Kafka may take to acknowledge a record.
 _DELIVERY_MS = 30_000
@@ -52,6 +54,11 @@ class EventProducer:
             self.producer.produce(self.events, value, key)
         except BufferError:
             self.produce(self.events, value, key, -1)
+
+    def write_all(self, records: Iterable[MappedRecord]) -> None:
+        for record in records:
+            self.write(record.key, record.value)
+        self.check()
 
     def write_letter(self, letter: Message) -> None:
         self.produce(self.dead_letters, letter[1], letter[0], -1)

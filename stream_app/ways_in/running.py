@@ -1,6 +1,5 @@
 """`run`: the core over files, with no broker. Every record arrives at the moment that it starts."""
 
-import sys
 import time
 from array import array
 from bisect import bisect_right
@@ -18,7 +17,8 @@ from ..core.state.stored import MemoryTable
 from ..settings import Settings
 from ..text import counted
 from .files import InputFile
-from .sending import FileReader
+from .sending import FileReader, warn
+from .snapshots.advice import advice_on_ties
 
 
 class Run:
@@ -56,6 +56,8 @@ class Run:
         if self._final is not None:
             self._output.writelines(b"%b\n" % value for _, value in sorted(self._final.items()) if value is not None)
         counts = structs.asdict(self._engine.checkpoint.counts)
+        if advice := advice_on_ties(counts | self._engine.checkpoint.tallies, self._engine.rules.ties):
+            warn(advice)
         refused_early = reader.rejected - counts["rejected"]
         return counts | {"read": counts["read"] + refused_early, "rejected": reader.rejected}
 
@@ -76,7 +78,7 @@ class Run:
                 self._write_letter((key, to_json(letter | place), None))
             for warning in set(result.warnings) - self._warned:
                 self._warned.add(warning)
-                print(f"Warning: {warning}", file=sys.stderr)
+                warn(warning)
 
     def _write_letter(self, letter: Message) -> None:
         if self._dead_letters is not None:

@@ -1,0 +1,58 @@
+"""A large layer sent as a snapshot, and again with 1% of it changed: `python -m bench.snapshots`."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from stream_app.kafka.cluster import Cluster
+from stream_app.kafka.local import LocalKafka
+from stream_app.kafka.reading import read
+from stream_app.settings import Settings
+
+
+def write_layer(path: Path, features: int, edition: int) -> None:
+    """One FeatureCollection. In the second edition, of each 300 features one is changed, one is gone and one is new."""
+    with path.open("w") as file:
+        file.write('{"type": "FeatureCollection", "features": [')
+        numbers = (n for n in range(features + edition * (features // 300)) if not edition or n % 300 != 1)
+        for index, number in enumerate(numbers):
+            feature = {
+                "type": "Feature",
+                "id": f"https://example.org/parcels/{number * 2_654_435_761 % 2**32:08x}",
+                "geometry": {"type": "Point", "coordinates": [number % 1000 / 100, number // 1000 / 1000]},
+                "properties": {"owner": f"Owner {number}", "area": 12.5, "edition": edition * (number % 300 == 0)},
+            }
+            file.write(",\n" * bool(index) + json.dumps(feature))
+        file.write("]}")
+
+
+def count_events(settings: Settings) -> int:
+    cluster = Cluster(settings)
+    events = cluster.topic("events")
+    return sum(map(len, read(settings, events.name, cluster.start_offsets(events), cluster.end_offsets(events))))
+
+
+@click.command()
+@click.option("--features", default=1_000_000, show_default=True)
+def main(features: int) -> None:
+    with tempfile.TemporaryDirectory() as folder, LocalKafka(Path(folder, "kafka")) as kafka:
+        path, before = Path(folder, "layer.geojson"), 0
+        for edition, name in enumerate(("The first snapshot", "With 1% changed")):
+            write_layer(path, features, edition)
+            send = ["send", str(path), "--snapshot", "--brokers", kafka.brokers]
+            _, status, usage = os.wait4(subprocess.Popen([sys.executable, "-m", "stream_app", *send]).pid, 0)
+            if status:
+                raise click.ClickException("`send` failed.")
+            total = count_events(Settings.load(brokers=kafka.brokers))
+            cost = f"{usage.ru_maxrss / 1024:.0f} MiB at the peak, {usage.ru_utime + usage.ru_stime:.0f} CPU-seconds"
+            print(f"{name}: {total - before:,} events in the log, {cost}", flush=True)
+            before = total
+
+
+if __name__ == "__main__":
+    main()

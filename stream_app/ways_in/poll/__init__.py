@@ -1,0 +1,1 @@
+"""`poll`: fetching a feed again and again."""
