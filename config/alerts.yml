@@ -8,7 +8,14 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "No worker of {{ $labels.name }} answers: start one."
+          summary: "No worker of {{ $labels.name }} answers: stream-app status says why, or start one."
+      - alert: StreamAppWorkerDown
+        # A worker stops for good on a damaged topic. Unlike the rule above, this one never expires.
+        expr: up{job="stream-app"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Worker {{ $labels.instance }} does not answer: stream-app status, or its log, gives the cause."
       - alert: StreamAppWorkerStalled
         expr: stream_app_healthy == 0
         for: 2m
@@ -39,6 +46,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Source '{{ $labels.source }}' of {{ $labels.name }} is silent while events wait: restart it."
+      - alert: StreamAppInternalError
+        expr: sum by (name) (increase(stream_app_internal_errors_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.name }} failed on a record and went on: report the traceback in the worker's log."
       - alert: StreamAppBufferFull
         expr: sum by (name) (increase(stream_app_overflow_events_total[15m])) > 0
         labels: {severity: warning}

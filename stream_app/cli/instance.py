@@ -66,7 +66,8 @@ def worker(settings: Settings) -> None:
 @click.option("--update", is_flag=True, help="Also set existing topics' retention and size limit to the settings.")
 def topics(settings: Settings, only_print: bool, update: bool) -> None:
     """Create the topics that are missing, and check them all."""
-    from ..kafka.topics import ROLES, ensure_topics, setup_script, wanted_config
+    from ..kafka.clients import connect
+    from ..kafka.topics import ROLES, ensure_topics, optional_topics, setup_script, wanted_config
     from ..ways_out.elected_writer import copy_topic_config
 
     if only_print:
@@ -75,5 +76,25 @@ def topics(settings: Settings, only_print: bool, update: bool) -> None:
             layouts[settings.topic("feed")] = 1, copy_topic_config(settings)
         click.echo(setup_script(settings, layouts))
         return
-    for topic in ensure_topics(settings, update=update).values():
+    admin = connect(settings)
+    for topic in ensure_topics(
+        settings, admin, extra=optional_topics(settings, admin), update=update, may_be_new=True
+    ).values():
         click.echo(f"{topic.name}: {topic.partitions} partitions, cleanup.policy={topic.config['cleanup.policy']}")
+
+
+@command(Connection, Folder, Holding, Conflicts, Clock, Limits)
+def repair(settings: Settings) -> None:
+    """Mend an instance after a topic was deleted or made again.
+
+    It fills a lost changelog from the stores in `data_dir`, publishes what a new `state` lacks, and goes on with what
+    is left of `events`. Give it the workers' settings, and start them afterwards. It may be run again at any time.
+    """
+    from ..kafka.cluster import Cluster
+    from ..runtime.repair.repair import repair as mend
+
+    verdict = "needs no repair"
+    for sentence in mend(Cluster(settings)):
+        click.echo(sentence)
+        verdict = "is mended: start its workers"
+    click.echo(f"{settings.name} {verdict}.")

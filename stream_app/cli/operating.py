@@ -33,13 +33,14 @@ def status(settings: Settings, as_json: bool, watch: bool, check: bool) -> int:
     A verdict comes first, then each partition's lag, held events, watermark and counts. It needs no running worker.
     """
     from ..kafka.cluster import Cluster
+    from ..operate.status.letters import Refusals
     from ..operate.status.report import status_report, status_text, watched_report
     from ..operate.status.snapshot import take_snapshot
 
     if watch and check:
         raise UsageError("--watch never ends, so it has no exit status for --check: give one of them.")
-    cluster = Cluster(settings)
-    report = status_report(take_snapshot(cluster), settings.stall_after)
+    cluster, refusals = Cluster(settings), Refusals()
+    report = status_report(take_snapshot(cluster, refusals), settings.stall_after)
     if not watch:
         _print(report, as_json, status_text)
         return _CHECK_STATUS[report["verdict"]["level"]] if check else 0
@@ -48,7 +49,7 @@ def status(settings: Settings, as_json: bool, watch: bool, check: bool) -> int:
             click.clear()
         click.echo(json.dumps(report) if as_json else status_text(report) + "\n")
         time.sleep(_WATCH_S)
-        report = watched_report(cluster)
+        report = watched_report(cluster, refusals)
 
 
 @command(Connection)

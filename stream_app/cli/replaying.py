@@ -10,7 +10,7 @@ from ..errors import UsageError
 from ..settings import Settings
 from ..settings.cluster import Connection, Layout, Limits, instance_name
 from ..settings.processing import Clock, Conflicts, Folder, Holding
-from .options import command, flagged_settings
+from .options import REJECTED, command, flagged_settings
 
 _PLACE = "start, end, a time of arrival, or partition:offset,..."
 _processes = click.option(
@@ -23,7 +23,7 @@ _processes = click.option(
 @click.option("--from", "start", metavar="PLACE", help=f"The first record: {_PLACE}  [default: offset 0]")
 @click.option("--until", metavar="PLACE", help="Stop before this place, and release what is held.  [default: the end]")
 @_processes
-def replay(settings: Settings, into: str, start: str | None, until: str | None, processes: int | None) -> None:
+def replay(settings: Settings, into: str, start: str | None, until: str | None, processes: int | None) -> int:
     """Reprocess the log into a new instance.
 
     It follows the settings that the workers had at each offset, except those that you change. The same command resumes
@@ -33,7 +33,8 @@ def replay(settings: Settings, into: str, start: str | None, until: str | None, 
     from ..kafka.reading import format_offsets
     from ..runtime.replay.plan import plan_replay
     from ..runtime.replay.process_pool import spread
-    from ..runtime.replay.replay import replay_share
+    from ..runtime.replay.replay import count_forwarded, replay_share
+    from ..text import counted
 
     try:
         instance_name(into)
@@ -51,6 +52,13 @@ def replay(settings: Settings, into: str, start: str | None, until: str | None, 
     earlier = f" An earlier run had finished {len(shares) - len(left)} partitions." if len(left) < len(shares) else ""
     click.echo(f"Replayed into {into}: {outcomes}.{earlier} It stopped at these offsets:", err=True)
     click.echo(format_offsets({share.number: share.range.end for share in shares}))
+    if waiting := count_forwarded(shares[0]):
+        click.echo(
+            f"{into} lacks {counted(waiting, 'event')} that lay on the wrong partition and went on to its own log: "
+            f"run `stream-app worker --name {into}` to apply them.",
+            err=True,
+        )
+    return REJECTED if waiting else 0
 
 
 @command(Connection, Folder)

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -137,13 +137,20 @@ def answer(request: Future[T]) -> T:
         raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "no answer")) from None
 
 
-def describe_group(settings: Settings, role: str) -> ConsumerGroupDescription:
+def ask_coordinator(settings: Settings, request: Callable[[AdminClient], Future[T]]) -> T:
     """It uses a new client each time, since an old one never finds a coordinator again that has restarted."""
-    admin, name = connect(settings), settings.topic(role)
-    group: ConsumerGroupDescription = retry(  # A coordinator that is new, or has moved, needs a moment.
-        lambda: answer(admin.describe_consumer_groups([name], request_timeout=DEADLINE_S)[name]),
+    admin = connect(settings)
+    return retry(  # A coordinator that is new, or has moved, needs a moment.
+        lambda: answer(request(admin)),
         lambda error: not is_forbidden(error) and code_of(error) not in (None, KafkaError.GROUP_ID_NOT_FOUND),
         DEADLINE_S,
+    )
+
+
+def describe_group(settings: Settings, role: str) -> ConsumerGroupDescription:
+    name = settings.topic(role)
+    group: ConsumerGroupDescription = ask_coordinator(
+        settings, lambda admin: admin.describe_consumer_groups([name], request_timeout=DEADLINE_S)[name]
     )
     return group
 
@@ -166,6 +173,16 @@ def suppress_code(code: int) -> Iterator[None]:
         yield
     except KafkaException as error:
         if code_of(error) != code:
+            raise
+
+
+@contextmanager
+def suppress_forbidden() -> Iterator[None]:
+    """For what a login need not be allowed to ask."""
+    try:
+        yield
+    except KafkaException as error:
+        if not is_forbidden(error):
             raise
 
 

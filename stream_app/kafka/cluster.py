@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 
-from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import IsolationLevel, KafkaError, KafkaException, Message, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from ..core.faults import InvalidEvent
@@ -30,6 +30,15 @@ _LEADER_MOVING = (
 )
 
 
+class TopicMissing(StreamAppError):
+    def __init__(self, role: str, name: str) -> None:
+        super().__init__(role, name)
+        self.role, self._name = role, name
+
+    def __str__(self) -> str:
+        return f"There is no topic {self._name}: start a worker or run `stream-app topics`, or correct `name`."
+
+
 class Cluster:
     def __init__(self, settings: Settings, admin: AdminClient | None = None) -> None:
         """Without an `admin` it connects, and raises if no broker answers."""
@@ -45,9 +54,8 @@ class Cluster:
         """By role. Raises if one is missing, since a reader must not create it."""
         names = {role: self.settings.topic(role) for role in roles}
         found = describe_topics(self.admin, names.values())
-        if name := next((name for name in names.values() if name not in found), None):
-            remedy = "start a worker or run `stream-app topics`, or correct `name`"
-            raise StreamAppError(f"There is no topic {name}: {remedy}.")
+        if role := next((role for role, name in names.items() if name not in found), None):
+            raise TopicMissing(role, names[role])
         return {role: found[name] for role, name in names.items()}
 
     def start_offsets(self, topic: Topic, only: Iterable[int] | None = None) -> Offsets:
@@ -103,10 +111,13 @@ class Cluster:
 
     def last_values(self, key: bytes, kind: type[T]) -> dict[int, T]:
         """A key's last committed value in each partition of the changelog that has one."""
+        return {number: read_json(message.value() or b"", kind) for number, message in self.last_records(key).items()}
+
+    def last_records(self, key: bytes, only: Collection[int] | None = None) -> dict[int, Message]:
         changelog = self.topic("changelog")
-        starts, ends = self.start_offsets(changelog), self.end_offsets(changelog, stable=True)
+        starts, ends = self.start_offsets(changelog, only), self.end_offsets(changelog, only, stable=True)
         found = search(self.settings, changelog.name, starts, ends, key)
-        return {partition: read_json(messages[-1].value() or b"", kind) for partition, messages in found.items()}
+        return {partition: messages[-1] for partition, messages in found.items()}
 
     def _list_offsets(
         self, topic: Topic, spec: OffsetSpec, only: Iterable[int] | None = None, stable: bool = False

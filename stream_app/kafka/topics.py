@@ -1,7 +1,10 @@
 """An instance's topics: what they should be, making and checking them, or asking an administrator to."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from statistics import mode
 
 from confluent_kafka import KafkaError, KafkaException, TopicCollection
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
@@ -11,10 +14,15 @@ from ..core.records import LogPartition
 from ..core.rules import MIB
 from ..errors import StreamAppError
 from ..settings import Settings
+from ..text import counted
 from .clients import DEADLINE_S, answer, code_of, connect, is_forbidden, message_bytes_max, partition_of, suppress_code
 from .retry import wait_for
 
+log = logging.getLogger(__name__)
+
 ROLES = ("events", "state", "audit", "dead-letter", "changelog")
+# A worker's further outputs, each with what it is for. An instance has one only from its first use.
+OPTIONAL_ROLES = {"crossings": "fences"}
 
 _ACLS = {
     "--topic": ("Read", "Write", "Describe", "DescribeConfigs"),
@@ -69,44 +77,92 @@ def in_sync_config(replication: int) -> dict[str, str]:
     return {"min.insync.replicas": "2" if replication > 2 else "1"}
 
 
-def ensure_topics(settings: Settings, admin: AdminClient | None = None, *, update: bool = False) -> dict[str, Topic]:
-    """Make the topics that are missing and check them all. Returns them by role.
+def ensure_topics(
+    settings: Settings,
+    admin: AdminClient | None = None,
+    *,
+    extra: Iterable[str] = (),
+    update: bool = False,
+    may_be_new: bool = False,
+) -> dict[str, Topic]:
+    """Make the topics that are missing, with those of the `extra` roles, and check them all. Returns them by role.
 
-    Topics that exist decide the partition count, unless `partitions` was given.
+    Topics that exist decide the partition count. It warns of a new instance, whose `name` may be mistyped, unless
+    making one is the caller's job.
     """
     admin = connect(settings) if admin is None else admin
-    names = {role: settings.topic(role) for role in ROLES}
+    names = {role: settings.topic(role) for role in (*ROLES, *extra)}
     found = describe_topics(admin, names.values())
-    partitions = settings.partitions
-    if found and "partitions" not in settings.model_fields_set:
-        partitions = next(iter(found.values())).partitions
-    missing = {name: wanted_config(settings, role) for role, name in names.items() if name not in found}
-    if missing:
+    topics = {role: found[name] for role, name in names.items() if name in found}
+    partitions = _check_partitions(settings, topics)
+    if missing := {name: wanted_config(settings, role) for role, name in names.items() if name not in found}:
         found |= create_topics(admin, settings, missing, partitions)
+        if topics and (remade := [names[role] for role in ROLES if role not in topics]):
+            log.warning("Made the missing %s: check the instance with `stream-app status`.", " and ".join(remade))
+        elif not topics and not may_be_new:
+            log.warning("%s", _new_instance_text(admin, settings))
+        topics = {role: found[name] for role, name in names.items()}
+        _check_partitions(settings, topics)  # Another process may have made them first.
     for role, name in names.items():
-        _check_partitions(found[name], partitions)
         if update:
             update_config(admin, name, wanted_config(settings, role))
         else:
             _check_config(found[name], wanted_config(settings, role))
-    return {role: found[name] for role, name in names.items()}
+    return topics
+
+
+def optional_topics(settings: Settings, admin: AdminClient) -> dict[str, Topic]:
+    """Those that exist, by role. A login that may not see one has no use for it."""
+    topics = {}
+    for role in OPTIONAL_ROLES:
+        with suppress_code(KafkaError.TOPIC_AUTHORIZATION_FAILED):
+            if topic := describe_topics(admin, [settings.topic(role)]).get(settings.topic(role)):
+                topics[role] = topic
+    return topics
+
+
+def count_fault(settings: Settings, topics: Mapping[str, Topic], partitions: int | None = None) -> str | None:
+    """Which topic does not have the instance's partition count, and the cure. By default that is the commonest."""
+    partitions = partitions or mode(topic.partitions for topic in reversed(list(topics.values())))
+    odd = next((topic for topic in topics.values() if topic.partitions != partitions), None)
+    if odd is None:
+        return None
+    has = f"The topic {odd.name} has {counted(odd.partitions, 'partition')} where the instance has {partitions}"
+    remade = "delete it and run `stream-app repair`"
+    if odd.partitions < partitions:
+        return f"{has}, so it was made again: {remade}."
+    return (
+        f"{has}, and partitions cannot be added: {move_on_text(settings)}. "
+        f"If the topic was made again and is empty, {remade} instead."
+    )
+
+
+def move_on_text(settings: Settings) -> str:
+    """The cure that needs neither a store nor the whole log."""
+    sources = f"{settings.topic('state')} {settings.topic('events')}"
+    return f"carry the features and the events to a new instance with `stream-app intake --name NEW {sources}`"
+
+
+def identify_topics(admin: AdminClient, names: Iterable[str]) -> dict[str, Topic]:
+    """Those of the topics that exist, by name, without their `config`."""
+    topics = {}
+    for name, future in admin.describe_topics(TopicCollection(list(names)), request_timeout=DEADLINE_S).items():
+        with suppress_code(KafkaError.UNKNOWN_TOPIC_OR_PART):
+            found = answer(future)
+            topics[name] = Topic(name, str(found.topic_id), len(found.partitions), {})
+    return topics
 
 
 def describe_topics(admin: AdminClient, names: Iterable[str]) -> dict[str, Topic]:
     """Those of the topics that exist, by name."""
-    described = {}
-    for name, future in admin.describe_topics(TopicCollection(list(names)), request_timeout=DEADLINE_S).items():
-        with suppress_code(KafkaError.UNKNOWN_TOPIC_OR_PART):
-            described[name] = answer(future)
-    if not described:
+    if not (identified := identify_topics(admin, names)):
         return {}
-    resources = [ConfigResource(ResourceType.TOPIC, name) for name in described]
+    resources = [ConfigResource(ResourceType.TOPIC, name) for name in identified]
     topics = {}
     for resource, future in admin.describe_configs(resources, request_timeout=DEADLINE_S).items():
         with suppress_code(KafkaError.UNKNOWN_TOPIC_OR_PART):  # So new that this broker has not heard of it.
             config = {name: entry.value for name, entry in answer(future).items()}
-            topic = described[resource.name]
-            topics[resource.name] = Topic(resource.name, str(topic.topic_id), len(topic.partitions), config)
+            topics[resource.name] = replace(identified[resource.name], config=config)
     return topics
 
 
@@ -138,12 +194,26 @@ def create_topics(
     return found
 
 
-def _check_partitions(topic: Topic, partitions: int) -> None:
-    if topic.partitions != partitions:
+def _check_partitions(settings: Settings, topics: Mapping[str, Topic]) -> int:
+    """Returns the instance's count."""
+    if not topics:
+        return settings.partitions
+    if fault := count_fault(settings, topics):
+        raise StreamAppError(fault)
+    topic = next(iter(topics.values()))
+    if "partitions" in settings.model_fields_set and topic.partitions != settings.partitions:
         raise StreamAppError(
-            f"The topic {topic.name} has {topic.partitions} partitions where `partitions` is {partitions}: "
+            f"The topic {topic.name} has {topic.partitions} partitions where `partitions` is {settings.partitions}: "
             "all of an instance's topics keep the count that they were made with, so set that, or use a new `name`."
         )
+    return topic.partitions
+
+
+def _new_instance_text(admin: AdminClient, settings: Settings) -> str:
+    listed = admin.list_topics(timeout=DEADLINE_S).topics
+    others = {name.removesuffix(".changelog") for name in listed if name.endswith(".changelog")} - {settings.name}
+    hint = "".join(f" Did you mean {name}?" for name in get_close_matches(settings.name, others, 1, 0.75))
+    return f"Made a new instance, {settings.name}: its events wait until a worker with that `name` runs.{hint}"
 
 
 def _check_config(topic: Topic, wanted: dict[str, str]) -> None:
@@ -172,11 +242,16 @@ def setup_script(settings: Settings, layouts: dict[str, tuple[int, dict[str, str
     """
     server = f"--bootstrap-server {','.join(settings.brokers)}"
     in_sync = in_sync_config(settings.replication)
-    lines = ["# Topics"]
-    for name, (partitions, config) in layouts.items():
+
+    def create(name: str, partitions: int, config: dict[str, str]) -> list[str]:
         size = f"--partitions {partitions} --replication-factor {settings.replication}"
         options = " ".join(f"--config {key}={value}" for key, value in (config | in_sync).items())
-        lines += [f"kafka-topics.sh {server} --create --topic {name} {size} \\", f"  {options}"]
+        return [f"kafka-topics.sh {server} --create --topic {name} {size} \\", f"  {options}"]
+
+    lines = ["# Topics", *(line for name, layout in layouts.items() for line in create(name, *layout))]
+    for role, use in OPTIONAL_ROLES.items():
+        commands = create(settings.topic(role), settings.partitions, wanted_config(settings, role))
+        lines += ["", f"# Only with {use}", *(f"# {line}" for line in commands)]
     lines += ["", "# ACLs: set PRINCIPAL to the instance's login, written User:NAME"]
     for resource, operations in _ACLS.items():
         allowed = " ".join(f"--operation {operation}" for operation in operations)

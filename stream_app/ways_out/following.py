@@ -5,21 +5,28 @@ read everything as of some moment, or was empty then, can go on for that long an
 """
 
 import logging
+import time
 from collections.abc import Generator
+from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 
 from confluent_kafka import KafkaError, KafkaException, Message
 from msgspec import Struct
 
-from ..kafka.clients import is_forbidden, now_ms
+from ..errors import StreamAppError
+from ..kafka.clients import explain, is_forbidden, now_ms
 from ..kafka.cluster import Cluster
 from ..kafka.reading import Offsets, PositionLost, read
+from ..kafka.topic_ids import loss_text
 from ..kafka.topics import Topic
+from .whole_state import has_read, was_republished, why_not_whole
 
 log = logging.getLogger("stream_app.reader")
 
 _LOOK_EVERY_MS = 5000
+_IDLE_STEPS, _IDLE_S = 10, 0.2  # Between two looks at a `state` that is not whole.
 # While `state` is deleted the reader waits, and `_look_up` notices when it is made again.
 _TOPIC_MISSING = (
     KafkaError.UNKNOWN_TOPIC_OR_PART,
@@ -27,6 +34,10 @@ _TOPIC_MISSING = (
     KafkaError._UNKNOWN_TOPIC,
     KafkaError._UNKNOWN_PARTITION,
 )
+
+
+class AnotherInstance(StreamAppError):
+    """The instance was deleted and begun again under its name, so its features are others."""
 
 
 class StatePosition(Struct, frozen=True):
@@ -51,19 +62,67 @@ def beginning(cluster: Cluster, topic: Topic) -> StatePosition:
 
 
 def follow(
-    cluster: Cluster, position: StatePosition | None = None, *, until_caught_up: bool = False, records_max: int = 10_000
+    cluster: Cluster,
+    position: StatePosition | None = None,
+    *,
+    until_caught_up: bool = False,
+    records_max: int = 10_000,
+    same_instance: bool = False,
 ) -> Generator[Step, None, None]:
-    """Steps from `position`, or from the start. An idle wait gives an empty step, so the caller can stop."""
+    """Steps from `position`, or from the start. An idle wait gives an empty step, so the caller can stop.
+
+    It never reads a `state` that lacks features because it was made again. A copy that is followed stays as it is until
+    the topic is whole, and any other reading fails. With `same_instance` a topic that `repair` has not filled raises
+    `AnotherInstance`.
+    """
     topic = cluster.topic("state")
-    position = position or beginning(cluster, topic)
+    position, fault = position or beginning(cluster, topic), None
     while True:
+        if position.topic_id != topic.id:
+            topic = yield from _await_successor(cluster, position, until_caught_up)
+            if same_instance and not was_republished(cluster, topic):
+                raise AnotherInstance(f"{topic.name} was made again, and its features were not carried over")
+            fault = f"{topic.name} is not the topic that was read before"
+        elif gap := why_not_whole(cluster, topic):
+            raise StreamAppError(gap)
+        if fault is not None:
+            position = beginning(cluster, topic)
+            yield Step([], position, False, fault)
         try:
-            yield from _follow(cluster, topic, position, until_caught_up, records_max)
+            with closing(_follow(cluster, topic, position, until_caught_up, records_max)) as steps:
+                for step in steps:
+                    position = step.position
+                    yield step
             return
         except PositionLost as lost:
-            topic = cluster.topic("state")
-            position = beginning(cluster, topic)
-            yield Step([], position, False, str(lost))
+            topic, fault = cluster.find_topic(topic.name) or replace(topic, id=""), str(lost)
+
+
+def _await_successor(cluster: Cluster, position: StatePosition, must_end: bool) -> Generator[Step, None, Topic]:
+    """The new `state`, once it has every feature: what it lacked would be taken for deleted."""
+    settings, log_ends, told = cluster.settings, None, None
+    while True:
+        try:
+            topic, events = (cluster.find_topic(settings.topic(role)) for role in ("state", "events"))
+            if topic is None or (gap := why_not_whole(cluster, topic)):
+                gap, log_ends = loss_text(settings, "state"), None
+            else:
+                # Workers that build the state from the log again have all of it once they are past the present end.
+                log_ends = log_ends or (cluster.end_offsets(events, stable=True) if events else {})
+                if has_read(cluster, log_ends):
+                    return topic
+                gap = f"The topic {topic.name} was made again: start the workers, and let them catch up."
+        except KafkaException as error:
+            if is_forbidden(error):
+                raise
+            gap = explain(error)
+        if must_end:
+            raise StreamAppError(gap)
+        if gap != told:
+            log.warning("%s Until then this copy stays as it is.", told := gap)
+        for _ in range(_IDLE_STEPS):
+            yield Step([], position, False)
+            time.sleep(_IDLE_S)
 
 
 def _follow(

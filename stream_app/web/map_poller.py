@@ -9,6 +9,7 @@ from ..kafka import clients
 from ..kafka.cluster import Cluster
 from ..kafka.retry import keep_trying
 from ..operate import Report
+from ..operate.status.letters import Refusals
 from ..operate.status.report import status_report
 from ..operate.status.snapshot import take_snapshot
 from ..settings import Settings
@@ -32,6 +33,7 @@ class MapPoller:
         self._settings = settings
         self._follower: Follower | None = None
         self._report: Report | None = None
+        self._refusals = Refusals()
         self._asked_at = -_INTEREST_S
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="map-poller", daemon=True)
@@ -66,7 +68,7 @@ class MapPoller:
             cluster = self.cluster = self.cluster or Cluster(self._settings)
             self._keep_following()
             if time.monotonic() - self._asked_at < _INTEREST_S:
-                self._report = status_report(take_snapshot(cluster), self._settings.stall_after)
+                self._report = status_report(take_snapshot(cluster, self._refusals), self._settings.stall_after)
             else:
                 self._report = None
             self.fault = None

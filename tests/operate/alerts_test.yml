@@ -25,10 +25,16 @@ tests:
       - {series: 'stream_app_rejected_total{name="clock",reason="future_time"}', values: 0+1x30}
       - {series: 'stream_app_records_total{name="stale",outcome="stale"}', values: 0+1x30}
       - {series: 'stream_app_records_total{name="bad",outcome="rejected"}', values: 0+1x30}
+      - {series: 'up{job="stream-app",name="well"}', values: 1x30}
+      - {series: 'up{job="stream-app",name="never started"}', values: 0x30}
+      - {series: 'stream_app_internal_errors_total{name="well"}', values: 2x30}
+      - {series: 'stream_app_internal_errors_total{name="bug"}', values: 0x25 1x5}
     promql_expr_test:
       - expr: count by (alertname, name) (ALERTS{alertstate="firing"})
         eval_time: 30m
         exp_samples:
+          - {labels: '{alertname="StreamAppWorkerDown",name="never started"}', value: 1}
+          - {labels: '{alertname="StreamAppInternalError",name="bug"}', value: 1}
           - {labels: '{alertname="StreamAppNoWorker",name="gone"}', value: 1}
           - {labels: '{alertname="StreamAppWorkerStalled",name="stalled"}', value: 1}
           - {labels: '{alertname="StreamAppWorkerNotReady",name="restoring"}', value: 1}

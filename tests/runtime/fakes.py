@@ -95,8 +95,11 @@ class FakeTransactions:
             records + [("changelog", self.partition, (*change, None)) for change in result.changes], "commit"
         )
 
-    def has_revisions(self):
-        return any(self.kafka.logs["state", self.partition].committed())
+    def check_topics(self):
+        pass
+
+    def check_store(self, store):
+        pass
 
     def close(self):
         pass
@@ -134,6 +137,11 @@ class FakeStore(MemoryTable):
         self.step("before_write")
         super().write(changes)
         self.step("after_write")
+
+    def set_aside(self):
+        self.earlier = self.rows
+        self.clear()
+        return "earlier"
 
     def clear(self):
         self.rows, self.flushed, self.is_damaged = {}, {}, False

@@ -61,9 +61,10 @@ def test_a_scan_gives_one_prefix_in_byte_order(store):
     assert list(store.scan(b"h")) == [(b"h\x00", b"1"), (b"h\x01", b"2"), (b"h\xff", b"3")]
 
 
-def test_a_cleared_store_is_empty_and_usable(store):
+@pytest.mark.parametrize("empty", ["clear", "set_aside"])
+def test_an_emptied_store_is_empty_and_usable(store, empty):
     store.write([(b"a", b"1")])
-    store.clear()
+    getattr(store, empty)()
     store.write([(b"b", b"2")])
     assert list(store.scan(b"")) == [(b"b", b"2")]
 
@@ -72,7 +73,6 @@ def test_an_empty_changelog_reads_as_nothing(new_transactions):
     transactions = new_transactions()
     assert transactions.fence()[1:3] == (0, 0)
     assert read_back(transactions) == ([], 1)
-    assert not transactions.has_revisions()
 
 
 def test_the_next_task_reads_what_was_committed_and_each_commit_leaves_one_marker(new_transactions):
@@ -84,7 +84,6 @@ def test_the_next_task_reads_what_was_committed_and_each_commit_leaves_one_marke
     assert read_back(second) == ([(b"a", b"1"), (b"b", None), (b"c", b"3")], 6)
     second.fence()
     assert read_back(second, 3)[0] == [(b"c", b"3")]
-    assert second.has_revisions()
 
 
 def test_an_open_transaction_is_aborted_by_the_next_task(new_transactions):
@@ -93,7 +92,6 @@ def test_an_open_transaction_is_aborted_by_the_next_task(new_transactions):
     leave_open(first, Result(changes=[(b"a", b"1")], revisions=[(b"a", b"{}", None)]))
     second.fence()
     assert read_back(second)[0] == []
-    assert not second.has_revisions()
 
 
 def test_a_fenced_task_commits_nothing(new_transactions):

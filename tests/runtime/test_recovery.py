@@ -9,7 +9,6 @@ import pytest
 from confluent_kafka import TopicPartition
 
 from stream_app.core.result import Result
-from stream_app.kafka.topics import describe_topics
 from stream_app.runtime.partition.transactions import KafkaTransactions
 from tests.support.events import event
 from tests.support.instance import wait_for
@@ -33,13 +32,6 @@ def refusal(instance, *flags, data_dir=None):
     assert worker.wait(60) == 1
     assert "Traceback" not in worker.log.read_text()
     return worker.log.read_text().splitlines()[-1]
-
-
-def delete_topics(instance, *roles):
-    names = [instance.settings.topic(role) for role in roles]
-    for future in instance.admin.delete_topics(names).values():
-        future.result()
-    wait_for(lambda: not describe_topics(instance.admin, names))
 
 
 def compact(instance, tombstones_ms):
@@ -146,27 +138,6 @@ def test_a_rebalance_takes_over_only_the_partitions_that_move_also_in_a_shared_f
     assert [worker.log.read_text().count("is ready") for worker in (first, second)] == [6, 2]
     assert "WARNING" not in first.log.read_text() + second.log.read_text()
     instance.cli("verify")
-
-
-@pytest.mark.long
-def test_topics_that_were_made_again_are_noticed(instance):
-    worker = instance.worker()
-    instance.produce(event("a", T), event("a", T + 1))
-    instance.settle()
-    instance.stop(worker)
-
-    delete_topics(instance, "changelog")
-    assert "would repeat them" in refusal(instance, data_dir=worker.data_dir)
-    assert "made again" in instance.processes[-1].log.read_text()
-
-    delete_topics(instance, "state")
-    worker = instance.worker(data_dir=worker.data_dir)
-    instance.settle()
-    assert [line["revision"] for line in instance.records()] == [1, 2]
-    instance.stop(worker)
-
-    delete_topics(instance, "events")
-    assert "was made again, so the stored position is void" in refusal(instance)
 
 
 @pytest.mark.long

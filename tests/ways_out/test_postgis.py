@@ -112,7 +112,10 @@ def test_it_starts_over_when_its_position_no_longer_holds(instance, state, datab
     remake_state(instance)
     state = State(instance)
     state.put("a", v="a lower revision")
-    load(instance, database)
+    before = database.run("SELECT * FROM features ORDER BY 1")
+    assert "--start-over" in instance.cli("sink", "postgis", database.dsn, "--until-caught-up", status=1).stderr
+    assert database.run("SELECT * FROM features ORDER BY 1") == before
+    instance.cli("sink", "postgis", database.dsn, "--until-caught-up", "--start-over")
     assert is_current(database, state)
 
     database.run("INSERT INTO features VALUES ('its tombstone is gone', now(), NULL, NULL, now(), 1)")

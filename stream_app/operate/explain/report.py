@@ -14,13 +14,24 @@ from ...text import counted, instant, instant_ms, printable, table
 from .. import Report
 from ..dead_letters.listing import read_letters
 from ..dead_letters.record import Letter, feature_of
-from ..status.health import diagnose, finding_of
+from ..status.finding import finding_of
+from ..status.health import diagnose
 from ..status.snapshot import PartitionStatus, take_snapshot
 from .reasons import due_ms, late_ms, reason
 from .trace import Entry, Trace
 
 # The findings that say why an event is unread or still held.
-_DELAY_CODES = ("no_worker", "stalled", "position_lost", "restoring", "rebalancing", "falling_behind", "silent_source")
+_DELAY_CODES = (
+    "topic_lost",
+    "partition_count",
+    "no_worker",
+    "stalled",
+    "position_lost",
+    "restoring",
+    "rebalancing",
+    "falling_behind",
+    "silent_source",
+)
 
 
 def explain(cluster: Cluster, feature_id: str, *, last: int) -> Report:

@@ -2,36 +2,24 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
 
 from msgspec.structs import asdict
 
-from ...core.faults import Reason
 from ...core.rules import Rules
 from ...core.state.stored import Checkpoint
 from ...text import counted, partitions_text, setting_text, span
+from .event_findings import event_findings
+from .finding import Finding, finding_of
 from .snapshot import PartitionStatus, Snapshot
-
-# From this share of the recent events, stale or rejected ones give a warning.
-_WARNING_SHARE = 0.01
-
-
-class Finding(NamedTuple):
-    code: str
-    level: Literal["ok", "warning", "down"]  # "down" when events are not being processed.
-    message: str
-
-
-def finding_of(code: str, message: str) -> Finding:
-    is_down = code in ("position_lost", "no_worker", "stalled", "unreadable")
-    return Finding(code, "down" if is_down else "ok" if code == "healthy" else "warning", message)
 
 
 def diagnose(snapshot: Snapshot, stall_ms: int) -> list[Finding]:
     """Everything that is wrong, a cause before its effects; or one finding that says that all is well."""
+    if damage := list(_damage_findings(snapshot)):
+        return damage  # All else would be its effects, with cures that cannot work.
     recent = recent_counts(snapshot)
     findings = [*_progress_findings(snapshot, stall_ms), *_silent_sources(snapshot, stall_ms)]
-    findings += _event_findings(recent, snapshot.stale_causes)
+    findings += event_findings(recent, snapshot.stale_causes)
     if undelivered := snapshot.undelivered:
         message = (
             f"Undelivered: a sink or a queue gave up on {counted(undelivered.total(), 'recent revision')} "
@@ -71,13 +59,20 @@ def _counters(checkpoint: Checkpoint) -> Counter[str]:
     return Counter(asdict(checkpoint.counts) | checkpoint.tallies)
 
 
+def _damage_findings(snapshot: Snapshot) -> Iterator[Finding]:
+    if (damage := snapshot.damage) is not None:
+        if damage.miscount:
+            yield finding_of("partition_count", damage.miscount)
+        yield from (finding_of("topic_lost", sentence) for sentence in damage.losses())
+
+
 def _progress_findings(snapshot: Snapshot, stall_ms: int) -> Iterator[Finding]:
     partitions, now_ms = snapshot.partitions, snapshot.now_ms
     if lost := [p.number for p in partitions if not p.start <= p.position <= p.end]:
         yield finding_of(
             "position_lost",
             f"Position lost: the log no longer has the next record of {partitions_text(lost)}, because retention "
-            "deleted it or the topic was made again. A worker's log says how to go on.",
+            "deleted it or the topic was made again. `stream-app repair` goes on with what is left.",
         )
     if not snapshot.workers:
         lag, held = sum(p.lag for p in partitions), sum(p.checkpoint.counts.held for p in partitions)
@@ -149,45 +144,6 @@ def _silent_sources(snapshot: Snapshot, stall_ms: int) -> Iterator[Finding]:
         yield finding_of(
             "silent_source",
             f"Held back: {source_text(source)} {since}, so {counted(held, 'event')} will wait until {until}. {remedy}",
-        )
-
-
-def _event_findings(recent: Counter[str], stale_causes: Counter[str]) -> Iterator[Finding]:
-    events = max(1, sum(recent[name] for name in ("applied", "duplicate", "stale", "rejected")))
-    if recent["overflow"]:
-        yield finding_of(
-            "buffer_full",
-            f"Buffer full: {counted(recent['overflow'], 'recent event')} left early, which can make others stale. "
-            "Raise `max_held` or `max_held_size`, or lower `max_wait`.",
-        )
-    if recent["forwarded"]:
-        yield finding_of(
-            "wrong_partitioner",
-            f"Wrong partitioner: {counted(recent['forwarded'], 'recent event')} came on the wrong partition, and "
-            "forwarding delays them. Key each by its feature id, and set `partitioner=murmur2_random` in librdkafka "
-            "producers.",
-        )
-    if future := recent[f"rejected.{Reason.FUTURE_TIME}"]:
-        yield finding_of(
-            "wrong_clock",
-            f"Wrong clock: {counted(future, 'recent event')} dated more than `max_future` ahead, and so rejected. "
-            "`stream-app analyze` names the features: correct their clocks or `timezone`.",
-        )
-    if recent["rejected"] - future >= _WARNING_SHARE * events:
-        reasons = [(name.partition(".")[2], n) for name, n in recent.most_common() if name.startswith("rejected.")]
-        yield finding_of(
-            "many_rejected",
-            f"Many rejected: {recent['rejected']:,} of {counted(events, 'recent event')} "
-            f"({', '.join(f'{reason} {count:,}' for reason, count in reasons[:3])}). "
-            "`stream-app dead-letters` gives the cure for each reason.",
-        )
-    if recent["stale"] >= _WARNING_SHARE * events:
-        top = "; ".join(f"{count:,} {cause}" for cause, count in stale_causes.most_common(3))
-        latest = f"Of the latest {stale_causes.total():,}: {top}. " if top else ""
-        yield finding_of(
-            "many_stale",
-            f"Many stale: {recent['stale']:,} of {counted(events, 'recent event')} came after a newer one had left. "
-            f"{latest}`stream-app analyze` recommends a `max_wait`, and names wrong clocks.",
         )
 
 

@@ -7,7 +7,9 @@ from ...kafka import clients
 from ...kafka.cluster import Cluster
 from ...text import instant, instant_ms, printable, span, table
 from .. import Report
-from .health import diagnose, finding_of, recent_counts, slowest_sources
+from .finding import finding_of
+from .health import diagnose, recent_counts, slowest_sources
+from .letters import Refusals
 from .snapshot import FAULTS, PartitionStatus, Snapshot, take_snapshot
 
 _SUMMED = ("lag", "read", "held", *OUTCOMES, "held_bytes")
@@ -19,24 +21,27 @@ def status_report(snapshot: Snapshot, stall_ms: int) -> Report:
     tallies: Counter[str] = Counter()
     for partition in snapshot.partitions:
         tallies.update(partition.checkpoint.tallies)
-    recent = recent_counts(snapshot)
+    recent, refused = recent_counts(snapshot), snapshot.refusals.reasons
+    tallies.update({f"rejected.{reason}": count for reason, count in refused.items()})
+    ways_in = {"read": refused.total(), "rejected": refused.total()}
     return {
         "name": snapshot.name,
         "at": instant_ms(snapshot.now_ms),
         "verdict": findings[0],
         "findings": findings,
         "workers": snapshot.workers,
-        "total": {name: sum(row[name] for row in rows) for name in _SUMMED},
+        "total": {name: sum(row[name] for row in rows) + ways_in.get(name, 0) for name in _SUMMED},
+        "ways_in": {"rejected": refused.total(), "complete": snapshot.refusals.is_complete},
         "recent": {name: recent[name] for name in ("read", *OUTCOMES)},
         "tallies": dict(sorted(tallies.items())),
         "partitions": rows,
     }
 
 
-def watched_report(cluster: Cluster) -> Report:
+def watched_report(cluster: Cluster, refusals: Refusals) -> Report:
     """The report for --watch, which goes on while Kafka is unreachable: the error is then the only finding."""
     try:
-        return status_report(take_snapshot(cluster), cluster.settings.stall_after)
+        return status_report(take_snapshot(cluster, refusals), cluster.settings.stall_after)
     except FAULTS as error:
         verdict, at = finding_of("unreadable", clients.explain(error))._asdict(), instant_ms(clients.now_ms())
         return {"name": cluster.settings.name, "at": at, "verdict": verdict, "findings": [verdict]}
@@ -51,8 +56,12 @@ def status_text(report: Report) -> str:
         [str(row["partition"]), *(row[name] for name in columns), row["watermark"], row["worker"]]
         for row in report["partitions"]
     ]
+    if refused := report["ways_in"]["rejected"]:
+        rows.append(["ways in", *(refused if name in ("read", "rejected") else None for name in columns), "", ""])
     rows.append(["total", *(report["total"][name] for name in columns), "", ""])
     lines += ["", *table(("partition", *columns, "watermark", "worker"), rows)]
+    if not report["ways_in"]["complete"]:
+        lines.append("The ways in may have refused more: `stream-app dead-letters` counts the older dead letters too.")
     if sources := _sources(report):
         lines += ["", *table(("source", "punctuated up to", "silent for"), sources)]
     if report["tallies"]:

@@ -5,18 +5,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 
-import msgspec
 from confluent_kafka import ConsumerGroupState, KafkaError, KafkaException, Message
+from confluent_kafka.admin import ConsumerGroupDescription
 
 from ...core.faults import CorruptState, IncompatibleState
 from ...core.state.stored import CHECKPOINT_KEY, Checkpoint, read_json
 from ...errors import StreamAppError
 from ...kafka.clients import describe_group, now_ms, suppress_code
-from ...kafka.cluster import Cluster
+from ...kafka.cluster import Cluster, TopicMissing
 from ...kafka.reading import read, search
-from ...kafka.topics import Topic
+from ...kafka.topics import ROLES, Topic
+from ...runtime.partition.damage import Damage, find_damage
 from ...runtime.partition.transactions import BARRIER_KEY
 from ...settings import Settings
+from .letters import Refusals, edge_letters
 from .staleness import stale_cause
 
 # The errors that taking a snapshot can raise.
@@ -70,16 +72,23 @@ class Snapshot:
     refused_by_ways_in: Counter[str] = field(default_factory=Counter)
     undelivered: Counter[str] = field(default_factory=Counter)  # Those of revisions that a way out gave up on.
     stale_causes: Counter[str] = field(default_factory=Counter)  # Of the latest stale events.
+    refusals: Refusals = field(default_factory=Refusals)  # All that the ways in have refused, not only lately.
+    damage: Damage | None = None
 
 
-class _LetterSummary(msgspec.Struct):
-    reason: str
-    stage: str
-    topic: str | None
-
-
-def take_snapshot(cluster: Cluster) -> Snapshot:
-    events, changelog = cluster.topic("events"), cluster.topic("changelog")
+def take_snapshot(cluster: Cluster, refusals: Refusals | None = None) -> Snapshot:
+    """Raises if the topics are too damaged to give numbers. A caller that repeats this keeps its `refusals`."""
+    group = _workers_group(cluster.settings)
+    # A running worker has checked what only a search of the changelog can tell.
+    damage = find_damage(cluster, thorough=not (group and group.members))
+    try:
+        topics = cluster.topics(ROLES)
+    except TopicMissing:
+        damage.raise_if_any()
+        raise
+    events, changelog = topics["events"], topics["changelog"]
+    if any(topic.partitions > events.partitions for topic in topics.values()):
+        damage.raise_if_any()
     # In this order, so that the earlier counts never pass the current ones, nor a position the end offset.
     earlier = _earlier_checkpoints(cluster, changelog, now_ms() - RECENT_MS)
     checkpoints = cluster.checkpoints()
@@ -90,8 +99,9 @@ def take_snapshot(cluster: Cluster) -> Snapshot:
     ]
     _note_last_commits(cluster, changelog, partitions)
     _note_unread(cluster, events, partitions)
-    snapshot = Snapshot(cluster.settings.name, now_ms(), partitions)
-    _note_workers(cluster.settings, snapshot)
+    snapshot = Snapshot(cluster.settings.name, now_ms(), partitions, damage=damage, refusals=refusals or Refusals())
+    if group is not None:
+        _note_workers(cluster.settings, group, snapshot)
     _note_letters(cluster, snapshot)
     _note_stale(cluster, snapshot)
     return snapshot
@@ -136,11 +146,9 @@ def _latest(cluster: Cluster, role: str, until_ms: int, most: int) -> Iterator[M
 
 def _note_letters(cluster: Cluster, snapshot: Snapshot) -> None:
     letters = _latest(cluster, "dead-letter", snapshot.now_ms, _RECENT_LETTERS_MAX)
-    for letter in (msgspec.json.decode(message.value() or b"", type=_LetterSummary) for message in letters):
-        if letter.topic == cluster.settings.topic("state"):
-            snapshot.undelivered[letter.reason] += 1
-        elif letter.stage != "core":
-            snapshot.refused_by_ways_in[letter.reason] += 1
+    for is_way_in, reason in edge_letters(cluster.settings, letters):
+        (snapshot.refused_by_ways_in if is_way_in else snapshot.undelivered)[reason] += 1
+    snapshot.refusals.count(cluster)
 
 
 def _note_stale(cluster: Cluster, snapshot: Snapshot) -> None:
@@ -151,14 +159,16 @@ def _note_stale(cluster: Cluster, snapshot: Snapshot) -> None:
                 snapshot.stale_causes[cause] += 1
 
 
-def _note_workers(settings: Settings, snapshot: Snapshot) -> None:
-    members = []
+def _workers_group(settings: Settings) -> ConsumerGroupDescription | None:
     with suppress_code(KafkaError.GROUP_ID_NOT_FOUND):
-        group = describe_group(settings, "worker")
-        members, snapshot.rebalancing = group.members, group.state in _SETTLING
-    snapshot.workers = len(members)
-    for member in members:
+        return describe_group(settings, "worker")
+    return None
+
+
+def _note_workers(settings: Settings, group: ConsumerGroupDescription, snapshot: Snapshot) -> None:
+    snapshot.workers, snapshot.rebalancing = len(group.members), group.state in _SETTLING
+    for member in group.members:
         for assigned in member.assignment.topic_partitions if member.assignment else ():
-            if assigned.topic == settings.topic("events"):
+            if assigned.topic == settings.topic("events") and assigned.partition < len(snapshot.partitions):
                 # Workers on one host differ only in the random end of their member id.
                 snapshot.partitions[assigned.partition].worker = f"{member.host.lstrip('/')}/{member.member_id[-6:]}"

@@ -5,7 +5,7 @@ After any exception, throw away the partition with its engine and its transactio
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from itertools import chain
 from pathlib import Path
 
@@ -13,11 +13,11 @@ from ...core.engine import Engine
 from ...core.faults import CorruptState
 from ...core.records import Record, RecordCursor
 from ...core.result import Result
-from ...core.state.stored import CHECKPOINT_KEY
-from ...errors import Interrupted, StreamAppError
+from ...errors import Interrupted
 from ...kafka.clients import now_ms
 from ...kafka.cluster import Cluster
 from ...kafka.retry import retry
+from ...settings import Settings
 from .origin import Origin
 from .restore import Progress, restore
 from .store import RocksStore, Store, StoreBusy
@@ -32,6 +32,7 @@ class StoreDiscarded(Interrupted):
 
 class PartitionCommitter:
     engine: Engine
+    committed: int | None = None  # The first offset of the log that is not committed.
 
     def __init__(
         self, name: str, transactions: PartitionTransactions, store: Store, now_ms: Callable[[], int] = now_ms
@@ -42,6 +43,7 @@ class PartitionCommitter:
     def take_over(self, new_engine: Callable[[Store], Engine], progress: Progress) -> None:
         """Fence, restore, load. A `CorruptState` from here is the changelog's fault, not the store's."""
         changelog = self.transactions.fence()
+        self.transactions.check_topics()
         for last_try in False, True:
             try:
                 self._position = restore(self.transactions, self.store, changelog, self.name, self._now_ms, progress)
@@ -53,16 +55,14 @@ class PartitionCommitter:
                 log.warning("The local store of %s is damaged (%s), so it is rebuilt.", self.name, error)
                 self.store.clear()
                 changelog = self.transactions.fence()
-        if self.store.get_many([CHECKPOINT_KEY])[0] is None and self.transactions.has_revisions():
-            raise StreamAppError(
-                f"The changelog of {self.name} is empty though revisions were published, and going on would repeat "
-                "them: build a new instance with `stream-app replay --into NAME`, or delete the `state` topic too."
-            )
+        self.committed = self.engine.checkpoint.position
 
     def process(self, records: Iterable[Record] | RecordCursor, position: int | None) -> Iterator[Result]:
         """The engine's results. Commit each before asking for the next."""
         with self._discarding_a_damaged_store():
-            yield from self.engine.results(records, position)
+            for result in self.engine.results(records, position):
+                log_errors(result, self.name)
+                yield result
 
     def commit(self, result: Result, origin: Origin | None = None, on_sent: Callable[[], None] = lambda: None) -> None:
         if origin is not None:
@@ -71,9 +71,13 @@ class PartitionCommitter:
         # Kafka goes first: a store that is behind catches up from the changelog,
         # but a store that is ahead would take unpublished events for duplicates.
         self.transactions.commit(result, on_sent)
+        self.committed = self.engine.checkpoint.position
         self._position.position += len(result.changes) + 1  # Each transaction also leaves a marker.
         with self._discarding_a_damaged_store():
             self.store.write(chain(result.changes, [self._position.change()]))
+
+    def naming_the_offset(self) -> AbstractContextManager[None]:
+        return naming_the_offset(self.name, lambda: self.committed, self.engine)
 
     @contextmanager
     def _discarding_a_damaged_store(self) -> Iterator[None]:
@@ -85,17 +89,48 @@ class PartitionCommitter:
 
 
 @contextmanager
-def open_partition(cluster: Cluster, number: int) -> Iterator[PartitionCommitter]:
-    """The caller still has to call `take_over`."""
-    settings = cluster.settings
-    name, path = f"partition {number} of {settings.name}", settings.data_dir / settings.name / f"partition-{number}"
+def naming_the_offset(name: str, position: Callable[[], int | None], engine: Engine) -> Iterator[None]:
+    """Add a note to an error, with the place in the log at which it stopped the partition."""
     try:
-        store = _open_store(path)
+        yield
+    except Exception as error:
+        first, last = position() or 0, engine.checkpoint.last_offset
+        reached = f", in a batch that had reached offset {last}" if last > first else ""
+        error.add_note(f"It stopped {name} at offset {first}{reached}.")
+        raise
+
+
+def with_notes(text: str, error: Exception) -> str:
+    return " ".join([text, *getattr(error, "__notes__", ())])
+
+
+def log_errors(result: Result, name: str) -> None:
+    """The traceback behind each `internal_error` of a batch."""
+    for error in result.errors:
+        log.error("A record of %s is dead-lettered as internal_error.", name, exc_info=error)
+
+
+@contextmanager
+def open_partition(
+    cluster: Cluster, number: int, transactions: PartitionTransactions | None = None
+) -> Iterator[PartitionCommitter]:
+    """The caller still has to call `take_over`."""
+    store = open_store(cluster.settings, number)
+    with closing(store), closing(transactions or KafkaTransactions(cluster, number)) as opened:
+        yield PartitionCommitter(f"partition {number} of {cluster.settings.name}", opened, store)
+
+
+def store_path(settings: Settings, number: int) -> Path:
+    return settings.data_dir / settings.name / f"partition-{number}"
+
+
+def open_store(settings: Settings, number: int) -> RocksStore:
+    try:
+        return _open_store(store_path(settings, number))
     except CorruptState as error:
-        log.warning("The local store of %s is damaged (%s), so it is rebuilt.", name, error)
-        store = _open_store(path)
-    with closing(store), closing(KafkaTransactions(cluster, number)) as transactions:
-        yield PartitionCommitter(name, transactions, store)
+        text = "The local store of partition %d of %s is damaged (%s), so it is rebuilt."
+        log.warning(text, number, settings.name, error)
+        return _open_store(store_path(settings, number))
 
 
 def _open_store(path: Path) -> RocksStore:

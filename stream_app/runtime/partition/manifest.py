@@ -7,14 +7,13 @@ from collections.abc import Mapping
 from zlib import crc32
 
 from ...core.formats.codecs import from_json
-from ...core.result import Result
 from ...kafka.cluster import Cluster
 from ...kafka.reading import search
-from ...kafka.topics import Topic
+from ...kafka.topics import OPTIONAL_ROLES, Topic
 
 MANIFEST_HEADER = "last"
 # Only the partition's task writes to these, so no other transaction can be open there.
-UNSHARED = ("state", "audit", "changelog")
+UNSHARED = ("state", "audit", "changelog", *OPTIONAL_ROLES)
 _TAIL_OFFSETS = 1000
 
 Manifest = dict[str, int]  # For each output, the digest of the last record that the task wrote to it.
@@ -27,8 +26,9 @@ def digest(key: bytes | None, value: bytes | None) -> int:
 def last_is_whole(cluster: Cluster, topics: Mapping[str, Topic], partition: int) -> bool:
     """Call it after fencing, when any transaction that is still open is a hanging one."""
     only, tails, opened = [partition], {}, set()
-    for role in ("changelog", *Result().outputs()):
-        topic = topics[role]
+    for role, topic in topics.items():
+        if role == "events":
+            continue
         if not cluster.closes_within([topic], 0, only):
             opened.add(role)
         starts, ends = cluster.start_offsets(topic, only), cluster.end_offsets(topic, only)
@@ -43,5 +43,7 @@ def last_is_whole(cluster: Cluster, topics: Mapping[str, Topic], partition: int)
 def is_whole(manifest: Manifest, digests: Mapping[str, list[int]], opened: set[str]) -> bool:
     """`manifest` and `digests` are of the last records, which are open in the roles `opened` and else committed."""
     # A changelog that is committed vouches for the other topics.
-    roles = (opened & {"state", "audit"}) | (manifest.keys() if "changelog" in opened else set())
+    roles = (opened & {*UNSHARED} - {"changelog"}) | (
+        manifest.keys() & digests.keys() if "changelog" in opened else set()
+    )
     return all(manifest.get(role) in (digests[role][-1:] if role in UNSHARED else digests[role]) for role in roles)

@@ -23,10 +23,15 @@ class Origin(Struct):
     topic_id: str
     replay: Replay | None = None
     format: int = FORMAT
+    follows_a_loss: bool = False  # `repair` has moved the state here from a log, or a part of one, that is gone.
 
     @property
     def is_replaying(self) -> bool:
         return self.replay is not None and self.replay.topic == self.topic
+
+    def has_lost(self, log_id: str | None) -> bool:
+        """Whether the instance's own log, which has this id, is another than the one that was read."""
+        return not self.is_replaying and self.topic_id != log_id
 
     def change(self) -> Change:
         return ORIGIN_KEY, to_json(self)

@@ -46,7 +46,7 @@ def restore(
 ) -> StorePosition:
     """Call it after `transactions.fence()`. If it is cut short, the next call goes on from what it had written."""
     began_ms = now_ms()
-    stored = _trusted_position(store, changelog, name, began_ms) or StorePosition(
+    stored = _trusted_position(transactions, store, changelog, name, began_ms) or StorePosition(
         changelog.id, changelog.start, began_ms
     )
     first = stored.position
@@ -69,15 +69,19 @@ def restore(
     return stored
 
 
-def _trusted_position(store: Store, changelog: Changelog, name: str, now_ms: int) -> StorePosition | None:
-    """The store's position. If it cannot be trusted, the store is cleared and the answer is None."""
+def _trusted_position(
+    transactions: PartitionTransactions, store: Store, changelog: Changelog, name: str, now_ms: int
+) -> StorePosition | None:
+    """The store's position. If it cannot be trusted, the store is left empty and the answer is None."""
     (value,) = store.get_many([POSITION_KEY])
     if value is None:
         if next(store.scan(b""), None) is None:
             return None
         fault = "does not say which changelog it follows"
     elif (stored := read_json(value, StorePosition)).changelog_id != changelog.id:
-        fault = "belongs to a changelog that has been made again"
+        transactions.check_store(store)
+        log.warning("The local store of %s is of an earlier changelog, so it is kept as %s.", name, store.set_aside())
+        return None
     elif not changelog.start <= stored.position <= changelog.end:
         fault = f"is at offset {stored.position} of a changelog that has {changelog.start} to {changelog.end}"
     # Half of the tombstones' retention is kept in reserve, for the restore itself and for clocks that disagree.

@@ -1,6 +1,7 @@
-"""A partition's table in RocksDB. It is only a copy of the changelog, so it may be behind, lost or thrown away."""
+"""A partition's table in RocksDB. It is a copy of the changelog, so it may be behind, or be lost."""
 
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -19,11 +20,15 @@ from ...errors import Interrupted, StreamAppError
 _CACHE_BYTES = 64 * MIB
 _WRITE_BUFFERS_BYTES = 64 * MIB
 _DISK_FULL = ("No space left", "Disk quota exceeded", "File too large")
+_REFUSED = ("Permission denied", "Read-only file system", "Too many open files", "Cannot allocate memory")
 
 
 class Store(Table, Protocol):
     def write(self, changes: Iterable[Change]) -> None:
         """All or none, also across a crash. A crash may lose the latest writes."""
+
+    def set_aside(self) -> str:
+        """Start empty, and keep what it had in a place of its own, which is returned."""
 
     def clear(self) -> None: ...
     def close(self) -> None: ...
@@ -31,6 +36,10 @@ class Store(Table, Protocol):
 
 class StoreBusy(Interrupted):
     """Another process has the folder open. It may let go."""
+
+
+class StoreUnusable(StreamAppError, OSError):
+    """The machine is at fault. As an `OSError` it passes through the core, which blames no record for it."""
 
 
 class RocksStore:
@@ -67,6 +76,12 @@ class RocksStore:
         with self._faults():
             self._db.write(batch)
 
+    def set_aside(self) -> str:
+        self.close()
+        kept = self._path.rename(tempfile.mkdtemp(prefix=f"{self._path.name}.earlier-", dir=self._path.parent))
+        self._db = self._open()
+        return str(kept)
+
     def clear(self) -> None:
         self.close()
         shutil.rmtree(self._path)
@@ -94,18 +109,20 @@ class RocksStore:
         """rocksdict raises a bare `Exception`, so its text is all that tells the causes apart."""
         try:
             yield
+        except MemoryError:
+            raise
         except Exception as error:
             text = str(error)
             if any(sign in text for sign in _DISK_FULL):
-                raise StreamAppError(
+                raise StoreUnusable(
                     f"The disk of {self._path} is full ({text}): free some space or move `data_dir`; nothing is lost."
                 ) from None
             if "LOCK" in text and ("temporarily unavailable" in text or "lock hold" in text):
                 raise StoreBusy(
                     f"another process has {self._path} open; give each worker a `data_dir` of its own"
                 ) from None
-            if "Permission denied" in text or "Read-only file system" in text or "Too many open files" in text:
-                raise StreamAppError(f"Cannot use {self._path} ({text}): check `data_dir` and its limits.") from None
+            if any(sign in text for sign in _REFUSED):
+                raise StoreUnusable(f"Cannot use {self._path} ({text}): check `data_dir` and its limits.") from None
             raise CorruptState(text) from None
 
 

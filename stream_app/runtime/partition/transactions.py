@@ -11,14 +11,17 @@ from confluent_kafka import KafkaError, KafkaException
 
 from ...core.formats.codecs import to_json
 from ...core.result import Result
-from ...core.state.stored import Change
+from ...core.state.stored import Change, Table
 from ...errors import Interrupted, StreamAppError
 from ...kafka.clients import DEADLINE_S, code_of
 from ...kafka.cluster import Cluster
 from ...kafka.reading import read
-from ...kafka.topics import ROLES
+from ...kafka.topic_ids import IDS_HEADER, TopicIds, loss_text
+from ...kafka.topics import ROLES, Topic, ensure_topics, optional_topics
 from ...kafka.writing import Guard, TransactionalWriter
+from .damage import find_damage
 from .manifest import MANIFEST_HEADER, UNSHARED, Manifest, digest, last_is_whole
+from .origin import stored_origin
 
 BARRIER_KEY = b"!barrier"
 # A restore that reads nothing for this long has failed.
@@ -46,7 +49,12 @@ class PartitionTransactions(Protocol):
     def commit(self, result: Result, on_sent: Callable[[], None] = ...) -> None:
         """All of it or none, and after an exception it is not known which. `on_sent` precedes the wait for Kafka."""
 
-    def has_revisions(self) -> bool: ...
+    def check_topics(self) -> None:
+        """After the fence: raise if the stored state was made with other topics than these."""
+
+    def check_store(self, store: Table) -> None:
+        """For a store of another changelog: raise if it has the only copy of this partition's state."""
+
     def close(self) -> None: ...
 
 
@@ -56,16 +64,21 @@ class KafkaTransactions:
         self._changelog = cluster.settings.topic("changelog")
         self._end = 0
         self._manifest: Manifest = {}
+        self._has_state = True
+        self.topics: dict[str, Topic] = {}  # By role, as they were at the fence.
+        self.ids: TopicIds | None = None  # What each commit says that it was made with.
 
     def fence(self) -> Changelog:
         settings, cluster, only = self._settings, self._cluster, [self._partition]
-        topics = cluster.topics(ROLES)
+        topics = self.topics = cluster.topics(ROLES) | optional_topics(settings, cluster.admin)
         topic, events = topics["changelog"], topics["events"]
         # The id names the partition and not the worker, which is what lets a new task fence the previous one.
         transactional_id = settings.topic(f"partition-{self._partition}")
         guard = Guard(
             {one.name: range(events.partitions) if one is events else only for one in topics.values()},
-            lambda timeout_s: cluster.closes_within([topics[role] for role in UNSHARED], timeout_s, only),
+            lambda timeout_s: cluster.closes_within(
+                [topics[role] for role in UNSHARED if role in topics], timeout_s, only
+            ),
             {transactional_id: lambda: last_is_whole(cluster, topics, self._partition)},
         )
         config = {"linger.ms": 100, "delivery.report.only.error": True}  # The commit flushes.
@@ -98,6 +111,9 @@ class KafkaTransactions:
                 yield changes, position
 
     def commit(self, result: Result, on_sent: Callable[[], None] = lambda: None) -> None:
+        if new := [role for role, messages in result.outputs().items() if messages and role not in self.topics]:
+            made = ensure_topics(self._settings, self._cluster.admin, extra=new)
+            self.topics |= {role: made[role] for role in new}
         produce = self._writer.begin()
         try:
             self._produce(produce, result)
@@ -111,10 +127,16 @@ class KafkaTransactions:
         on_sent()
         self._writer.commit()
 
-    def has_revisions(self) -> bool:
-        topic, only = self._cluster.topic("state"), [self._partition]
-        starts, ends = self._cluster.start_offsets(topic, only), self._cluster.end_offsets(topic, only)
-        return any(read(self._settings, topic.name, starts, ends))
+    def check_topics(self) -> None:
+        damage = find_damage(self._cluster, [self._partition])
+        damage.raise_if_any()
+        self.ids, self._has_state = TopicIds.of(self.topics), bool(damage.commits)
+
+    def check_store(self, store: Table) -> None:
+        origin = stored_origin(store)
+        # With another log too, the whole instance is a new one.
+        if not self._has_state and origin is not None and not origin.has_lost(self.topics["events"].id):
+            raise StreamAppError(loss_text(self._settings, "changelog"))
 
     def close(self) -> None:
         with suppress(AttributeError):  # It never fenced.
@@ -137,4 +159,5 @@ class KafkaTransactions:
         for key, value in islice(result.changes, len(result.changes) - 1):
             produce(changelog, value, key, partition)
         key, value = result.changes[-1]
-        produce(changelog, value, key, partition, headers=[(MANIFEST_HEADER, to_json(self._manifest))])
+        ids = [] if self.ids is None else [(IDS_HEADER, to_json(self.ids))]
+        produce(changelog, value, key, partition, headers=[(MANIFEST_HEADER, to_json(self._manifest)), *ids])

@@ -11,7 +11,7 @@ from ...core.state.stored import History, Setup
 from ...errors import StreamAppError, UsageError
 from ...kafka.cluster import Cluster, is_offset_list
 from ...kafka.reading import Offsets, format_offsets
-from ...kafka.topics import Topic, ensure_topics
+from ...kafka.topics import Topic, count_fault, ensure_topics, move_on_text
 from ...settings import RULE_OF, Settings
 from ..partition.origin import ORIGIN_KEY, Origin, Replay
 
@@ -40,6 +40,7 @@ def plan_replay(
         raise UsageError(f"A replay cannot go into {source.name} itself: give --into a new name.")
     log = cluster.topic("events")
     setups, positions = _source_state(cluster)
+    _check_log(cluster, log, setups, has_start=start is not None)
     latest = next(iter(setups.values())).history[-1][1] if setups else source.rules
     changed = _changed_rules(source, latest, flagged)
     target = source.model_copy(update={"name": into, "partitions": log.partitions})
@@ -54,7 +55,7 @@ def plan_replay(
     histories = {number: [(at, replace(rules, **changed)) for at, rules in old] for number, old in histories.items()}
     size = max(rules.max_record_bytes for history in histories.values() for _, rules in history)
     target = target.model_copy(update={"max_record_size": max(size, target.max_record_size)})
-    new_log = ensure_topics(target, cluster.admin)["events"]
+    new_log = ensure_topics(target, cluster.admin, may_be_new=True)["events"]
     return [
         Share(
             *(target, log, new_log, number, ranges[number], histories[number]),
@@ -72,6 +73,21 @@ def _source_state(cluster: Cluster) -> tuple[dict[int, Setup], Offsets]:
         return {}, {}
     positions = {number: checkpoint.position or 0 for number, checkpoint in cluster.checkpoints().items()}
     return cluster.setups(), positions
+
+
+def _check_log(cluster: Cluster, log: Topic, setups: dict[int, Setup], *, has_start: bool) -> None:
+    """Refuse a log from which a replay would give only a part of the features, unless a part is what was asked for."""
+    settings = cluster.settings
+    changelog = cluster.find_topic(settings.topic("changelog"))
+    count = next((setup.partitions for setup in setups.values()), (changelog or log).partitions)
+    if (setups or log.partitions > count) and (fault := count_fault(settings, {"events": log}, count)):
+        raise StreamAppError(fault)
+    origins = cluster.last_values(ORIGIN_KEY, Origin).values() if changelog and not has_start else ()
+    if any(origin.replay or origin.follows_a_loss or origin.has_lost(log.id) for origin in origins):
+        raise StreamAppError(
+            f"The state of {settings.name} began before what {log.name} holds, so a replay would lack features: "
+            f"{move_on_text(settings)}, or give --from start to replay that part alone."
+        )
 
 
 def _changed_rules(source: Settings, latest: Rules, flagged: Collection[str]) -> dict[str, object]:
@@ -119,7 +135,8 @@ def _range(cluster: Cluster, log: Topic, start: str | None, until: str | None) -
     if any(starts[number] < first or (by_time and 0 < first == starts[number]) for number, first in firsts.items()):
         raise StreamAppError(
             f"Retention has removed the start of this range from {log.name}: "
-            f"the earliest offsets left are {format_offsets(firsts)}, which is --from start."
+            f"the earliest offsets left are {format_offsets(firsts)}, which is --from start. To lose no feature, "
+            f"{move_on_text(cluster.settings)}."
         )
     starts = {number: min(offset, lasts[number]) for number, offset in starts.items()}
     return starts, {number: max(starts[number], min(end, lasts[number])) for number, end in ends.items()}

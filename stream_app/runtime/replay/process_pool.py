@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from ...errors import Interrupted, StreamAppError
 from ...kafka.clients import explain
+from ..partition.committer import with_notes
 
 T = TypeVar("T")
 # A job tells this how many of its offsets are done.
@@ -67,6 +68,6 @@ def _run(job: Callable[[Report], T], index: int) -> T:
     try:
         return job(lambda count: _done.__setitem__(index, count))
     except KafkaException as error:  # It cannot cross to another process.
-        raise StreamAppError(explain(error)) from None
+        raise StreamAppError(with_notes(explain(error), error)) from None
     except Interrupted as error:
-        raise StreamAppError(f"It was cut short ({error}): run the same command again.") from None
+        raise StreamAppError(with_notes(f"It was cut short ({error}): run the same command again.", error)) from None

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
+from ... import logs
 from ...core.engine import Engine
 from ...core.records import LogRecord
 from ...core.state.stored import Counts
 from ...errors import StreamAppError
 from ...kafka.cluster import Cluster
-from ...kafka.reading import PositionLost, read_range
+from ...kafka.reading import PositionLost, read, read_range
 from ..partition.committer import PartitionCommitter, open_partition
 from ..partition.origin import Origin, stored_origin
 from .plan import Share
@@ -16,6 +17,7 @@ from .process_pool import Report
 
 def replay_share(share: Share, report: Report) -> Counts:
     """Goes on from whatever an earlier run committed."""
+    logs.configure(share.settings)
     settings, number, wanted = share.settings, share.number, share.range
     cluster = Cluster(settings)
     place, history = share.log.log_partition(number), share.history
@@ -49,7 +51,19 @@ def replay_share(share: Share, report: Report) -> Counts:
 
 
 def _process(partition: PartitionCommitter, records: Sequence[LogRecord], position: int, *, keep_to_log: bool) -> None:
-    for result in partition.process(records, position):
-        if not keep_to_log:
-            result.to_log = []
-        partition.commit(result)
+    with partition.naming_the_offset():
+        for result in partition.process(records, position):
+            if not keep_to_log:
+                result.to_log = []
+            partition.commit(result)
+
+
+def count_forwarded(share: Share) -> int:
+    """The events that the replay has forwarded to the new instance's log, if no worker has run there yet."""
+    cluster, log = Cluster(share.settings), share.new_log
+    firsts, checkpoints = cluster.start_offsets(log), cluster.checkpoints()
+    has_forwarded = any(one.counts.forwarded for one in checkpoints.values())
+    if not has_forwarded or any(one.position is not None for one in checkpoints.values()):
+        return 0
+    batches = read(share.settings, log.name, firsts, cluster.end_offsets(log))
+    return sum(message.key() is not None for messages in batches for message in messages)

@@ -2,21 +2,27 @@
 
 import tempfile
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from ... import logs
 from ...core.engine import Engine
 from ...core.records import Message
 from ...core.state.stored import History
 from ...errors import StreamAppError
 from ...kafka.cluster import Cluster
 from ...kafka.reading import format_offsets, read, read_range
+from ...kafka.topic_ids import REPUBLISHED_KEY, Republished
 from ...kafka.topics import Topic
 from ...settings import Settings
+from ..partition.committer import log_errors, naming_the_offset
+from ..partition.damage import find_damage
 from ..partition.origin import ORIGIN_KEY, Origin
 from ..partition.store import RocksStore
+from ..repair.published import last_revisions
 from .comparison import Comparison, Difference, Published, compare
 from .process_pool import Report
 
@@ -37,6 +43,7 @@ class Check:
     log_end: int
     state_start: int
     state_end: int
+    republished: Republished | None  # Set if `state` begins with what `repair` gave it.
 
 
 def plan_checks(cluster: Cluster) -> list[Check]:
@@ -46,6 +53,9 @@ def plan_checks(cluster: Cluster) -> list[Check]:
     state_ends, log_ends = cluster.end_offsets(state), cluster.end_offsets(log)
     setups, state_starts = cluster.setups(), cluster.start_offsets(state)
     _check_repeatable(cluster, log)
+    marks = {
+        n: mark for n, mark in cluster.last_values(REPUBLISHED_KEY, Republished).items() if mark.state_id == state.id
+    }
     committed = {
         number: max(0, found.last_offset) if found.leaving or found.fan_out else found.position or 0
         for number, found in checkpoints.items()
@@ -57,6 +67,7 @@ def plan_checks(cluster: Cluster) -> list[Check]:
             log_end=log_ends[number] if number in setups else 0,
             state_start=state_starts[number],
             state_end=state_ends[number],
+            republished=marks.get(number),
         )
         for number in range(log.partitions)
     ]
@@ -64,10 +75,16 @@ def plan_checks(cluster: Cluster) -> list[Check]:
 
 def run_check(check: Check, folder: Path, report: Report) -> Comparison | str:
     """The counts if all agrees, or else the first difference."""
+    logs.configure(check.settings)
     with tempfile.TemporaryDirectory(dir=folder) as scratch, closing(RocksStore(Path(scratch))) as store:
         try:
-            published = _published(check, check.state_start, check.state_end)
-            found = compare(published, _replayed(check, store, report), check.state_start)
+            engine = Engine(store, check.history[-1][1], check.log.log_partition(check.number), history=check.history)
+            mark = check.republished or Republished(check.state.id, check.state_start, 0)
+            absent = _check_republished(check, mark, engine, store, report) if check.republished else {}
+            replayed = _replayed(check, engine, store, mark.log_position, check.log_end, report)
+            published = _published(check, mark.state_offset, check.state_end, absent)
+            found = compare(published, replayed, mark.state_offset)
+            found.unexplained.update(absent)
             if found.unexplained:  # What replaced them may have been published since the check began.
                 end = Cluster(check.settings).end_offsets(check.state, [check.number])[check.number]
                 for later in _published(check, check.state_end, end):
@@ -79,32 +96,64 @@ def run_check(check: Check, folder: Path, report: Report) -> Comparison | str:
     return found
 
 
-def _replayed(check: Check, store: RocksStore, report: Report) -> Iterator[tuple[Message, bool]]:
-    engine = Engine(store, check.history[-1][1], check.log.log_partition(check.number), history=check.history)
-    for start, end, is_committed in (0, check.committed, True), (check.committed, check.log_end, False):
+def _check_republished(
+    check: Check, mark: Republished, engine: Engine, store: RocksStore, report: Report
+) -> dict[bytes | None, Message]:
+    """Compare the start of `state` with each feature's last revision as of the repair. Returns those that it lacks."""
+    deque(_replayed(check, engine, store, 0, mark.log_position, report), maxlen=0)
+    last = {one.message[0]: one for one in _published(check, check.state_start, mark.state_offset)}
+    absent = {}
+    for expected in last_revisions(store, engine):
+        if (found := last.pop(expected[0], None)) is not None and found.message != expected:
+            raise Difference(f"offset {found.offset} differs", found.message, expected)
+        if found is None and expected[1] is not None:
+            absent[expected[0]] = expected
+    for found in last.values():
+        if found.message[1] is not None:
+            raise Difference(f"offset {found.offset} is not in the replay", found.message, None)
+    return absent
+
+
+def _replayed(
+    check: Check, engine: Engine, store: RocksStore, first: int, last: int, report: Report
+) -> Iterator[tuple[Message, bool]]:
+    middle, name = max(first, min(check.committed, last)), f"partition {check.number} of {check.settings.name}"
+    for start, end, is_committed in (first, middle, True), (middle, last, False):
         for records, reached in read_range(check.settings, check.log.name, check.number, start, end):
-            for result in engine.results(records, reached):
-                store.write(result.changes)
-                yield from ((message, is_committed) for message in result.revisions)
+            with naming_the_offset(name, lambda: engine.checkpoint.position, engine):
+                for result in engine.results(records, reached):
+                    log_errors(result, name)
+                    store.write(result.changes)
+                    yield from ((message, is_committed) for message in result.revisions)
             report(min(reached, check.committed))
 
 
-def _published(check: Check, start: int, end: int) -> Iterator[Published]:
+def _published(
+    check: Check, start: int, end: int, absent: dict[bytes | None, Message] | None = None
+) -> Iterator[Published]:
+    """It takes each key that it meets out of `absent`, since a later record explains why an earlier one is gone."""
     lag_ms = int(check.state.config["min.compaction.lag.ms"])
     for messages in read(check.settings, check.state.name, {check.number: start}, {check.number: end}):
         settled_ms = time.time() * 1000 - lag_ms + _SKEW_MS
         for message in messages:
             record = message.key(), message.value(), message.headers() or None
+            if absent:
+                absent.pop(message.key(), None)
             yield Published(message.offset() or 0, record, message.timestamp()[1] <= settled_ms)  # type: ignore[arg-type]
 
 
 def _check_repeatable(cluster: Cluster, log: Topic) -> None:
     name = cluster.settings.name
+    find_damage(cluster, thorough=True).raise_if_any()
     for origin in cluster.last_values(ORIGIN_KEY, Origin).values():
         if origin.replay is not None:
             raise StreamAppError(
                 f"{name} cannot be verified, since its state began in {origin.replay.topic} and not in its "
                 "own log: verify the instance that it was replayed from."
+            )
+        if origin.follows_a_loss:
+            raise StreamAppError(
+                f"{name} cannot be verified, since its state began in events that {log.name} has lost."
             )
     if any((starts := cluster.start_offsets(log)).values()):
         raise StreamAppError(

@@ -17,10 +17,12 @@ from ...extensions import core_description
 from ...kafka.cluster import Cluster
 from ...kafka.topics import ensure_topics
 from ...settings import Settings
+from ..partition.damage import find_damage
 from ..partition.origin import ORIGIN_KEY, Origin, unfinished_replay
 from . import aiokafka_patches, memory, monitoring
 from .faust_adapter import SCHEME, App, BatchSchema, Process, register_transport, serve_only
 from .task import Batch
+from .topic_watch import TopicWatch
 from .worker import Worker
 
 log = logging.getLogger(__name__)
@@ -84,8 +86,11 @@ def _prepare(app: App) -> None:
     memory.tune_for_batches()  # Before any thread has a heap of its own.
     logs.configure(settings)
     cluster = worker.cluster = Cluster(settings)
-    changelog = ensure_topics(settings, cluster.admin)["changelog"]
-    checkpoints = cluster.checkpoints()
+    damage = find_damage(cluster)
+    damage.raise_if_any()
+    topics = ensure_topics(settings, cluster.admin, may_be_new=True)
+    changelog = topics["changelog"]
+    checkpoints = {number: commit.checkpoint for number, commit in damage.commits.items()}
     # A partition that a replay has not reached yet would look new, and a task would start it from nothing.
     if 0 < len(checkpoints) < changelog.partitions:
         origins = cluster.last_values(ORIGIN_KEY, Origin).values()
@@ -103,6 +108,7 @@ def _prepare(app: App) -> None:
         log.info("Metrics and health are at http://%s:%d/metrics.", app.conf.web_bind, app.conf.web_port)
     aiokafka_patches.silence_routine_notes()
     aiokafka_patches.hand_over_whole_batches()
+    TopicWatch(worker, topics).start()
 
 
 def _free_port(host: str, port: int, *, or_any: bool) -> int:

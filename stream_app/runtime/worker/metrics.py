@@ -25,6 +25,7 @@ METRICS = {
     "resolutions": ("counter", "Merges by strategy."),
     "geometry_repairs": ("counter", "Mended geometries by repair."),
     "overflow_events": ("counter", "Events that left early because the buffer was full."),
+    "internal_errors": ("counter", "Unforeseen failures on one record or feature, after which the work went on."),
     "lag_records": ("gauge", "Offsets of the log that are not read yet."),
     "held_events": ("gauge", "Events that are held."),
     "held_bytes": ("gauge", "The size of their records."),
@@ -91,6 +92,7 @@ def _counts(checkpoint: Checkpoint) -> Iterator[Sample]:
     for kind, count in (("stale", counts.stale), ("tie", tallies.get("tie", 0)), ("merge", merges)):
         yield "conflicts", {"kind": kind}, count
     yield "overflow_events", {}, tallies.get("overflow", 0)
+    yield "internal_errors", {}, tallies.get("internal_error", 0) + tallies.get(f"rejected.{Reason.INTERNAL_ERROR}", 0)
     for tally, count in tallies.items():
         family, _, detail = tally.partition(".")
         if family in _TALLIES:

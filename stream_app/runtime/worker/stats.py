@@ -51,11 +51,14 @@ class WorkerStats:
     # When the group's coordinator last answered a heartbeat, or when the worker started.
     in_touch_at: float = field(default_factory=time.monotonic)
     recoveries: int = 0  # Faults after which it gave up its partitions and asked for them again.
+    has_failed: bool = False  # It has met an error that it cannot recover from, and is stopping.
 
 
 def why_unhealthy(stats: WorkerStats, now: float) -> str | None:
     """A sentence, or None if it is healthy. An idle partition and a restore that moves both count as progress."""
     settings = stats.settings
+    if stats.has_failed:
+        return "Stopping after an error: its log has the cause and the cure."
     idle_ms = {number: (now - partition.progressed_at) * 1000 for number, partition in stats.partitions.items()}
     if stalled := [number for number, ms in idle_ms.items() if ms > settings.stall_after]:
         return f"No progress on {partitions_text(stalled)} for {span(max(idle_ms.values()))}."

@@ -15,9 +15,10 @@ from ...core.engine import CACHE_BYTES_MAX, Engine
 from ...core.formats.schemas import TICK
 from ...core.records import Record, RecordCursor
 from ...core.result import Result
-from ...core.state.stored import Checkpoint, read_json
+from ...core.state.stored import CHECKPOINT_KEY, SETUP_KEY, Checkpoint, Setup, read_json
 from ...errors import Interrupted, StreamAppError
-from ...kafka.topics import Topic
+from ...kafka.topic_ids import loss_text
+from ...kafka.topics import Topic, count_fault
 from ...settings import Settings
 from ..partition.committer import PartitionCommitter
 from ..partition.origin import Origin, stored_origin, unfinished_replay
@@ -107,8 +108,9 @@ class PartitionTask:
         try:
             with self._worker.open_partition(self.number) as partition:
                 self._take_over(partition)
-                while not self.ended:
-                    yield self._step(partition)
+                with partition.naming_the_offset():
+                    while not self.ended:
+                        yield self._step(partition)
         except Exception as error:
             self._worker.on_fault(self, error)
         finally:
@@ -119,7 +121,7 @@ class PartitionTask:
         events = self._worker.events_topic()
 
         def new_engine(store: Store) -> Engine:
-            _check_origin(stored_origin(store), events, settings)
+            _check_origin(store, events, settings)
             return Engine(store, settings.rules, events.log_partition(self.number))
 
         self._check_not_ended()
@@ -226,18 +228,18 @@ class PartitionTask:
         else:
             return position
         raise StreamAppError(
-            f"{fault} partition {self.number} of {events.name}: {_start_anew(self._worker.settings.name)}"
+            f"{fault} partition {self.number} of {events.name}: run `stream-app repair` to go on with what is left."
         )
 
 
-def _check_origin(origin: Origin | None, events: Topic, settings: Settings) -> None:
+def _check_origin(store: Store, events: Topic, settings: Settings) -> None:
+    """What the changelog's last checkpoint cannot tell if it has no header."""
+    origin, (setup, checkpoint) = stored_origin(store), store.get_many([SETUP_KEY, CHECKPOINT_KEY])
     if origin is not None and origin.is_replaying:
         raise unfinished_replay(settings.name)
-    if origin is not None and origin.topic_id != events.id:
-        raise StreamAppError(
-            f"The topic {events.name} was made again, so the stored position is void: {_start_anew(settings.name)}"
-        )
-
-
-def _start_anew(name: str) -> str:
-    return f"go on with what is left in a new instance, by `stream-app intake --name NEW {name}.state {name}.events`."
+    if setup is None and checkpoint is not None:
+        raise StreamAppError(loss_text(settings, "changelog"))
+    if origin is not None and origin.has_lost(events.id):
+        raise StreamAppError(loss_text(settings, "events"))
+    if setup and (fault := count_fault(settings, {"events": events}, read_json(setup, Setup).partitions)):
+        raise StreamAppError(fault)

@@ -13,11 +13,12 @@ from ...core.faults import CorruptState, IncompatibleState
 from ...core.formats.schemas import TICK
 from ...errors import Interrupted, StreamAppError, TransientError
 from ...kafka.clients import DEADLINE_S, describe, is_forbidden, new_admin, new_producer
-from ...kafka.cluster import Cluster
+from ...kafka.cluster import Cluster, TopicMissing
 from ...kafka.retry import BackOff
+from ...kafka.topic_ids import VITAL, loss_text
 from ...kafka.topics import Topic
 from ...settings import Settings
-from ..partition.committer import PartitionCommitter, open_partition
+from ..partition.committer import PartitionCommitter, open_partition, with_notes
 from .stats import WorkerStats
 from .task import PartitionTask
 
@@ -92,6 +93,8 @@ class Worker:
 
     def on_fault(self, task: PartitionTask | None, error: Exception) -> None:
         """After a fault of a task, or of the fetcher, nothing in memory is trusted: every task is replaced."""
+        if isinstance(error, TopicMissing) and error.role in VITAL:  # The worker's start had seen it.
+            error = StreamAppError(loss_text(self.settings, error.role))
         if _is_final(error):
             self.fail(error)
             return
@@ -106,18 +109,18 @@ class Worker:
             self.stats.recoveries += 1
         cause = describe(error) if isinstance(error, KafkaException) else str(error) or type(error).__name__
         if self._back_off.failures > _FAULTS_MAX:
-            self.fail(StreamAppError(f"{_FAULTS_MAX} tries in a row failed, the last with this: {cause}."))
+            text = f"{_FAULTS_MAX} tries in a row failed, the last with this: {cause}."
+            self.fail(StreamAppError(with_notes(text, error)))
             return
         where = "Fetching" if task is None else f"Partition {task.number}"
         is_expected = task is None or isinstance(error, _EXPECTED)
-        log.warning(
-            "%s failed (%s); starting over from the last commit.", where, cause, exc_info=not is_expected and error
-        )
+        text = with_notes(f"{where} failed ({cause}); starting over from the last commit.", error)
+        log.warning("%s", text, exc_info=not is_expected and error)
         self.rejoin(pause_s)
 
     def fail(self, error: Exception) -> None:
         if self.failure is None:
-            self.failure = error
+            self.failure, self.stats.has_failed = error, True
             self.shut_down()
 
     def warn_once(self, warning: str) -> None:

@@ -17,7 +17,7 @@ from ...kafka.cluster import Cluster
 from ...kafka.retry import keep_trying
 from ...settings import Settings
 from ..dead_letters import DeadLetters
-from ..following import StatePosition, Step, follow, log
+from ..following import AnotherInstance, StatePosition, Step, follow, log
 from ..revision import Revision, revision_of
 from ..view.current import CurrentFeatures
 from ..view.stores import DiskStore
@@ -75,7 +75,8 @@ class Sink:
             position, lost = table.load_position(take_over=self._take_over)
             self._worked_at = self._worked_at or time.monotonic()
             try:
-                with closing(follow(self._cluster, position, until_caught_up=until_caught_up)) as steps:
+                steps = follow(self._cluster, position, until_caught_up=until_caught_up, same_instance=True)
+                with closing(steps):
                     if position is None and (lost or not table.is_empty()):
                         position = self._reload(table, steps, lost)
                     for step in steps:
@@ -86,6 +87,10 @@ class Sink:
                             position = step.position
                         self._worked_at = time.monotonic()
                 return
+            except AnotherInstance as error:
+                raise StreamAppError(
+                    f"{error}, so {table.name} is left as it is: give --start-over to replace its rows all the same."
+                ) from None
             except Overtaken:
                 log.info("Something else wrote to %s: going on from there.", table.name)
                 time.sleep(_OVERTAKEN_PAUSE_S)

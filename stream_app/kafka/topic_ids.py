@@ -1,0 +1,93 @@
+"""Which topics a partition's state was made with, and whether `state` is still that topic.
+
+Kafka gives a topic a new id when it is deleted and made again. Each commit names the ids in a header of its checkpoint,
+so the changelog's last records say whether the topics of today are those that the state was made with.
+"""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+import msgspec
+from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
+
+from ..core.state.stored import CHECKPOINT_KEY, FORMAT, Checkpoint, read_json
+from ..settings import Settings
+from .clients import DEADLINE_S, ask_coordinator
+from .cluster import Cluster
+from .topics import Topic
+
+IDS_HEADER = "topics"
+REPUBLISHED_KEY = b"!republished"
+
+# The topics that an instance cannot lose unnoticed: what the loss of each means, and what to do.
+VITAL = {
+    "changelog": "so going on would repeat revisions: keep each worker's `data_dir`, and run `stream-app repair` there",
+    "state": "so it lacks features: run `stream-app repair`, which publishes them again",
+    "events": "so the events that no worker had read are gone: run `stream-app repair`, and send those again",
+}
+
+
+class TopicIds(msgspec.Struct):
+    """An id is empty while `repair` has yet to mend that topic."""
+
+    changelog: str
+    state: str
+    events: str
+    partitions: int
+
+    @classmethod
+    def of(cls, topics: Mapping[str, Topic]) -> "TopicIds":
+        return cls(topics["changelog"].id, topics["state"].id, topics["events"].id, topics["changelog"].partitions)
+
+
+class Republished(msgspec.Struct):
+    """A row of the table: `repair` has given this `state` topic each feature's last revision."""
+
+    state_id: str
+    state_offset: int  # Those revisions are before this offset,
+    log_position: int  # and they are what the log gave up to this one.
+    format: int = FORMAT
+
+
+class LastCommit(NamedTuple):
+    checkpoint: Checkpoint
+    ids: TopicIds | None  # None if a release wrote it that had no such header.
+
+
+def loss_text(settings: Settings, role: str) -> str:
+    return f"The topic {settings.topic(role)} was deleted or made again, {VITAL[role]}."
+
+
+def last_commits(cluster: Cluster, only: Collection[int] | None = None) -> dict[int, LastCommit]:
+    """Of each partition that has one."""
+    commits = {}
+    for number, message in cluster.last_records(CHECKPOINT_KEY, only).items():
+        header = dict(message.headers() or ()).get(IDS_HEADER)
+        ids = None if header is None else msgspec.json.decode(header, type=TopicIds)
+        commits[number] = LastCommit(read_json(message.value() or b"", Checkpoint), ids)
+    return commits
+
+
+def state_gaps(cluster: Cluster, state: Topic, commits: Mapping[int, LastCommit]) -> list[int]:
+    """The partitions whose revisions went to another topic than this one."""
+    # With no id to go by: each applied event took an offset of `state`, and a topic's end never falls.
+    ends = cluster.end_offsets(state) if any(commit.ids is None for commit in commits.values()) else {}
+    return [
+        number
+        for number, (checkpoint, ids) in sorted(commits.items())
+        if (ends.get(number, 0) < checkpoint.counts.applied if ids is None else ids.state != state.id)
+    ]
+
+
+def read_by_workers(cluster: Cluster, numbers: Collection[int]) -> list[int]:
+    """Those of these partitions of `events` that a worker has read from. Group offsets outlast the changelog."""
+    events, group = cluster.find_topic(cluster.settings.topic("events")), cluster.settings.topic("worker")
+    ends = {} if events is None or not numbers else cluster.end_offsets(events)
+    wanted = [TopicPartition(cluster.settings.topic("events"), number) for number in numbers if ends.get(number)]
+    if not wanted:
+        return []
+    request = [ConsumerGroupTopicPartitions(group, wanted)]
+    found = ask_coordinator(
+        cluster.settings, lambda admin: admin.list_consumer_group_offsets(request, request_timeout=DEADLINE_S)[group]
+    )
+    return [one.partition for one in found.topic_partitions if one.offset > 0]

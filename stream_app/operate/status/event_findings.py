@@ -1,0 +1,57 @@
+"""Findings about the events of the recent past, from their counts."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from ...core.faults import Reason
+from ...text import counted
+from .finding import Finding, finding_of
+
+# From this share of the recent events, stale or rejected ones give a warning.
+_WARNING_SHARE = 0.01
+
+
+def event_findings(recent: Counter[str], stale_causes: Counter[str]) -> Iterator[Finding]:
+    events = max(1, sum(recent[name] for name in ("applied", "duplicate", "stale", "rejected")))
+    failed = recent[f"rejected.{Reason.INTERNAL_ERROR}"]
+    if errors := failed + recent["internal_error"]:
+        yield finding_of(
+            "internal_error",
+            f"Internal error: stream-app failed {counted(errors, 'time')} lately on a record or a feature, and went "
+            "on. Report the traceback in the log, with `stream-app dead-letters --reason internal_error`.",
+        )
+    if recent["overflow"]:
+        yield finding_of(
+            "buffer_full",
+            f"Buffer full: {counted(recent['overflow'], 'recent event')} left early, which can make others stale. "
+            "Raise `max_held` or `max_held_size`, or lower `max_wait`.",
+        )
+    if recent["forwarded"]:
+        yield finding_of(
+            "wrong_partitioner",
+            f"Wrong partitioner: {counted(recent['forwarded'], 'recent event')} came on the wrong partition, and "
+            "forwarding delays them. Key each by its feature id, and set `partitioner=murmur2_random` in librdkafka "
+            "producers.",
+        )
+    if future := recent[f"rejected.{Reason.FUTURE_TIME}"]:
+        yield finding_of(
+            "wrong_clock",
+            f"Wrong clock: {counted(future, 'recent event')} dated more than `max_future` ahead, and so rejected. "
+            "`stream-app analyze` names the features: correct their clocks or `timezone`.",
+        )
+    if recent["rejected"] - future - failed >= _WARNING_SHARE * events:
+        reasons = [(name.partition(".")[2], n) for name, n in recent.most_common() if name.startswith("rejected.")]
+        yield finding_of(
+            "many_rejected",
+            f"Many rejected: {recent['rejected']:,} of {counted(events, 'recent event')} "
+            f"({', '.join(f'{reason} {count:,}' for reason, count in reasons[:3])}). "
+            "`stream-app dead-letters` gives the cure for each reason.",
+        )
+    if recent["stale"] >= _WARNING_SHARE * events:
+        top = "; ".join(f"{count:,} {cause}" for cause, count in stale_causes.most_common(3))
+        latest = f"Of the latest {stale_causes.total():,}: {top}. " if top else ""
+        yield finding_of(
+            "many_stale",
+            f"Many stale: {recent['stale']:,} of {counted(events, 'recent event')} came after a newer one had left. "
+            f"{latest}`stream-app analyze` recommends a `max_wait`, and names wrong clocks.",
+        )
