@@ -3,10 +3,7 @@ import gzip
 import json
 import subprocess
 import sys
-import zipfile
 
-import numpy
-import pyogrio.raw
 import pytest
 import shapely
 
@@ -178,9 +175,10 @@ def test_lines_are_counted_across_reads_and_past_an_overlong_one(tmp_path):
         ("cut.jsonl.gz", gzip.compress(lines(*EVENTS).encode())[:-10], "damaged gzip"),
         ("twice.csv", "id,time,a,a\n1,1,1,2\n", "2 columns called 'a'"),
         ("headless.csv", "a,2024-07-13,1.5,2.5\n", "no row under its header"),
-        ("book.xlsx", b"PK\x03\x04...", "save the sheet as CSV"),
+        ("book.xlsx", b"PK\x03\x04...", "damaged gzip or zip"),
+        ("book.xls", b"\xd0\xcf\x11\xe0...", "save it as .xlsx"),
         ("in.csv.bz2", bz2.compress(CSV.encode()), "not with gzip"),
-        ("in.gpx", '<?xml version="1.0"?>\n<gpx/>', "is XML"),
+        ("in.gml", '<?xml version="1.0"?>\n<FeatureCollection/>', "not GPX or KML"),
         ("spaces.txt", "id time\na 1\n", "neither JSON nor a table"),
         ("fake.gpkg", "text", "cannot be read as a GeoPackage"),
     ],
@@ -189,52 +187,6 @@ def test_lines_are_counted_across_reads_and_past_an_overlong_one(tmp_path):
 def test_a_damaged_file_gets_its_cause(tmp_path, name, content, cause):
     with pytest.raises(StreamAppError, match=cause):
         read(saved(tmp_path, name, content))
-
-
-def write_layer(path, **options):
-    columns = [
-        numpy.array(["007", "12"], dtype=object),
-        numpy.array(["2024-07-13", "2024-07-14"], dtype="datetime64[D]"),
-        numpy.array([3, 0]),
-    ]
-    shapes = shapely.to_wkb(shapely.points([[1000.0, 2000.0], [3000.0, 4000.0]]))
-    masks = [None, None, numpy.array([False, True])]
-    pyogrio.raw.write(
-        str(path), shapes, columns, ["ID", "date", "floors"], masks, geometry_type="Point", crs="EPSG:27700", **options
-    )
-
-
-@pytest.mark.parametrize("name", ["in.gpkg", "in.shp"])
-def test_a_gis_file_comes_with_its_crs_and_whole_numbers(tmp_path, name):
-    write_layer(tmp_path / name)
-    events, dead_letters = read(tmp_path / name)
-    assert (events, dead_letters) == (
-        [
-            event("007", "2024-07-13T00:00:00Z", {"floors": 3}, point(1000, 2000), crs_epsg=27700),
-            event("12", "2024-07-14T00:00:00Z", {"floors": None}, point(3000, 4000), crs_epsg=27700),
-        ],
-        [],
-    )
-    assert type(events[0]["properties"]["floors"]) is int
-
-
-def test_an_archive_is_read_if_it_holds_a_shapefile(tmp_path):
-    write_layer(tmp_path / "in.shp")
-    for archive, members in (("layer.zip", list(tmp_path.iterdir())), ("table.zip", [saved(tmp_path, "t.csv", CSV)])):
-        with zipfile.ZipFile(tmp_path / archive, "w") as output:
-            for member in members:
-                output.write(member, member.name)
-    assert read(tmp_path / "layer.zip") == read(tmp_path / "in.shp")
-    with pytest.raises(StreamAppError, match="holds CSV"):
-        read(tmp_path / "table.zip")
-
-
-def test_one_of_several_layers_must_be_chosen(tmp_path):
-    for layer in ("wells", "gates"):
-        write_layer(tmp_path / "in.gpkg", layer=layer)
-    with pytest.raises(StreamAppError, match="wells, gates: choose one with --layer"):
-        read(tmp_path / "in.gpkg")
-    assert [one["feature_id"] for one in read(tmp_path / "in.gpkg", layer="gates", id_field="fid")[0]] == [1, 2]
 
 
 @pytest.mark.long

@@ -1,81 +1,95 @@
-"""GeoPackages and Shapefiles, through GDAL, with their coordinate system."""
+"""GeoPackages, Shapefiles and FlatGeobuf."""
 
+import re
+import sqlite3
+import struct
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
-from typing import Any
 
-import msgspec
-
-from ...core.formats.codecs import from_json
-from ...errors import UsageError
-from ...settings import Settings
 from ..ingester import InputRecord
-from ..mapping.fields import IDS, Finder, placeholders
-from .streams import Progress, Unreadable
+from ..mapping.fields import IDS, ROW_NUMBERS, Fields, Finder, fold, placeholders
+from .arrow import Numbering
+from .gdal import Dataset
+from .sources import Reading, choose_layer
+from .streams import Unreadable
 
-_BATCH_ROWS = 1000
-# Dates become ISO 8601, bytes base64 and NaN null, as they would be in JSON.
-_encode = msgspec.json.Encoder(decimal_format="number").encode
+# A spatial or a text index. Other virtual tables, such as SpatiaLite's VirtualText, read the files that they name.
+_INDEX = re.compile(r'CREATE VIRTUAL TABLE ("[^"]*"|\w+) USING (rtree|fts\d)\s*\(', re.IGNORECASE)
 
 
-def read_layer(path: Path, settings: Settings, progress: Progress) -> Iterator[list[InputRecord]]:
-    try:
-        import pyarrow
-        import pyogrio
-    except ImportError:
-        raise UsageError(f"Reading {path} needs an extra: run `pip install 'stream-app[gis]'`.") from None
+def read_geopackage(reading: Reading) -> Iterator[list[InputRecord]]:
+    path = reading.source.as_file(".gpkg")
+    _check_tables(path)
+    dataset = Dataset(path, "GPKG", "a GeoPackage")
+    layers = dataset.layers()
+    spatial = [name for name, is_spatial in layers.items() if is_spatial]  # QGIS keeps its styles in a plain table.
+    # A GeoPackage's count of rows may be stale, and SQLite itself notices a cut file.
+    yield from _read(dataset, choose_layer(list(layers), reading.layer, spatial), reading, expected=0)
 
-    name, count = str(path.resolve()), 0
+
+def read_shapefile(reading: Reading) -> Iterator[list[InputRecord]]:
+    path, settings = reading.source.as_file(".shp"), reading.settings
+    _check_parts(path)
     encoding = settings.encoding if "encoding" in settings.model_fields_set else None
+    dataset, prj = Dataset(path, "ESRI Shapefile", "a Shapefile", encoding), path.with_suffix(".prj")
+    if prj.exists() and prj.stat().st_size and not (settings.crs_epsg or dataset.describe(path.stem)["crs"]):
+        raise Unreadable("has a .prj file that cannot be read: fetch it again, or set --crs-epsg.")
+    yield from _read(dataset, path.stem, reading, expected=0)  # Its count includes rows that are marked as deleted.
+
+
+def read_flatgeobuf(reading: Reading) -> Iterator[list[InputRecord]]:
+    dataset = Dataset(reading.source.as_file(".fgb"), "FlatGeobuf", "FlatGeobuf")
+    name = choose_layer(list(dataset.layers()), None)
+    yield from _read(dataset, name, reading, expected=dataset.describe(name)["features"])
+
+
+def _read(dataset: Dataset, name: str, reading: Reading, expected: int) -> Iterator[list[InputRecord]]:
+    numbering = Numbering(reading.settings.crs_epsg)
+    with dataset.open(name) as layer:
+        batches = ([_with_key(row, layer.key or "", reading) for row in rows] for rows in layer.batches)
+        yield from numbering.records(batches, layer.crs)
+    if numbering.count < expected:
+        raise Unreadable(f"ends after {numbering.count:,} of its {expected:,} features: fetch it again.")
+
+
+def _with_key(row: Fields, name: str, reading: Reading) -> Fields:
+    """A GeoPackage's key is kept if `id_field` names it, or if the row has no obvious id.
+
+    The other formats have only a row's place, which changes when the file is saved again.
+    """
+    key, id_field, notices = row.pop(name, None), reading.settings.id_field, reading.mapper.notices
+    if name == "OGC_FID":
+        return row
+    if id_field:
+        return row | {name: key} if fold(name) in map(fold, placeholders(id_field)) else row
+    if Finder(row).obvious(IDS):
+        return row
+    if name.lower() in ROW_NUMBERS and notices.is_new("row number"):
+        notices.row_number(name, Finder({field: None for field in row if field != "geometry"}).listing())
+    return row | {name: key}
+
+
+def _check_tables(path: Path) -> None:
     try:
-        layer = _choose_layer(pyogrio.list_layers(name), settings.layer)
-        # GDAL opens much else, but would make text of every column of a zipped CSV file.
-        if (driver := pyogrio.read_info(name, layer=layer)["driver"]) not in ("GPKG", "ESRI Shapefile"):
-            raise Unreadable(f"holds {driver}, not a GeoPackage or Shapefile: unpack it, or correct its name.")
-        with pyogrio.raw.open_arrow(
-            name, layer=layer, encoding=encoding, return_fids=True, batch_size=_BATCH_ROWS, use_pyarrow=True,
-            datetime_as_string=True,
-        ) as (meta, reader):  # fmt: skip
-            epsg = _epsg(meta["crs"], settings.crs_epsg)
-            for batch in reader:
-                rows = [_record(row, meta, settings) for row in batch.to_pylist()]
-                yield [InputRecord(n, None, decoded=row, crs_epsg=epsg) for n, row in enumerate(rows, count + 1)]
-                count += len(rows)
-    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, pyarrow.ArrowException, OSError) as error:
-        cause = str(error).split(";")[0].rstrip(".")
-        raise Unreadable(f"cannot be read as a GeoPackage or Shapefile ({cause}): check the file.") from None
-    progress(path.stat().st_size)
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
+            tables = database.execute("SELECT name, sql FROM sqlite_master WHERE sql LIKE 'create%'").fetchall()
+    except sqlite3.Error as error:
+        raise Unreadable(f"cannot be read as a GeoPackage ({error}): check that it is whole.") from None
+    for name, sql in tables:
+        if not re.match(r"CREATE\s+(TABLE|VIEW|TRIGGER|INDEX|UNIQUE)\b", sql, re.IGNORECASE) and not _INDEX.match(sql):
+            raise Unreadable(f"has the virtual table {name}, which may read other files: save the layer on its own.")
 
 
-def _choose_layer(layers: Any, wanted: str | None) -> str:
-    names = [str(name) for name, _ in layers]
-    spatial = [str(name) for name, kind in layers if kind] or names  # QGIS keeps its styles in a table of their own.
-    if wanted in names or (wanted is None and len(spatial) == 1):
-        return wanted or spatial[0]
-    raise Unreadable(f"has the layers {', '.join(names)}: choose one with --layer.")
-
-
-def _epsg(crs: str | None, setting: int | None) -> int | None:
-    import pyproj
-
-    found = crs and pyproj.CRS(crs)
-    if not found or found.is_engineering or found.name.startswith("Undefined"):
-        return setting
-    if found.equals("OGC:CRS84", ignore_axis_order=True):
-        return 4326
-    if (epsg := found.to_2d().to_epsg() or setting) is None:
-        raise Unreadable(f"is in {found.name}, which has no EPSG code: set --crs-epsg, or save it in EPSG:4326.")
-    return epsg
-
-
-def _record(row: dict[str, Any], meta: dict[str, Any], settings: Settings) -> dict[str, Any]:
-    geometry = row.pop(meta["geometry_name"] or "wkb_geometry", None)
-    # A Shapefile's row number changes when it is saved again, so it is no id.
-    # A GeoPackage's key is kept if `id_field` names it, or if the record has no obvious id.
-    key_name = meta["fid_column"]
-    key = row.pop(key_name, None)
-    record: dict[str, Any] = from_json(_encode(row))
-    wanted = key_name in placeholders(settings.id_field) if settings.id_field else not Finder(record).obvious(IDS)
-    if wanted and key_name != "OGC_FID":
-        record[key_name] = key
-    return record if geometry is None else record | {"geometry": geometry}
+def _check_parts(shp: Path) -> None:
+    """GDAL reads a cut .shp as null geometries, and a cut .dbf as fewer rows."""
+    for part in (".shx", ".dbf"):
+        if not shp.with_suffix(part).exists():
+            raise Unreadable(f"has no {part} file beside it: give all the parts of the Shapefile, or a zip of them.")
+    for file in (shp, shp.with_suffix(".dbf")):
+        with file.open("rb") as opened:
+            head = opened.read(32).ljust(32, b"\xff")
+        rows, head_size, row_size = struct.unpack_from("<IHH", head, 4)
+        size = 2 * struct.unpack_from(">I", head, 24)[0] if file is shp else head_size + rows * row_size
+        if file.stat().st_size < size:
+            raise Unreadable(f"has a {file.suffix} file that is cut short: fetch it again.")

@@ -7,6 +7,7 @@ import msgspec
 
 from ...core.faults import too_large
 from ...core.formats.codecs import from_json
+from ...core.formats.revisions import is_revision, revision_bytes_max
 from ..ingester import InputRecord
 from ..mapping.esri import is_feature
 from .esri import HEAD, is_error
@@ -56,7 +57,7 @@ def opens_document(line: bytes) -> bool:
 def read_lines(stream: Stream, size_max: int) -> Iterator[list[InputRecord]]:
     """Batches of the lines that have arrived. A line that is too long is cut just past the limit."""
     number, unfinished, dropped = 1, bytearray(), 0
-    after_return = False
+    after_return, kept_max = False, revision_bytes_max(size_max) + 1
     while chunk := stream.read():
         if after_return:
             chunk = chunk.removeprefix(b"\n")
@@ -68,8 +69,8 @@ def read_lines(stream: Stream, size_max: int) -> Iterator[list[InputRecord]]:
             yield _records(lines, number, size_max, dropped)
             number, unfinished, dropped = number + len(lines), bytearray(), 0
         unfinished += chunk[end:]
-        dropped += max(0, len(unfinished) - size_max - 1)
-        del unfinished[size_max + 1 :]
+        dropped += max(0, len(unfinished) - kept_max)
+        del unfinished[kept_max:]
     yield _records([bytes(unfinished)], number, size_max, dropped)
 
 
@@ -77,6 +78,7 @@ def _records(lines: list[bytes], first: int, size_max: int, dropped: int) -> lis
     records = [InputRecord(number, line) for number, line in enumerate(lines, first) if line and not line.isspace()]
     if max(map(len, lines)) > size_max:
         for record in records:
-            if (size := len(record.value or b"") + dropped * (record.offset == first)) > size_max:
+            size = len(record.value or b"") + dropped * (record.offset == first)
+            if size > size_max and not is_revision(record.value or b"", size_max):
                 record.decoded = too_large("The line", size, size_max)
     return records

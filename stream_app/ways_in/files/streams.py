@@ -2,8 +2,11 @@
 
 import codecs
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
+
+from ...errors import UsageError
 
 CHUNK = 128 * 1024
 
@@ -12,6 +15,14 @@ Progress = Callable[[int], object]
 
 class Unreadable(Exception):
     """The rest of a file cannot be read. The message is a sentence without its subject, the file's name."""
+
+
+@contextmanager
+def needs_gis() -> Iterator[None]:
+    try:
+        yield
+    except ImportError:
+        raise UsageError("Reading this kind of file needs an extra: run `pip install 'stream-app[gis]'`.") from None
 
 
 class Stream(io.RawIOBase):

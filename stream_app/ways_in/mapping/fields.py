@@ -14,6 +14,7 @@ Path = tuple[str, ...]
 
 # Obvious names, as `fold` spells them, the likeliest first.
 IDS = ("featureid", "id", "fid", "gid", "objectid", "uuid", "guid")
+ROW_NUMBERS = ("fid", "objectid")
 TIMES = ("observedat", "updatedat", "timestamp", "updated", "lastupdated", "datetime", "time", "ts", "date")
 GEOMETRIES = ("geometry", "geom", "thegeom", "wkbgeometry", "wkt", "wkb", "geojson")
 LONS = ("lon", "longitude", "lng", "long", "decimallongitude", "longitudedeg", "londeg", "longitudedd")

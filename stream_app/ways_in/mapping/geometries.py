@@ -5,18 +5,18 @@ import re
 import struct
 import warnings
 from base64 import b64decode
-from collections.abc import Iterator
 from copy import deepcopy
-from itertools import accumulate, chain, repeat
+from itertools import chain, repeat
 from typing import Any
 
 from ...core.faults import InvalidEvent, Reason, shown
 from ...core.formats.codecs import from_json
-from ...core.formats.parse import MAX_DEPTH, decode_object
+from ...core.formats.parse import decode_object
 from . import esri
 from .crs import named_epsg as named_epsg
 from .crs import positions
 from .fields import is_blank, numbers_in
+from .well_known import plain_wkb, plain_wkt
 
 _SRID = re.compile(r"SRID=(\d{1,9});", re.IGNORECASE)
 _HEX = re.compile(r"(?:\\x|0x)?(0[01][0-9a-fA-F]+)")
@@ -107,49 +107,15 @@ def _well_known(value: str | bytes) -> tuple[Any, int | None]:
                 source = b64decode(source, validate=True)
             elif prefix := _SRID.match(source):
                 epsg, source = int(prefix[1]), source[prefix.end() :]
-        # GEOS recurses with no limit, and would take the process down.
-        depths = _wkb_depths(source) if isinstance(source, bytes) else _wkt_depths(source)
-        if any(depth > MAX_DEPTH for depth in depths):
-            raise InvalidEvent(Reason.TOO_DEEP, f"The geometry nests more than {MAX_DEPTH} levels deep: flatten it.")
         with warnings.catch_warnings(action="ignore"):
-            shape = shapely.from_wkb(source) if isinstance(source, bytes) else shapely.from_wkt(source)
+            shape = (
+                shapely.from_wkb(plain_wkb(source))
+                if isinstance(source, bytes)
+                else shapely.from_wkt(plain_wkt(source))
+            )
         return from_json(shapely.to_geojson(shape)), epsg or int(shapely.get_srid(shape)) or None
     except (shapely.errors.ShapelyError, ValueError, struct.error, NotImplementedError) as error:
         raise _not_a_geometry(value, f" ({str(error).strip()[:200]})") from None
-
-
-def _wkt_depths(text: str) -> Iterator[int]:
-    return accumulate(1 if found[0] == "(" else -1 for found in re.finditer(r"[()]", text))
-
-
-def _wkb_depths(data: bytes) -> Iterator[int]:
-    """The depth of each part. Only the headers are read."""
-    at, remaining = 0, [1]
-    while remaining:
-        if not remaining[-1]:
-            remaining.pop()
-            continue
-        remaining[-1] -= 1
-        yield len(remaining)
-        integer = {b"\0": ">I", b"\1": "<I"}.get(data[at : at + 1])
-        if integer is None:
-            raise ValueError("it is not well-known binary")
-        (code,) = struct.unpack_from(integer, data, at + 1)
-        iso, kind = divmod(code & 0xFFFF, 1000)  # ISO counts Z and M in thousands; EWKB flags them, and an SRID.
-        size = 8 * (2 + (bool(code & 1 << 31) or iso in (1, 3)) + (bool(code & 1 << 30) or iso in (2, 3)))
-        at += 9 if code & 1 << 29 else 5
-        if not 1 <= kind <= 7:
-            raise ValueError("GeoJSON has no such type, so turn curves into lines")
-        count = 1
-        if kind > 2:
-            (count,), at = struct.unpack_from(integer, data, at), at + 4
-        if kind == 1:
-            at += size
-        elif kind <= 3:
-            for _ in range(count):
-                at += 4 + size * struct.unpack_from(integer, data, at)[0]
-        else:
-            remaining.append(count)
 
 
 def _not_a_geometry(value: object, why: str = "") -> InvalidEvent:

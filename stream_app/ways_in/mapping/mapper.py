@@ -34,7 +34,6 @@ _OWN_TIMES = (("observed_at",), ("updated_at",))
 _EPOCH_SECONDS_MIN = 10**8
 _CALENDAR = re.compile(r"(?<!up)dat[eu]|year|day")
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d.*|\d{1,6}(\.\d+)?", re.ASCII)
-_ROW_NUMBERS = ("fid", "objectid")
 _ENDS_IN_ID = re.compile(r"(?:[\W_](?i:id)|[a-z]I[dD])$")
 _ESRI_PATH = re.compile(r"\b(attributes|geometry)\.|^attributes$")
 
@@ -160,7 +159,7 @@ class Mapper:
             found = finder.filled(template)
         else:
             found = _default_field(finder, "feature_id", envelope.feature_id, "id", fields.IDS)
-            if found and found.path and found.path[-1].lower() in _ROW_NUMBERS:
+            if found and found.path and found.path[-1].lower() in fields.ROW_NUMBERS:
                 self._warn_of_row_number(found.path[-1], finder)
         return _filled(found, finder, Reason.MISSING_ID, "id", template)
 
