@@ -1,40 +1,61 @@
-"""The examples of docs/ways-in.md and the README."""
+"""The examples of the pages about the ways in, and of the README."""
 
 import json
 import shlex
+from pathlib import Path
 
 from tests.support.events import event, point
-from tests.ways_in.support import WEBHOOK, Foreign, Server
+from tests.ways_in.support import WEBHOOK, Foreign, Server, admit
 from tests.ways_out.support import example, run_example
 
-PAGE = "ways-in.md"
+DOCS = Path(__file__).parents[2] / "docs"
 
 
-def test_the_file_examples(instance):
-    (instance.folder / "wells.csv").write_text(example(PAGE, "Well;"))
-    (instance.folder / "units.py").write_text(example(PAGE, "def in_feet"))
-    assert json.loads(run_example(instance, PAGE, "--dry-run")) == json.loads(example(PAGE, '"Depth": 12.5'))
-    assert json.loads(run_example(instance, PAGE, "--transform"))["properties"] == {"Depth": 41}
+def page_with(text):
+    (page,) = (page.name for page in DOCS.glob("*.md") if text in page.read_text())
+    return page
+
+
+def test_the_mapping_examples(instance):
+    page = "mapping.md"
+    (instance.folder / "wells.csv").write_text(example(page, "Well;"))
+    (instance.folder / "units.py").write_text(example(page, "def in_feet"))
+    assert json.loads(run_example(instance, page, "--dry-run")) == json.loads(example(page, '"Depth": 12.5'))
+    assert json.loads(run_example(instance, page, "--transform"))["properties"] == {"Depth": 41}
+
+
+def test_the_no_position_example(tmp_path):
+    (tmp_path / "ais.toml").write_text(example("mapping.md", "no_position ="))
+    (found,) = admit({"id": 1, "time": "2024-07-13", "lon": 181, "lat": 91}, config=tmp_path / "ais.toml")
+    assert (found["op"], found["geometry"]) == ("patch", None)
+
+
+def test_the_gpx_example(instance):
+    (instance.folder / "trip.gpx").write_text('<gpx version="1.1"><wpt lat="1" lon="2"><name>Weir</name></wpt></gpx>')
+    feature = json.loads(run_example(instance, "files.md", "trip.gpx"))
+    assert (feature["id"], feature["geometry"]) == ("Weir", point(2, 1))
 
 
 def test_the_intake_example(instance):
     topic = Foreign(instance, name="fleet.positions")
     topic.put({"time": 1, "lon": 1, "lat": 2}, "van")
     topic.flush()
-    run_example(instance, PAGE, "stream-app intake")
+    command = "stream-app intake fleet.positions --id-from-key"
+    run_example(instance, page_with(command), command)
     assert instance.records("events") == [event("van", "1970-01-01T00:00:01Z", geometry=point(1, 2))]
 
 
 def test_the_webhook_example(instance):
     as_curl_does = {"Content-Type": "application/x-www-form-urlencoded"}
     instance.config["partitions"] = 1
-    _, address, _, body = shlex.split(example(PAGE, "curl"))
+    page = page_with('{"accepted": [')
+    _, address, _, body = shlex.split(example(page, """--data '{"id": "van-7", """))
     assert address.endswith(WEBHOOK)
-    assert Server(instance).post(body, as_curl_does) == (202, json.loads(example(PAGE, '"accepted"')))
+    assert Server(instance).post(body, as_curl_does) == (202, json.loads(example(page, '"accepted"')))
 
 
 def test_the_sender_example(instance):
-    run_example(instance, PAGE, "import Sender")
+    run_example(instance, page_with("sender.punctuate(now)"), "import Sender")
     sent = sorted((one.get("feature_id", ""), one.get("op")) for one in instance.records("events"))
     assert sent == [("", None), ("", None), ("van-3", "delete"), ("van-7", None)]
 

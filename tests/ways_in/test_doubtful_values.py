@@ -33,6 +33,7 @@ def warnings_of(*records, **settings):
         ({"gps": {"lat": 41.25, "lon": 72.5, "GPSLatitudeRef": "S", "GPSLongitudeRef": "W"}}, {}),
         ({"b": 41.25, "l": 72.5, "b_dir": "S", "l_dir": "W"}, {"lat_field": "b", "lon_field": "l"}),
         ({"lat": -41.25, "lon": -72.5, "heading": "E", "direction": "N"}, {}),
+        ({"lat": -41.25, "lon": 72.5, "Hemisphere": "Western", "ns": "y"}, {}),
         ({"at": "(-41.25, -72.5)"}, {"lat_field": "at.0", "lon_field": "at.1"}),
         ({"at": "-72.5 -41.25 310.0 4.5"}, {"lon_field": "at.0", "lat_field": "at.1"}),
         ({"lat": -41.25, "lon": 287.5}, {"wrap_longitudes": True}),

@@ -69,6 +69,16 @@ def test_a_measure_is_no_height_and_an_empty_geometry_is_null(tmp_path):
     assert [one["geometry"] for one in read(file)[0]] == [line, None, None, None]
 
 
+@pytest.mark.parametrize("wkid", [102100.0, "102100", 3857])
+def test_a_wkid_may_be_saved_as_a_float_or_text(tmp_path, wkid):
+    assert read(saved(tmp_path, layer({"x": 1, "y": 2}, spatialReference={"wkid": wkid})))[0][0]["crs_epsg"] == 3857
+
+
+def test_a_date_that_looks_like_seconds_gets_a_warning(tmp_path, capsys):
+    read(saved(tmp_path, json.dumps(layer(None)).replace(str(NOON_MS), str(NOON_MS // 1000))))
+    assert "epoch milliseconds, 1970-01-20" in capsys.readouterr().err
+
+
 def test_a_crs_that_only_esri_names_is_transformed():
     origin = {"x": 0, "y": 0, "spatialReference": {"wkid": 102003}}
     (found,) = admit({"attributes": {"OBJECTID": 1, "time": NOON}, "geometry": origin})
@@ -76,7 +86,8 @@ def test_a_crs_that_only_esri_names_is_transformed():
 
 
 @pytest.mark.parametrize(
-    "geometry", [{"curveRings": [[]]}, {"x": 1}, {"rings": [[1]]}, {"paths": 3}, {"rings": [[[1, 2]]]}]
+    "geometry",
+    [{"curveRings": [[]]}, {"x": 1}, {"x": None, "y": 1}, {"rings": [[1]]}, {"paths": 3}, {"rings": [[[1, 2]]]}],
 )
 def test_a_geometry_that_cannot_be_read_is_refused(geometry):
     assert admit({"attributes": {"id": 1, "time": NOON}, "geometry": geometry})[0].reason == "bad_geometry"

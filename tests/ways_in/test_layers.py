@@ -17,9 +17,11 @@ import pytest
 import shapely
 from openpyxl.utils.datetime import CALENDAR_MAC_1904, CALENDAR_WINDOWS_1900
 
+from stream_app.core.faults import InvalidEvent
 from stream_app.errors import StreamAppError
 from stream_app.ways_in.files.gdal import Dataset
 from stream_app.ways_in.files.streams import Unreadable
+from stream_app.ways_in.mapping.crs import read_crs
 from tests.support.events import event, point
 from tests.support.instance import COMMAND
 from tests.ways_in.support import read
@@ -156,6 +158,25 @@ def test_a_file_that_is_cut_short_never_ends_quietly(tmp_path, part):
         (tmp_path / part).write_bytes(whole[: max(1, len(whole) - lost)])
         with pytest.raises(StreamAppError):
             read(files.get(part, files["in.shp"]))
+
+
+def test_a_geopackage_that_is_open_in_an_editor_has_its_last_changes(tmp_path):
+    database = sqlite3.connect(write_layer(tmp_path / "in.gpkg", SPATIAL_INDEX="NO"), isolation_level=None)
+    database.executescript('PRAGMA journal_mode = WAL; UPDATE "in" SET floors = 9')
+    assert [one["properties"]["floors"] for one in read(tmp_path / "in.gpkg")[0]] == [9, 9]
+    database.close()
+
+
+def test_a_shapefile_is_in_the_encoding_that_it_or_the_setting_names(tmp_path):
+    file = write_layer(tmp_path / "in.shp", encoding="cp1252")
+    assert read(file) == (EVENTS, [])
+    file.with_suffix(".cpg").unlink()
+    assert read(file, encoding="cp1252") == (EVENTS, [])
+
+
+def test_a_crs_that_names_a_file_is_refused():
+    with pytest.raises(InvalidEvent, match="cannot be turned into degrees"):
+        read_crs("+proj=laea +lat_0=1 +lon_0=2 +ellps=bessel +nadgrids=@./grid.gsb +type=crs")
 
 
 def test_a_shapefile_needs_its_table(tmp_path):

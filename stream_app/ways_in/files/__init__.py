@@ -102,7 +102,8 @@ class InputFile:
         return Source(self._path, stream, stack, path if path.is_file() else None)
 
     def _read(self, source: Source, layer: str | None, depth: int = 0) -> Iterator[list[InputRecord]]:
-        reading, head = Reading(source, self._settings, self._mapper, layer), source.stream.peek(1)
+        reading = Reading(source, self._settings, self._mapper, layer, source.name.name if depth else self.name)
+        head = source.stream.peek(1)
         if head.startswith(b"PK\x03\x04") or (source.suffix in _ZIPS and head.startswith(b"PK")):
             yield from self._read_zip(reading, depth)
             return
@@ -148,7 +149,7 @@ class InputFile:
             yield from read_table(stream, reading)
         elif is_document(stream, size_max, by_name=suffix in (".json", ".geojson")):
             # A transform gets a date as the file has it.
-            how = Document(self.members, bool(settings.records_field), self._mapper.opens_esri, not settings.transform)
+            how = Document(self.members, bool(settings.records_field), self._mapper, not settings.transform)
             yield from read_document(stream, size_max, how)
         else:
             yield from read_lines(stream, size_max)

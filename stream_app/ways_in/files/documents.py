@@ -19,6 +19,7 @@ from ...core.formats.parse import MAX_DEPTH
 from ..ingester import InputRecord
 from ..mapping.crs import named_epsg
 from ..mapping.esri import is_feature
+from ..mapping.mapper import Mapper
 from .esri import FeatureSet, is_error
 from .streams import CHUNK, Stream, Unreadable
 
@@ -108,7 +109,7 @@ class Document(msgspec.Struct):
 
     members: dict[str, Any]  # Filled in as they are read.
     whole: bool  # The mapping wants each object whole, and not a collection's features one by one.
-    opens_esri: bool
+    mapper: Mapper
     converts_dates: bool
 
 
@@ -155,7 +156,7 @@ def _object(cursor: _Cursor, document: Document) -> Iterator[InputRecord]:
             is_collection, epsg = True, _epsg(members)
             records = _array(cursor, epsg)
             first = list(islice(records, 1))
-            if not (first and document.opens_esri and "type" not in members and _esri_feature(first[0])):
+            if not (first and document.mapper.opens_esri and "type" not in members and _esri_feature(first[0])):
                 yield from chain(first, records)
             elif "fields" in members and (
                 "spatialReference" in members or b'"geometry"' not in (first[0].value or b"")
@@ -185,7 +186,7 @@ def _esri_feature(record: InputRecord) -> dict[str, Any] | None:
 
 
 def _completed(records: Iterable[InputRecord], document: Document) -> Iterator[InputRecord]:
-    features = FeatureSet(document.members, convert_dates=document.converts_dates)
+    features = FeatureSet(document.members, document.mapper.notices, convert_dates=document.converts_dates)
     for record in records:
         if feature := _esri_feature(record):
             record = InputRecord(record.offset, to_json(features.complete(feature)))

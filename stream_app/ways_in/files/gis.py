@@ -15,7 +15,9 @@ from .sources import Reading, choose_layer
 from .streams import Unreadable
 
 # A spatial or a text index. Other virtual tables, such as SpatiaLite's VirtualText, read the files that they name.
-_INDEX = re.compile(r'CREATE VIRTUAL TABLE ("[^"]*"|\w+) USING (rtree|fts\d)\s*\(', re.IGNORECASE)
+_INDEX = re.compile(
+    r"""CREATE VIRTUAL TABLE ("[^"]*"|'[^']*'|\[[^]]*]|\w+)\s+USING\s+(rtree|fts\d)\s*\(""", re.IGNORECASE
+)
 
 
 def read_geopackage(reading: Reading) -> Iterator[list[InputRecord]]:
@@ -71,8 +73,10 @@ def _with_key(row: Fields, name: str, reading: Reading) -> Fields:
 
 
 def _check_tables(path: Path) -> None:
+    # With no write-ahead log to read, SQLite need make no file beside it, and so the folder may be read-only.
+    mode = "mode=ro" if Path(f"{path.resolve()}-wal").exists() else "immutable=1"
     try:
-        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
+        with closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)) as database:
             tables = database.execute("SELECT name, sql FROM sqlite_master WHERE sql LIKE 'create%'").fetchall()
     except sqlite3.Error as error:
         raise Unreadable(f"cannot be read as a GeoPackage ({error}): check that it is whole.") from None

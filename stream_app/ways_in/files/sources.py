@@ -62,9 +62,10 @@ class Source:
                 if member.parent == self.name.parent and (target := wanted.pop(member.name.lower(), None)):
                     _save(self._open(self.archive, name), target)
         elif self.path:
-            shp = self.path.resolve()
+            places = (self.path.absolute(), self.path.resolve())  # A link's neighbours, or else its target's.
             for part in _SHAPEFILE_PARTS:
-                if found := [one for one in map(shp.with_suffix, (part, part.upper())) if one.is_file()]:
+                names = (shp.with_suffix(suffix) for shp in places for suffix in (part, part.upper()))
+                if found := [name for name in names if name.is_file()]:
                     file.with_suffix(part).symlink_to(found[0])
 
 
@@ -75,6 +76,7 @@ class Reading(NamedTuple):
     settings: Settings
     mapper: Mapper
     layer: str | None  # The setting, unless it has chosen the source within a zip.
+    name: str  # As the user knows it. The source may be a temporary copy.
 
 
 def data_members(archive: zipfile.ZipFile, ranks: Sequence[Collection[str]], wanted: str | None) -> list[str]:

@@ -74,7 +74,7 @@ def _rows(sheet: Any) -> Iterator[tuple[Row, list[Any]]]:
 
 def _value(cell: Any) -> Any:
     value = cell.value
-    if value is None or cell.data_type == "e":  # An error, such as #N/A.
+    if value in (None, "#N/A"):
         return None
     if isinstance(value, str):
         return value.strip() or None

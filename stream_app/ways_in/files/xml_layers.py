@@ -39,7 +39,7 @@ def _read_gpx(path: Path, elements: Counter[str], reading: Reading) -> Iterator[
     if not likely:
         return
     dataset, name = Dataset(path, "GPX", "GPX"), choose_layer(names, reading.layer, likely)
-    tracks = list(_track_names(dataset, reading.source.name.stem, elements["trk"])) if name == "track_points" else []
+    tracks = list(_track_names(dataset, reading.name, elements["trk"])) if name == "track_points" else []
 
     def fields(row: Fields) -> Fields:
         track = row.pop("track_fid", None)
@@ -51,9 +51,10 @@ def _read_gpx(path: Path, elements: Counter[str], reading: Reading) -> Iterator[
 
 
 def _track_names(dataset: Dataset, file: str, count: int) -> Iterator[str]:
+    stem = Path(file.removesuffix(".gz")).stem
     with dataset.open("tracks") as layer:
         for number, row in enumerate((row for rows in layer.batches for row in rows), 1):
-            yield row["name"] or (file if count == 1 else f"{file}-{number}")
+            yield row["name"] or (stem if count == 1 else f"{stem}-{number}")
 
 
 def _read_kml(path: Path, elements: Counter[str], reading: Reading) -> Iterator[list[InputRecord]]:
@@ -61,7 +62,7 @@ def _read_kml(path: Path, elements: Counter[str], reading: Reading) -> Iterator[
         text = "links to other KML files, which are not fetched: give those files themselves."
         if not elements["Placemark"]:
             raise Unreadable(f"only {text}")
-        reading.mapper.notices.warn("link", f"{reading.source.name} {text}")
+        reading.mapper.notices.warn("link", f"{reading.name} {text}")
     if not elements["Placemark"]:
         return
     dataset, numbering = Dataset(path, "LIBKML", "KML"), Numbering(None)

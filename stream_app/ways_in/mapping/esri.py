@@ -1,5 +1,6 @@
 """Esri JSON, as ArcGIS writes it: features with `attributes`, and geometries of x and y, points, paths or rings."""
 
+import re
 from typing import Any
 
 from ...core.faults import InvalidEvent, Reason, shown
@@ -48,11 +49,12 @@ def read_geometry(value: Fields) -> tuple[Any, int | None]:
 def _crs(reference: Any) -> Crs:
     if not isinstance(reference, dict):
         return Crs(None)
-    if type(wkid := reference.get("latestWkid") or reference.get("wkid")) is int:
-        wkid = _WEB_MERCATOR.get(wkid, wkid)
-        return Crs(wkid) if wkid < 32_768 else read_crs(f"ESRI:{wkid}")  # Esri's own codes lie above EPSG's.
-    definition = reference.get("wkt2") or reference.get("wkt") or wkid
-    return read_crs(f"EPSG:{wkid}" if definition == wkid else str(definition)) if definition else Crs(None)
+    wkid = str(reference.get("latestWkid") or reference.get("wkid") or "").removesuffix(".0")
+    if re.fullmatch("[0-9]{1,9}", wkid):
+        code = _WEB_MERCATOR.get(int(wkid), int(wkid))
+        return Crs(code) if code < 32_768 else read_crs(f"ESRI:{code}")  # Esri's own codes lie above EPSG's.
+    definition = reference.get("wkt2") or reference.get("wkt") or (wkid and f"EPSG:{wkid}")
+    return read_crs(str(definition)) if definition else Crs(None)
 
 
 def _as_geojson(value: Fields) -> Fields | None:
@@ -61,7 +63,8 @@ def _as_geojson(value: Fields) -> Fields | None:
     def path(points: Any) -> list[list[Any]]:
         return [point[:2] if point[2:3] == [None] else point[:width] for point in points]
 
-    if value.get("x", value.get("xmin", 0)) in (None, "NaN"):  # How Esri writes an empty point or envelope.
+    # How Esri writes an empty point or envelope.
+    if value.get("x", value.get("xmin", 0)) in (None, "NaN") and value.get("y") in (None, "NaN"):
         return None
     if "x" in value:
         height = [] if value.get("z") in (None, "NaN") else [value["z"]]

@@ -15,12 +15,16 @@ from .geometries import read_geometry, read_point
 
 _GRID_AXIS = re.compile(r"^[xe]$|^x|x$|east")
 # For a longitude and a latitude: what a column of hemispheres holds, the positive one first, and its names.
-_SIDES = (("e", "east"), ("w", "west")), (("n", "north"), ("s", "south"))
+_SIDES = (
+    (("e", "east", "eastern"), ("w", "west", "western")),
+    (("n", "north", "northern"), ("s", "south", "southern")),
+)
 _SUFFIX = "(dir|direction|ref|hem|hemi|hemisphere|ind|indicator)"
 _SIDE_NAMES = (
-    re.compile(rf"(gps)?(lon|long|lng|longitude)(ew|{_SUFFIX})|(ew|we|eastwest){_SUFFIX}?"),
+    re.compile(rf"(gps)?(lon|long|lng|longitude)(ew|{_SUFFIX})|(ew|we|eastwest){_SUFFIX}?|hemisphere"),
     re.compile(rf"(gps)?(lat|latitude)(ns|{_SUFFIX})|(ns|northsouth){_SUFFIX}?|hemisphere"),
 )
+_VAGUE = ("ns", "ew", "we", "hemisphere")  # Columns that may hold something else.
 _PAST_180 = 180.001  # Up to here, a longitude is left to the event's check, which forgives rounding.
 
 
@@ -120,7 +124,7 @@ def _apply_hemispheres(position: list[float], finder: Finder, lon: Path, lat: Pa
         sign = _sign(side, axis)
         if sign == -1:
             position[axis] = -abs(position[axis])
-        elif (sign == 1 and position[axis] < 0) or (sign == 0 and len(side) == 1):
+        elif (sign == 1 and position[axis] < 0) or (sign == 0 and len(side) == 1 and fold(column or "") not in _VAGUE):
             raise InvalidEvent(
                 Reason.BAD_GEOMETRY,
                 f"The hemisphere {shown(side)} in `{column}` does not fit the coordinate {position[axis]}: "
@@ -135,7 +139,7 @@ def _side_columns(names: tuple[str, ...], lon: str, lat: str) -> tuple[tuple[str
     def named(axis: int, own: str) -> str | None:
         after_own = re.compile(re.escape(fold(own)) + _SUFFIX)
         found = (name for name in names if _SIDE_NAMES[axis].fullmatch(fold(name)) or after_own.fullmatch(fold(name)))
-        return next(found, None)
+        return min(found, key=lambda name: fold(name) in _VAGUE, default=None)
 
     following = dict(pairwise(names))
     neighbours = tuple(following[own] for own in (lon, lat) if following.get(own, lon) not in (lon, lat))
