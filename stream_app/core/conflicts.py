@@ -3,27 +3,51 @@
 from typing import Final
 from zlib import crc32
 
-from .event import DELETE, NO_EXTRAS, PATCH, UPSERT, Event, Extras
+from .bounds import stored_size
+from .content import Content, as_event
+from .edits import KeptEdits, base_of, size_of
+from .event import Event
 from .faults import InvalidEvent, Reason, too_large
-from .fold import Content, content_of, fold, join, step
-from .formats.codecs import NULL, canonical_json, from_json
+from .formats.schemas import MAX_VECTOR_LENGTH
 from .formats.times import format_time
+from .geometry import budget
+from .refold import content_with
 from .rules import Rules
 from .state.features import Feature
+from .vectors import Vector, join
 
 # A feature remembers the checksums of its last 16 revisions.
 _RECENT_BYTES: Final = 16 * 4
+# The index of a feature's edits stays in memory once it has more than this many. Fewer are indexed again each time.
+_UNINDEXED_MAX: Final = 16
+
+PAST_HISTORY: Final = (
+    "An edit needs more of its feature's history than is kept, so the feature may not be as all its events would "
+    "make it: raise `max_history`, or raise `max_wait` so that edits are put in order first."
+)
 
 
 class Resolved:
-    def __init__(self, edits: list[Event], current: Event, strategy: str | None) -> None:
+    def __init__(self, edits: list[Event], current: Event, strategy: str | None, past_history: str = "") -> None:
         self.edits = edits  # Kept even when the event is stale, since it may be the ancestor of later edits.
         self.current = current
         self.strategy = strategy  # None when the event is stale: newer edits cover all that it sets.
+        # "late" if the event came too late to be applied exactly; "ancestor" if edits branch from combined ones.
+        self.past_history = past_history
 
 
 def edits_of(feature: Feature) -> list[Event]:
-    return feature.edits or ([] if feature.current is None else [feature.current])
+    kept = _kept_of(feature)
+    return [edit for edit in kept.edits if kept.counts(edit)]
+
+
+def applied_at_instant_of(event: Event, feature: Feature) -> list[Event]:
+    """The events in the feature's state that this one could repeat, or tie with."""
+    if feature.edits is None:
+        current = feature.current
+        return [current] if current is not None and current.shares_instant(event) else []
+    kept = _kept_of(feature)
+    return [edit for edit in kept.at_instant_of(event) if kept.counts(edit)]
 
 
 def is_duplicate(event: Event, twin: Event, *, reduced: bool = False) -> bool:
@@ -32,15 +56,21 @@ def is_duplicate(event: Event, twin: Event, *, reduced: bool = False) -> bool:
     if event.checksum == twin.checksum and (
         reduced or (event.geometry == twin.geometry and event.properties == twin.properties)
     ):
-        return True
+        return not _outranks(event, twin)
     key = event.idempotency_key
     return key is not None and key == twin.idempotency_key
 
 
 def is_superseded(event: Event, feature: Feature) -> bool:
     """Whether a newer upsert or delete has replaced everything that the event sets."""
-    oldest = feature.edits[0] if feature.edits else feature.current
-    return oldest is not None and oldest.replaces() and event < oldest
+    base = base_of(feature.edits) if feature.edits else feature.current
+    return base is not None and base.replaces() and event < base
+
+
+def is_past_history(event: Event, feature: Feature) -> bool:
+    """Whether it is older than edits that have been combined, so that it might have counted if it had come sooner."""
+    base = base_of(feature.edits) if feature.edits else None
+    return base is not None and event < base and event.arrival != base.arrival and not base.is_as_sent()
 
 
 def supersedes(event: Event, feature: Feature) -> bool:
@@ -65,80 +95,84 @@ def resolve(event: Event, feature: Feature, rules: Rules) -> Resolved:
 
     Which edits are kept depends only on the set of events, and the content only on those edits: so it converges.
     """
-    before = edits_of(feature)
-    edits = _without_overridden([*(edit for edit in before if not (event.replaces() and edit < event)), event])
+    kept, before = _kept_of(feature), feature.current
+    is_late = _is_shape_forgotten_at(event, kept)
+    twin = next((edit for edit in kept.at_instant_of(event) if _is_twin(event, edit)), None)
+    if twin is not None and before is not None:
+        if not _outranks(event, twin) or (twin.replaces() and not twin.is_as_sent()):
+            return Resolved(kept.stored, before, None)
+        kept.replace(twin, None)
     try:
-        # Where the edits are a plain sequence, one more step gives the same bytes as folding them all again.
-        in_sequence = edits[-1] is event and event.op == UPSERT and not any(edit.vector for edit in edits)
-        content = step(content_of(feature.current), event) if in_sequence else fold(edits)
-        current = _as_event(content, edits)
-        edits = _within_bounds(edits, rules)
+        with budget.for_one_record():
+            content, strategy = content_with(event, kept, before if twin is None else None, rules)
     except _geos_error() as error:
         raise _merge_failed(event, feature, str(error)) from None
-    size = max(_size([current]), _size(edits) // 2)
+    if before is None or event.replaces():
+        vector = join([edit.vector for edit in kept.edits])
+    else:
+        vector = join([before.vector, event.vector]) if kept.vectors else {}
+    current = _state(content, kept, vector, rules)
+    _check_limits(event, feature, current, kept, rules)
+    if strategy is None and (before is None or _published(current) != _published(before)):
+        strategy = "refold"
+    if len(kept.edits) > _UNINDEXED_MAX:
+        current.kept = kept
+    past_history = "late" if is_late else "ancestor" if content.is_past_history else ""
+    strategy = "past_history" if is_late and strategy else strategy
+    return Resolved(kept.store(), current, strategy, past_history)
+
+
+def _kept_of(feature: Feature) -> KeptEdits:
+    current, edits = feature.current, feature.edits
+    if current is None or edits is None:
+        return KeptEdits(edits or ([] if current is None else [current]))
+    kept = current.kept
+    # An event that was refused has left the index changed, and the feature's edits as they were.
+    if not isinstance(kept, KeptEdits) or kept.stored is not edits:
+        kept = KeptEdits(edits)
+        current.kept = kept if len(edits) > _UNINDEXED_MAX else None
+    return kept
+
+
+def _is_shape_forgotten_at(event: Event, kept: KeptEdits) -> bool:
+    known_from = kept.shape_known_from()
+    return known_from is not None and event.resolution != "lww" and event < known_from
+
+
+def _is_twin(event: Event, edit: Event) -> bool:
+    return (event.op, event.precedence, event.checksum) == (edit.op, edit.precedence, edit.checksum)
+
+
+def _outranks(event: Event, twin: Event) -> bool:
+    """Of two events with one instant and content, the one with the greater labels is published, in any order."""
+    return event.precedence == twin.precedence and twin.labels() < event.labels()
+
+
+def _state(content: Content, kept: KeptEdits, vector: Vector, rules: Rules) -> Event:
+    newest = kept.edits[-1]
+    observed_ns = newest.observed_ns
+    if kept.merges and rules.order_by == "version":
+        observed_ns = max([edit.observed_ns for edit in kept.edits if kept.counts(edit)])
+    return as_event(content, newest, observed_ns, vector)
+
+
+def _check_limits(event: Event, feature: Feature, current: Event, kept: KeptEdits, rules: Rules) -> None:
+    editors = len(current.vector or ())
+    if editors > MAX_VECTOR_LENGTH and editors > len((feature.current or event).vector or ()):
+        raise _merge_failed(event, feature, f"its vector would have more than {MAX_VECTOR_LENGTH:,} editors")
+    size = max(size_of(current), stored_size(kept) // 2)
     if size > rules.max_record_bytes:
         fault = too_large("With this edit the feature", size, rules.max_record_bytes)
+        if size_of(current) <= rules.max_record_bytes:
+            fault.message = (
+                f"The patches that the feature keeps have {stored_size(kept):,} bytes, past twice `max_record_size`: "
+                "send the whole feature as an upsert, which ends them."
+            )
         raise fault if event.resolution == "lww" else _merge_failed(event, feature, fault.message)
-    strategy = content.strategies.get(event.arrival)
-    if strategy is None and (feature.current is None or _published(current) != _published(feature.current)):
-        strategy = "refold"
-    return Resolved(edits, current, strategy)
-
-
-def _without_overridden(edits: list[Event]) -> list[Event]:
-    """In order, with each patch cut down to what no newer patch sets."""
-    kept: list[Event] = []
-    named: set[str] = set()
-    has_geometry = False
-    for edit in sorted(edits, reverse=True):
-        if edit.op == PATCH:
-            properties = from_json(edit.properties)
-            own = {name: value for name, value in properties.items() if name not in named}
-            geometry = NULL if has_geometry else edit.geometry
-            if kept and not own and geometry == NULL:
-                continue
-            if len(own) < len(properties) or geometry != edit.geometry:
-                edit = edit.rewritten(edit.observed_ns, PATCH, geometry, canonical_json(own), edit.extras())
-            named.update(own)
-            has_geometry = has_geometry or geometry != NULL
-        kept.append(edit)
-    return kept[::-1]
-
-
-def _within_bounds(edits: list[Event], rules: Rules) -> list[Event]:
-    """Fold the oldest merges into one whole event until the rest fit. Anything older than that is then stale."""
-    while True:
-        merges = [index for index, edit in enumerate(edits) if edit.resolution != "lww"]
-        if len(merges) <= rules.max_history and _size([edits[index] for index in merges]) <= rules.max_record_bytes:
-            return edits
-        older, newer = edits[: merges[0] + 1], edits[merges[0] + 1 :]
-        folded = _as_event(fold(older), older)
-        folded.observed_ns = older[-1].observed_ns
-        edits = [folded, *newer]
-
-
-def _as_event(content: Content, edits: list[Event]) -> Event:
-    """The content as a whole event, in the place of the newest edit."""
-    newest = edits[-1]
-    merged = any(edit.resolution != "lww" for edit in edits)
-    vector = join(edit.vector for edit in edits) or None
-    extras: Extras = newest.versioned, newest.source, newest.idempotency_key, "lww", vector
-    return newest.rewritten(
-        max(edit.observed_ns for edit in edits) if merged else newest.observed_ns,
-        UPSERT if content.alive else DELETE,
-        content.geometry,
-        canonical_json(content.properties) if content.alive else NULL,
-        None if extras == NO_EXTRAS else extras,
-    )
 
 
 def _published(event: Event) -> tuple[object, ...]:
-    return event.geometry, event.properties, event.observed_ns, event.version, event.source, event.vector
-
-
-def _size(edits: list[Event]) -> int:
-    names = sum(len(name) + 10 for edit in edits for name in edit.vector or ())
-    return names + sum(len(edit.geometry) + len(edit.properties) for edit in edits) + 100 * (len(edits) - 1)
+    return event.geometry, event.properties, event.observed_ns, event.version, event.labels(), event.vector
 
 
 def _merge_failed(event: Event, feature: Feature, why: str) -> InvalidEvent:

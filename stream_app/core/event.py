@@ -24,6 +24,7 @@ SETTLED: Final = 2
 Extras = tuple[bool, str | None, str | None, Resolution, dict[str, int] | None]
 StoredEvent = tuple[int, int, int, int, int, int, bytes, bytes, int, str, int, int, int, Extras | None]
 NO_EXTRAS: Final[Extras] = (False, None, None, "lww", None)
+Labels = tuple[bool, str, bool]
 
 # The largest prime below 2**32, which lets every bit of an instant reach a checksum's seed.
 _CHECKSUM_MODULUS: Final = 4_294_967_291
@@ -34,9 +35,9 @@ class Event:
     """A checked event. Events compare in the total order, which decides every conflict."""
 
     __slots__ = (
-        "arrival", "checksum", "feature_id", "geometry", "has_extras", "held_since_ms", "idempotency_key", "lead",
-        "observed_ns", "offset", "op", "precedence", "properties", "resolution", "size", "source", "stage", "vector",
-        "version", "versioned",
+        "arrival", "checksum", "feature_id", "geometry", "has_extras", "held_since_ms", "idempotency_key", "kept",
+        "lead", "observed_ns", "offset", "op", "precedence", "properties", "resolution", "size", "source", "stage",
+        "vector", "version", "versioned",
     )  # fmt: skip
 
     def __init__(
@@ -60,10 +61,20 @@ class Event:
         self.precedence = 0  # 0, or the arrival with the sign that `ties` gives it.
         self.held_since_ms = 0  # On the log clock.
         self.stage = HELD
+        self.kept: object = None  # On a feature's state: the index of its edits, which `conflicts` alone reads.
 
     def __lt__(self, other: "Event") -> bool:
-        # The first nine stored members are the total order, and the lead alone nearly always decides.
-        return self.lead < other.lead if self.lead != other.lead else self.stored()[:9] < other.stored()[:9]
+        return self.lead < other.lead if self.lead != other.lead else self._order_in_lead() < other._order_in_lead()
+
+    def _order_in_lead(self) -> tuple[int, int, int, int, int, Labels, bytes, bytes, int]:
+        return (
+            self.observed_ns, self.version, self.op, self.precedence, self.checksum, self.labels(), self.geometry,
+            self.properties, self.arrival,
+        )  # fmt: skip
+
+    def labels(self) -> Labels:
+        """What a revision shows of an event that is not in its checksum."""
+        return self.source is not None, self.source or "", self.versioned
 
     def extras(self) -> Extras | None:
         extras = self.versioned, self.source, self.idempotency_key, self.resolution, self.vector
@@ -87,6 +98,18 @@ class Event:
         event.checksum, event.precedence = self.checksum, self.precedence
         event.arrival, event.held_since_ms = self.arrival, self.held_since_ms
         return event
+
+    def with_content(self, geometry: bytes, properties: bytes) -> "Event":
+        return self.rewritten(self.observed_ns, self.op, geometry, properties, self.extras())
+
+    def with_rule(self, resolution: Resolution) -> "Event":
+        """This content as an upsert with that rule."""
+        extras = self.versioned, self.source, self.idempotency_key, resolution, self.vector
+        return self.rewritten(self.observed_ns, UPSERT, self.geometry, self.properties, extras)
+
+    def is_as_sent(self) -> bool:
+        """False once it holds other content or another rule than those that gave it its checksum."""
+        return self.checksum == checksum_of(self, self.geometry + self.properties)
 
     def stored(self) -> StoredEvent:
         return (

@@ -1,28 +1,18 @@
 """A feature's content from its edits: an optional whole event, then patches and merges, in the total order."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import groupby
 from typing import Any, Final
 
-from .event import DELETE, PATCH, Event
-from .formats.codecs import NULL, canonical_json, from_json
-
-Vector = dict[str, int]
+from .content import Content, content_of, patched, step
+from .event import DELETE, PATCH, UPSERT, Event
+from .formats.codecs import canonical_json, from_json
+from .vectors import Vector, common_to, covers, join
 
 # Common ancestors are themselves merges, and a tangle of editors could need exponentially many.
 # Past this number in one fold, or this many generations back, an ancestor counts as unknown.
 _ANCESTORS_MAX: Final = 500
 _GENERATIONS_MAX: Final = 100
-
-
-class Content:
-    """What a feature holds after some of its edits. It is never changed in place."""
-
-    def __init__(
-        self, geometry: bytes, properties: dict[str, Any], strategies: dict[int, str], alive: bool = True
-    ) -> None:
-        self.geometry, self.properties, self.alive = geometry, properties, alive
-        self.strategies = strategies  # The edits that count in it, by arrival, and the strategy that took each in.
 
 
 class _Node:
@@ -31,27 +21,13 @@ class _Node:
         self.content = content  # None for a subtraction, which is applied to the merge of the other nodes.
 
 
-def content_of(event: Event | None) -> Content:
-    if event is None:
-        return Content(NULL, {}, {}, alive=False)
-    if event.op == DELETE:
-        return Content(NULL, {}, {event.arrival: "replace"}, alive=False)
-    return Content(event.geometry, from_json(event.properties), {event.arrival: "replace"})
-
-
-def fold(edits: list[Event]) -> Content:
+def fold(edits: list[Event], ancestors: list[Event], shape_known_from: Event | None) -> Content:
+    """`edits.KeptEdits` says what the arguments are."""
     if any(edit.vector for edit in edits):
-        return _History(edits).content()
-    # Only the newest patch of the geometry is kept. Whether a merge before it met the feature's shape at the time is
-    # then unknown, so such a merge counts as having met it.
-    newest_shape = max((edit for edit in edits if edit.op == PATCH and edit.geometry != NULL), default=None)
+        return _History(edits, ancestors, shape_known_from).content()
     content = content_of(None)
     for group in _groups(edits):
-        edit = group[-1]
-        if edit.op == PATCH:
-            content = _patched(content, group)
-        else:
-            content = step(content, edit, assume_they_meet=newest_shape is not None and edit < newest_shape)
+        content = patched(content, group) if group[-1].op == PATCH else step(content, group[-1], shape_known_from)
     return content
 
 
@@ -62,75 +38,85 @@ def _groups(edits: list[Event]) -> Iterator[list[Event]]:
         yield from [members] if are_patches else ([edit] for edit in members)
 
 
-def _patched(content: Content, patches: list[Event]) -> Content:
-    geometry, properties, strategies = content.geometry, dict(content.properties), dict(content.strategies)
-    for patch in patches:
-        strategies[patch.arrival] = "patch"
-        if patch.geometry != NULL:
-            geometry = patch.geometry
-        for name, value in from_json(patch.properties).items():
-            if value is None:
-                properties.pop(name, None)
-            else:
-                properties[name] = value
-    return Content(geometry, properties, strategies)
+def count_concurrent(edits: list[Event], common: Vector) -> int:
+    """How many of the newest edits are whole shapes with one ancestor: any two of them share just `common`.
+
+    It is 0 if `common` does not cover all the earlier edits.
+    """
+    unseen: list[tuple[str, int]] = []
+    count = 0
+    for edit in reversed(edits):
+        if edit.op != UPSERT or edit.resolution == "subtract" or not edit.vector or edit.vector == common:
+            break
+        if not covers(edit.vector, common):
+            break
+        unseen += edit.vector.items() - common.items()
+        count += 1
+    is_seen = all(covers(common, edit.vector) for edit in edits[: len(edits) - count] if edit.vector)
+    return count if is_seen and len(dict(unseen)) == len(unseen) else 0
 
 
-def step(content: Content, edit: Event, *, assume_they_meet: bool = False) -> Content:
-    """Apply one upsert or delete to everything older."""
-    if edit.replaces():
-        return content_of(edit)
-    merged = content.properties | from_json(edit.properties)
-
-    from .geometry import shapes
-
-    if edit.resolution == "subtract":
-        strategy, geometry = "subtract", shapes.subtract(content.geometry, edit.geometry)
-    elif assume_they_meet or NULL in (content.geometry, edit.geometry) or shapes.meet(content.geometry, edit.geometry):
-        strategy, geometry = "union", shapes.unite(content.geometry, edit.geometry)
-    else:
-        return content_of(edit)
-    return Content(geometry, merged, content.strategies | {edit.arrival: strategy})
+def ancestor_of(
+    edits: list[Event], ancestors: list[Event], shape_known_from: Event | None, common: Vector
+) -> tuple[Content | None, bool]:
+    """The content that has this vector, if it is known, and whether that is among edits that have been combined."""
+    history = _History(edits, ancestors, shape_known_from)
+    return history.ancestor(common, tuple(range(len(history.nodes)))), history.is_past_history
 
 
-def join(vectors: Iterable[Vector | None]) -> Vector:
-    """The lowest vector that descends from them all."""
-    joined: Vector = {}
-    for vector in vectors:
-        for name, count in (vector or {}).items():
-            joined[name] = max(count, joined.get(name, 0))
-    return dict(sorted(joined.items()))
+def without_patched(ancestor: Event, edits: list[Event]) -> Event:
+    """A combined state without the properties that the patches among these newer edits name.
+
+    It has an older patch's value for them only if it was combined before the newer patch came and cut that value out.
+    So with them, a merge against it would depend on the order of arrival.
+    """
+    patches = [edit for edit in edits if edit.op == PATCH]
+    if not patches or ancestor.op == DELETE or ancestor.with_rule("lww").is_as_sent():
+        return ancestor
+    if ancestor.vector and ancestor.with_rule("merge").is_as_sent():
+        return ancestor
+    named = {name for patch in patches for name in from_json(patch.properties)}
+    properties = {name: value for name, value in from_json(ancestor.properties).items() if name not in named}
+    return ancestor.with_content(ancestor.geometry, canonical_json(properties))
 
 
 class _History:
     """Edits as a graph of descent. Of two edits with one vector, the later in the total order descends."""
 
-    def __init__(self, edits: list[Event]) -> None:
-        self._nodes: list[_Node] = []
+    def __init__(self, edits: list[Event], ancestors: list[Event], shape_known_from: Event | None) -> None:
+        self.nodes = [_Node(one, one.vector or {}, content_of(without_patched(one, edits))) for one in ancestors]
         self._merged: dict[tuple[int, ...], Content] = {}
         self._ancestors = self._generation = 0
+        self._shape_known_from = shape_known_from
+        self._combined: Vector | None = None  # The base's vector, if it is edits combined.
+        self.is_past_history = False
+        if edits[0].replaces() and not edits[0].is_as_sent():
+            self._combined = edits[0].vector or {}
+            edits = [without_patched(edits[0], edits), *edits[1:]]
         for group in _groups(edits):
-            self._nodes.append(self._node(group))
+            self.nodes.append(self._node(group))
 
     def content(self) -> Content:
-        return self._merge(tuple(range(len(self._nodes))))
+        content = self._merge(tuple(range(len(self.nodes))))
+        content.is_past_history = self.is_past_history
+        return content
 
     def _node(self, group: list[Event]) -> _Node:
         edit = group[-1]
         if edit.vector:
             return _Node(edit, edit.vector, None if edit.resolution == "subtract" else content_of(edit))
         # An edit with no vector descends from all older edits.
-        vector = join(node.vector for node in self._nodes)
+        vector = join(node.vector for node in self.nodes)
         if edit.op == PATCH:
-            return _Node(edit, vector, _patched(self.content(), group))
+            return _Node(edit, vector, patched(self.content(), group))
         replaces = bool(vector) and edit.resolution == "merge"
-        return _Node(edit, vector, content_of(edit) if replaces else step(self.content(), edit))
+        return _Node(edit, vector, content_of(edit) if replaces else step(self.content(), edit, self._shape_known_from))
 
     def _merge(self, members: tuple[int, ...]) -> Content:
         if members in self._merged:
             return self._merged[members]
         heads: list[_Node] = []
-        nodes = [self._nodes[index] for index in members]
+        nodes = [self.nodes[index] for index in members]
         for node in nodes:
             if node.content is not None and not any(_descends(head, node) for head in heads):
                 heads = [*(head for head in heads if not _descends(node, head)), node]
@@ -149,23 +135,14 @@ class _History:
         return content
 
     def _join(self, older: Content, a: Vector, newer: Content, b: Vector, members: tuple[int, ...]) -> Content:
-        from .geometry import shapes
+        return merge_concurrent(self.ancestor(common_to(a, b), members), older, newer) if older.alive else newer
 
-        if not older.alive:
-            return newer
-        ancestor = self._ancestor({name: min(count, b[name]) for name, count in a.items() if name in b}, members)
-        if ancestor is None:
-            strategy, geometry = "union", shapes.unite(older.geometry, newer.geometry)
-            properties = older.properties | newer.properties
-        else:
-            strategy, geometry = "three_way", shapes.merge_three_ways(ancestor.geometry, older.geometry, newer.geometry)
-            properties = _merge_properties(ancestor.properties, older.properties, newer.properties)
-        return Content(geometry, properties, dict.fromkeys(older.strategies | newer.strategies, strategy))
-
-    def _ancestor(self, common: Vector, members: tuple[int, ...]) -> Content | None:
+    def ancestor(self, common: Vector, members: tuple[int, ...]) -> Content | None:
         """The content that both sides saw, if the edits that made it are all here."""
-        seen = tuple(index for index in members if _covers(common, self._nodes[index].vector))
-        if not 0 < len(seen) < len(members) or join(self._nodes[index].vector for index in seen) != common:
+        if self._combined is not None and covers(self._combined, common):
+            self.is_past_history = True
+        seen = tuple(index for index in members if covers(common, self.nodes[index].vector))
+        if not 0 < len(seen) < len(members) or join(self.nodes[index].vector for index in seen) != common:
             return None
         if seen not in self._merged:
             if self._ancestors == _ANCESTORS_MAX or self._generation == _GENERATIONS_MAX:
@@ -177,6 +154,18 @@ class _History:
         return self._merged[seen]
 
 
+def merge_concurrent(ancestor: Content | None, older: Content, newer: Content) -> Content:
+    from .geometry import shapes
+
+    if ancestor is None:
+        strategy, geometry = "union", shapes.unite(older.geometry, newer.geometry)
+        properties = older.properties | newer.properties
+    else:
+        strategy, geometry = "three_way", shapes.merge_three_ways(ancestor.geometry, older.geometry, newer.geometry)
+        properties = _merge_properties(ancestor.properties, older.properties, newer.properties)
+    return Content(geometry, properties, dict.fromkeys(older.strategies | newer.strategies, strategy))
+
+
 def _cut(content: Content, cut: _Node, heads: list[_Node]) -> Content:
     clipped = step(content, cut.edit)
     if all(head.edit < cut.edit or _descends(cut, head) for head in heads):
@@ -184,12 +173,8 @@ def _cut(content: Content, cut: _Node, heads: list[_Node]) -> Content:
     return Content(clipped.geometry, clipped.properties | content.properties, clipped.strategies)
 
 
-def _covers(a: Vector, b: Vector) -> bool:
-    return all(a.get(name, 0) >= count for name, count in b.items())
-
-
 def _descends(a: _Node, b: _Node) -> bool:
-    return b.edit < a.edit if a.vector == b.vector else _covers(a.vector, b.vector)
+    return b.edit < a.edit if a.vector == b.vector else covers(a.vector, b.vector)
 
 
 def _merge_properties(ancestor: dict[str, Any], older: dict[str, Any], newer: dict[str, Any]) -> dict[str, Any]:

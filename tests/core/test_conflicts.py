@@ -110,6 +110,28 @@ def test_a_tie_goes_by_content_and_is_audited(values, max_wait_ms):
         assert repr(told) == repr([{"a": first}, {"a": second}, winner])
 
 
+KINDS = [{}, {"op": "patch"}, {"op": "delete"}, {"resolution_hint": "merge"}, {"idempotency_key": "k"}]
+
+
+@pytest.mark.parametrize("max_wait_ms", [0, 5000])
+@pytest.mark.parametrize("kind", KINDS, ids=str)
+@pytest.mark.parametrize(
+    "labels",
+    [[{}, {"source": ""}, {"source": "north"}, {"source": "south"}], [{}, {"version": 0}]],
+    ids=["source", "version"],
+)
+def test_events_that_differ_only_in_source_or_in_naming_version_0_end_alike(labels, kind, max_wait_ms):
+    def last(events):
+        driver = run(put(0, point(1), b=1), *events, max_wait_ms=max_wait_ms)
+        before = driver.counts
+        assert driver.restart().send(*events).end().counts - before == {"read": len(events), "duplicate": len(events)}
+        return driver.revisions[-1] | {"revision": 0}
+
+    events = [put(1, point(1), a=1) | kind | each for each in labels]
+    for order in permutations(events):
+        assert last(order) == last(events[-1:]), order
+
+
 def test_contents_that_share_a_checksum_still_converge():
     runs = [run(*order) for order in permutations([put(1, a="plumless"), put(1, a="buckeroo")])]
     assert len({each.engine.features.get("a").recent[:4] for each in runs}) == 1

@@ -156,6 +156,82 @@ def test_an_edit_older_than_the_history_is_stale():
     assert len(driver.engine.features.get("a").edits) == 1 + 3
 
 
+def moved(time, x):
+    return event("a", time, {}, point(x), op="patch")
+
+
+OWNED = event("a", 0, {"owner": "old"}, point(0))
+
+
+@pytest.mark.parametrize(
+    ("events", "properties"),
+    [
+        ([OWNED, edit(1, point(5)), moved(2, 6)], {}),
+        ([OWNED, moved(1, 5), edit(2, point(5)), moved(3, 6)], {"owner": "old"}),
+        ([OWNED, moved(1, 5), edit(2, point(0)), moved(3, 6)], {}),
+        ([OWNED, edit(1, point(5)), moved(2, 6), cut(3, point(9), {"u": 1})], {}),
+    ],
+)
+def test_a_patch_of_the_geometry_changes_no_property(events, properties):
+    for order in permutations(events):
+        final = run(*order).final["a"]
+        assert (final["geometry"], final["properties"]) == (point(6), properties), order
+
+
+@pytest.mark.parametrize(("touching", "properties"), [(5, {"owner": "old"}), (0, {})])
+@pytest.mark.parametrize("max_history", [1, 20])
+def test_a_merge_stays_as_it_was_judged_when_the_shape_before_it_is_forgotten(touching, properties, max_history):
+    driver = run(OWNED, moved(1, 5), edit(2, point(touching)), max_history=max_history)
+    for n in range(3, 40):
+        assert driver.send(moved(n, n)).restart().final["a"]["properties"] == properties
+    assert driver.send(cut(38.5, point(0))).final["a"]["properties"] == properties  # It folds all the edits again.
+
+
+@pytest.mark.parametrize("max_history", [2, 100])
+def test_a_patch_and_the_merge_that_fills_the_history_may_come_in_either_order(max_history):
+    *first, last = [edit(n, point(5)) for n in range(1, max_history + 2)]
+    for order in permutations([last, moved(200, 6)]):
+        final = run(OWNED, *first, *order, max_history=max_history).final["a"]
+        assert (final["geometry"], final["properties"]) == (point(6), {})
+
+
+@pytest.mark.parametrize(
+    ("newer", "strategy", "properties"), [(8, "replace", {}), (9, "past_history", {"owner": "old"})]
+)
+def test_a_first_merge_is_exact_after_8_newer_geometries_and_says_so_after_more(newer, strategy, properties):
+    driver = run(OWNED, moved(1, 1), *(moved(2 + n, 2) for n in range(newer))).restart().send(edit(1.5, point(0)))
+    assert ([line["strategy"] for line in driver.audit], driver.final["a"]["properties"]) == ([strategy], properties)
+
+
+def test_a_vehicle_that_is_patched_with_each_position_keeps_a_small_state():
+    driver = run(*(moved(n, n % 90) for n in range(500)))
+    assert len(driver.table.rows[b"fa"]) < 1500
+    assert driver.send(event("a", 1, {"name": "Ada"}, op="patch")).final["a"]["properties"] == {"name": "Ada"}
+
+
+@pytest.mark.parametrize("max_history", [1, 2, 100])
+@pytest.mark.parametrize("base", [edit(0, box(0, 0, 30, 2), seen()), event("a", 0, {}, box(0, 0, 30, 2))])
+def test_editors_of_one_state_keep_it_as_their_ancestor_past_the_history(base, max_history):
+    def notched(n):
+        vector = (base.get("version_vector") or {}) | {f"editor {n}": 1}
+        return edit(1 + n, mapping(shapely.box(0, 0, 30, 2) - shapely.box(2 * n, 0, 2 * n + 1, 1)), vector)
+
+    driver = run(base, *map(notched, range(12)), max_history=max_history)
+    assert [shape(revision).area for revision in driver.revisions] == [60 - n for n in range(13)]
+
+
+def test_an_editor_who_never_sees_another_leaves_that_ones_edit_standing_past_the_history():
+    growing = [edit(3 + n, box(0, 0, 4 + n, 2), seen() | {"east": n}) for n in range(1, 9)]
+    assert shape(run(BASE, WEST, *growing, max_history=2).final["a"]).equals(shapely.box(1, 0, 12, 2))
+
+
+def test_a_merge_that_would_give_a_vector_too_long_for_an_event_is_refused():
+    most = edit(1, None, {str(n): 1 for n in range(4095)})
+    driver = run(most, edit(2, None, {"last": 1}), edit(3, None, {"too many": 1}))
+    assert [(letter["reason"], letter["offset"]) for letter in driver.dead_letters] == [("merge_failed", 2)]
+    assert not run(driver.messages("revisions")[-1][1]).dead_letters
+
+
 def test_a_long_tangle_of_editors_does_not_exhaust_the_stack():
     driver = run(edit(0, None, {"u": 1, "v": 1}), max_history=1000)
     feature = driver.engine.features.get("a")

@@ -280,10 +280,8 @@ def test_a_timed_log_of_plain_points_gives_what_the_model_does():
 
 def test_a_timed_log_of_merges_gives_what_the_model_does():
     def check(random):
-        rules = {"resolution": random.choice(["lww", "merge", "subtract"]), "max_history": random.choice([2, 100])}
+        rules = {"resolution": random.choice(["lww", "merge", "subtract"]), "max_history": random.choice([1, 2, 100])}
         events = some_pieces(random, 20, ids="a")
-        if rules["max_history"] == 2:  # The docs do not say how a patch of the geometry bears on edits that are folded.
-            events = [one | {"geometry": None} if one["op"] == "patch" else one for one in events]
         log = some_log(random, events)
         return compare_with_the_model(log, some_rules(random) | rules, random)
 

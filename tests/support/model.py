@@ -51,6 +51,11 @@ def content(event):
     return json.dumps(members, sort_keys=True)
 
 
+def labels(event):
+    """Of two events that differ in nothing else, the one with the greater labels counts."""
+    return "source" in event, event.get("source", ""), "version" in event
+
+
 def place(event, order_by):
     """The total order, as far as it goes without breaking ties."""
     time, version = nanoseconds(event["observed_at"]), event.get("version", 0)
@@ -88,7 +93,7 @@ class State(NamedTuple):
     made_of: tuple = ()  # The events since the last that replaced the state.
 
 
-def after(state, event, *, may_replace=True):
+def after(state, event):
     """The state after one more event, by the table of merges without version vectors."""
     geometry, properties = event.get("geometry"), event.get("properties") or {}
     made_of = (*state.made_of, event)
@@ -104,17 +109,15 @@ def after(state, event, *, may_replace=True):
         old, new = shape_of(state.geometry), shape_of(geometry)
         if rule(event) == "subtract":
             return State(Area(old - new), state.properties | properties, made_of)
-        if not may_replace or old.is_empty or new.is_empty or old.intersects(new):
+        if old.is_empty or new.is_empty or old.intersects(new):
             return State(Area(old | new), state.properties | properties, made_of)
     return State(geometry, properties, (event,))
 
 
 def in_sequence(edits):
-    """A merge that is older than a patch of the geometry never counts as disjoint."""
-    reshaped = max((i for i, event in enumerate(edits) if op(event) == "patch" and event.get("geometry")), default=-1)
     state = State()
-    for index, event in enumerate(edits):
-        state = after(state, event, may_replace=index > reshaped)
+    for event in edits:
+        state = after(state, event)
     return state
 
 
@@ -215,7 +218,7 @@ def final_state(events, *, order_by="time", references=None, digest=None):
         places = len({at for at, _ in counting})
         if digest is None and places < len(counting) and places < len({(at, content(e)) for at, e in counting}):
             raise ValueError(f"two events of {feature_id} tie: pass `digest`")
-        counting.sort(key=lambda pair: (pair[0], digest(pair[1]) if digest else 0))
+        counting.sort(key=lambda pair: (pair[0], digest(pair[1]) if digest else 0, labels(pair[1])))
         if feature := fold(feature_id, [event for _, event in counting]):
             features[feature_id] = feature
     if not references:
@@ -246,6 +249,18 @@ def newest_words(ordered):
     return [event for event in ordered if any(event is word for word in words.values())]
 
 
+def within_history(random, ordered, max_history):
+    """The events in a random order in which none arrives after more than `max_history` newer merges."""
+    waiting, merges, order = list(range(len(ordered))), [], []
+    while waiting:
+        is_full = sum(index > waiting[0] for index in merges) == max_history
+        index = random.choice([i for i in waiting if i == waiting[0] or not (is_full and is_merge(ordered[i]))])
+        waiting.remove(index)
+        merges += [index] * is_merge(ordered[index])
+        order.append(ordered[index])
+    return order
+
+
 def open_ring(geometry):
     """The one repair that the model knows: the ring of a polygon that does not end where it starts."""
     if geometry and geometry["type"] == "Polygon" and (ring := geometry["coordinates"][0])[0] != ring[-1]:
@@ -269,7 +284,7 @@ class Partition:
         self.counts = Counter()
         self.offsets = defaultdict(list)  # Of the records behind each topic: "audit", "rejected" and "forwarded".
         self.held = []  # In arrival order.
-        self.state = defaultdict(list)  # Each feature's newest words.
+        self.state = defaultdict(list)  # Each feature's events since the last that replaced it.
         self.recent = defaultdict(list)  # Its applied events.
         self.published, self.revision = {}, Counter()  # Its last revision, and that one's number.
         self.punctuations = {}
@@ -326,9 +341,9 @@ class Partition:
         if op(event) != "delete" and (ring := open_ring(event.get("geometry"))):
             event["geometry"] = {"type": "Polygon", "coordinates": [[*ring, ring[0]]]}
             self.offsets["audit"].append(("repair", offset))
-        outcome = self._refusal(event)
-        is_settled = outcome and (self._has_twin(event) or self._is_replaced(event))
-        others = self._held_of(event["feature_id"]) + self.state[event["feature_id"]]
+        others = self._held_of(event["feature_id"]) + newest_words(self.state[event["feature_id"]])
+        outcome = "duplicate" if self._has_twin(event, others) else self._refusal(event)
+        is_settled = self._has_twin(event, others) or self._is_replaced(event)
         if not (is_settled and outcome == "duplicate") and place(event, "time") in [place(o, "time") for o in others]:
             self.offsets["audit"].append(("tie", offset))
         if is_settled:
@@ -357,7 +372,7 @@ class Partition:
 
     def _order(self, event):
         arrival = {"content": 0, "first": -event["arrival"], "last": event["arrival"]}[self.ties]
-        return place(event, self.order_by), arrival, self.digest(event)
+        return place(event, self.order_by), arrival, self.digest(event), labels(event)
 
     def _same(self, one, other):
         key = one.get("idempotency_key")
@@ -368,26 +383,31 @@ class Partition:
     def _held_of(self, feature_id):
         return sorted((event for event in self.held if event["feature_id"] == feature_id), key=self._order)
 
-    def _has_twin(self, event):
-        feature_id = event["feature_id"]
-        return any(self._same(event, other) for other in self._held_of(feature_id) + self.state[feature_id])
+    def _has_twin(self, event, others):
+        return any(self._same(event, other) and not self._outranks(event, other) for other in others)
+
+    def _outranks(self, event, other):
+        return self._order(event)[:3] == self._order(other)[:3] and labels(event) > labels(other)
 
     def _is_replaced(self, event):
         state = self.state[event["feature_id"]]
         return any(replaces(other) and self._order(other) > self._order(event) for other in state)
 
-    def _words_with(self, event):
-        return newest_words(sorted([*self.state[event["feature_id"]], event], key=self._order))
+    def _state_with(self, event):
+        state = self.state[event["feature_id"]]
+        twins = [other for other in state if self._order(event)[:3] == self._order(other)[:3]]
+        if any("folded" in twin or not self._outranks(event, twin) for twin in twins):
+            return state
+        others = [other for other in state if not any(other is twin for twin in twins)]
+        return since_last_replacement(sorted([*others, event], key=self._order))
 
     def _refusal(self, event):
         feature_id = event["feature_id"]
-        if self._has_twin(event):
-            return "duplicate"
         if not self._is_replaced(event):
-            words = self._words_with(event)
-            if any(word is event for word in in_sequence(words).made_of):
+            words = self._state_with(event)
+            if all(any(word is event for word in each) for each in (newest_words(words), in_sequence(words).made_of)):
                 return None
-            if fold(feature_id, words) != self.published[feature_id]:  # It changes how the others merge.
+            if fold(feature_id, self._bounded(words)) != self.published[feature_id]:  # It changes how the others merge.
                 return None
         return "duplicate" if self._is_remembered(event) else "stale"
 
@@ -424,19 +444,22 @@ class Partition:
     def _leave(self, event):
         feature_id = event["feature_id"]
         self.held = [other for other in self.held if other is not event]
-        outcome, words = self._refusal(event), self._words_with(event)
+        outcome, words = self._refusal(event), self._state_with(event)
         if outcome:
             self._refuse(outcome, event["arrival"])
         else:
             if is_merge(event) and self.state[feature_id]:
                 self.offsets["audit"].append(("merge", event["arrival"]))
             self.recent[feature_id].append(event)
-            self._publish(words[-1], fold(feature_id, words))
+            self._publish(words[-1], fold(feature_id, self._bounded(words)))
+        self.state[feature_id] = self._bounded(words)
+
+    def _bounded(self, words):
         merges = [index for index, word in enumerate(words) if is_merge(word)]
         if len(merges) > self.max_history:  # The oldest becomes a whole event, which replaces all before it.
             oldest = merges[0]
             words = [words[oldest] | {"folded": in_sequence(words[: oldest + 1])}, *words[oldest + 1 :]]
-        self.state[feature_id] = words
+        return words
 
     def _publish(self, newest, feature):
         feature_id = newest["feature_id"]

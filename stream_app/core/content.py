@@ -1,0 +1,70 @@
+"""What a feature holds, and how one patch, upsert or merge changes that."""
+
+from typing import Any
+
+from .event import DELETE, NO_EXTRAS, UPSERT, Event, Extras
+from .formats.codecs import NULL, canonical_json, from_json
+from .vectors import Vector
+
+
+class Content:
+    """What a feature holds after some of its edits. It is never changed in place."""
+
+    def __init__(
+        self, geometry: bytes, properties: dict[str, Any], strategies: dict[int, str], alive: bool = True
+    ) -> None:
+        self.geometry, self.properties, self.alive = geometry, properties, alive
+        self.strategies = strategies  # The edits that count in it, by arrival, and the strategy that took each in.
+        self.is_past_history = False  # Whether concurrent edits in it branch from edits that have been combined.
+
+
+def content_of(event: Event | None) -> Content:
+    if event is None:
+        return Content(NULL, {}, {}, alive=False)
+    if event.op == DELETE:
+        return Content(NULL, {}, {event.arrival: "replace"}, alive=False)
+    return Content(event.geometry, from_json(event.properties), {event.arrival: "replace"})
+
+
+def patched(content: Content, patches: list[Event]) -> Content:
+    geometry, properties, strategies = content.geometry, dict(content.properties), dict(content.strategies)
+    for patch in patches:
+        strategies[patch.arrival] = "patch"
+        if patch.geometry != NULL:
+            geometry = patch.geometry
+        for name, value in from_json(patch.properties).items():
+            if value is None:
+                properties.pop(name, None)
+            else:
+                properties[name] = value
+    return Content(geometry, properties, strategies)
+
+
+def step(content: Content, edit: Event, shape_known_from: Event | None = None) -> Content:
+    """Apply one upsert or delete to everything older. A merge counts as touching a forgotten shape."""
+    if edit.replaces():
+        return content_of(edit)
+    assume_they_meet = shape_known_from is not None and edit < shape_known_from
+    merged = content.properties | from_json(edit.properties)
+
+    from .geometry import shapes
+
+    if edit.resolution == "subtract":
+        strategy, geometry = "subtract", shapes.subtract(content.geometry, edit.geometry)
+    elif assume_they_meet or NULL in (content.geometry, edit.geometry) or shapes.meet(content.geometry, edit.geometry):
+        strategy, geometry = "union", shapes.unite(content.geometry, edit.geometry)
+    else:
+        return content_of(edit)
+    return Content(geometry, merged, content.strategies | {edit.arrival: strategy})
+
+
+def as_event(content: Content, newest: Event, observed_ns: int, vector: Vector) -> Event:
+    """The content as a whole event, in the place of its newest edit."""
+    extras: Extras = newest.versioned, newest.source, newest.idempotency_key, "lww", vector or None
+    return newest.rewritten(
+        observed_ns,
+        UPSERT if content.alive else DELETE,
+        content.geometry,
+        canonical_json(content.properties) if content.alive else NULL,
+        None if extras == NO_EXTRAS else extras,
+    )

@@ -1,0 +1,76 @@
+"""A feature's content with one more edit: in one step where that gives the same bytes, else by folding them all."""
+
+from .bounds import keep_within_bounds
+from .content import Content, content_of, patched, step
+from .edits import KeptEdits
+from .event import PATCH, Event
+from .fold import ancestor_of, count_concurrent, fold, merge_concurrent
+from .formats.codecs import NULL, canonical_json, from_json
+from .rules import Rules
+from .vectors import common_to, covers
+
+
+def content_with(event: Event, kept: KeptEdits, state: Event | None, rules: Rules) -> tuple[Content, str | None]:
+    """Add the event to the edits. Returns their content, and the strategy that took the event in if it counts.
+
+    `state` is their content so far, or None to fold them all again.
+    """
+    is_last_patch = state is not None and event.op == PATCH and _touches_only_last_patches(event, kept)
+    part = kept.add(event)
+    counts = part is not None and kept.counts(part)
+    edits, ancestors, known_from = kept.edits[:], kept.ancestors, kept.shape_known_from()
+    combined = keep_within_bounds(kept, rules)
+    content: Content | None = None
+    if state is not None and is_last_patch and not (combined and kept.vectors):
+        is_shape_replaced = part is not None and part.geometry != NULL and part.arrival != kept.shapes[-1].arrival
+        parts = [] if part is None else [part.with_content(NULL, part.properties) if is_shape_replaced else part]
+        content = patched(content_of(state), parts)
+    elif state is not None and edits[-1] is event and event.op != PATCH:
+        if not kept.vectors:
+            content = step(content_of(state), event)
+        elif event.resolution == "merge" and (not event.vector or covers(event.vector, state.vector or {})):
+            content = content_of(event)
+        elif combined <= 1:
+            content = _with_concurrent(state, edits, ancestors, known_from, kept)
+    strategies = None if content is None else content.strategies
+    if content is None:
+        content = fold(kept.edits, kept.ancestors, kept.shape_known_from())
+        base = kept.edits[0]
+        is_combined = combined and (base.arrival == event.arrival or event < base)
+        strategies = (fold(edits, ancestors, known_from) if is_combined else content).strategies
+    return content, strategies.get(event.arrival) if strategies and counts else None
+
+
+def _with_concurrent(
+    state: Event, edits: list[Event], ancestors: list[Event], known_from: Event | None, kept: KeptEdits
+) -> Content | None:
+    """The state merged with the last edit, if that is one of several editors of one ancestor.
+
+    `kept` is the edits once they are within bounds. That must have left the ancestor as it was.
+    """
+    event = edits[-1]
+    common = common_to(state.vector or {}, event.vector or {})
+    count = count_concurrent(edits, common)
+    if count < 2 or kept.edits[-1] is not event:
+        return None
+    ancestor, is_past_history = ancestor_of(edits[: len(edits) - count + 1], ancestors, known_from, common)
+    if kept.edits[0] is not edits[0] or kept.ancestors is not ancestors:
+        earlier = kept.edits[: max(0, len(kept.edits) - count) + 1]
+        after, is_past_history = ancestor_of(earlier, kept.ancestors, kept.shape_known_from(), common)
+        if _written(after) != _written(ancestor):
+            return None
+    content = merge_concurrent(ancestor, content_of(state), content_of(event))
+    content.is_past_history = is_past_history
+    return content
+
+
+def _written(content: Content | None) -> tuple[bytes, bytes] | None:
+    return None if content is None else (content.geometry, canonical_json(content.properties))
+
+
+def _touches_only_last_patches(patch: Event, kept: KeptEdits) -> bool:
+    """Whether no merge comes after the patch; nor, with vectors, after a patch that it cuts and may so remove."""
+    if not kept.merges:
+        return True
+    rivals = [kept.owners.get(name, patch) for name in from_json(patch.properties)] if kept.vectors else []
+    return kept.merges[-1] < min([patch, *rivals])

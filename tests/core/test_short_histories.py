@@ -1,0 +1,100 @@
+"""Random sets of edits end alike in every order that `max_history` allows for, and as the model says.
+
+    python -m tests.core.test_short_histories COUNT [FIRST_SEED]
+
+tries COUNT sets, 100 for each seed. Runs that start at seeds far enough apart can share the work.
+"""
+
+import sys
+import time
+from collections import Counter
+from functools import cache
+from random import Random
+
+import pytest
+
+from stream_app.core.engine import Engine
+from stream_app.core.formats.codecs import from_json, to_json
+from stream_app.core.geometry import shapes
+from stream_app.core.records import LogRecord
+from stream_app.core.rules import Rules
+from stream_app.core.state.stored import MemoryTable
+from tests.core.drive import NOW_MS, without_revision
+from tests.support import model
+from tests.support.events import box, event
+
+SETS_FOR_A_SEED = 100
+# So few shapes that their unions and differences repeat, and GEOS works each out once.
+STRIPS = [box(west, 0, east, 1) for west, east in [(0, 1), (0, 3), (1, 2), (1, 4), (2, 5), (3, 4), (4, 5)]]
+KINDS = [{"resolution_hint": "merge"}] * 9 + [{"resolution_hint": "subtract"}] * 2 + [{"op": "patch"}] * 6
+KINDS += [{}, {"op": "delete"}]
+
+
+def some_set(random, feature_id, order_by):
+    """Up to nine events in the total order. Half the sets have vectors: arbitrary ones, or those of editors."""
+    vectors, events, seen = random.choice([None, None, "arbitrary", "editors"]), [], [{"office": 1}]
+    for index in range(random.randint(4, 9)):
+        made = event(feature_id, index, version=index) | random.choice(KINDS)
+        if order_by == "version":
+            made["observed_at"] = random.randrange(9)
+        values = [1, 2, None] if "op" in made else [1, 2]
+        made["properties"] = {name: random.choice(values) for name in random.sample("pq", random.randrange(3))}
+        made["geometry"] = random.choice(STRIPS) if random.random() < (0.5 if "op" in made else 0.95) else None
+        if vectors == "arbitrary" and random.random() < 0.8:
+            made["version_vector"] = {name: random.randrange(3) for name in "uvw"}
+        elif vectors == "editors" and "resolution_hint" in made:
+            ancestor, editor = random.choice([seen[0], *seen]), random.choice(["u", "v", str(index), str(index)])
+            seen.append(ancestor | {editor: ancestor.get(editor, 0) + 1} if events else ancestor)
+            made["version_vector"] = seen[-1]
+        events.append(made)
+        if random.random() < 0.05:
+            events.append(made | {"source": "north"})
+    return events[:9]
+
+
+def final_states(events, rules):
+    """Each feature's last revision without its number, and the partition's tallies."""
+    engine, last = Engine(table := MemoryTable(), rules), {}
+    for result in engine.results([LogRecord(n, NOW_MS, None, to_json(one)) for n, one in enumerate(events)]):
+        assert not result.dead_letters, result.dead_letters[0]
+        table.write(result.changes)
+        last |= {key.decode(): value for key, value, _ in result.revisions}
+    return without_revision({key: from_json(value) for key, value in last.items() if value}), engine.checkpoint.tallies
+
+
+def try_seed(seed):
+    random = Random(seed)
+    rules = Rules(max_wait_ms=0, max_history=random.choice([1, 2, 2, 3]), order_by=("time", "version")[seed % 2])
+    sets = {str(n): some_set(random, str(n), rules.order_by) for n in range(SETS_FOR_A_SEED)}
+    disordered = []
+    for events in sets.values():
+        disordered += [*model.within_history(random, events, rules.max_history), random.choice(events)]
+    expected, _ = final_states([one for events in sets.values() for one in events], rules)
+    found, tallies = final_states(disordered, rules)
+    for name, events in sets.items():
+        assert found.get(name) == expected.get(name), f"seed {seed}, set {name}: the order matters"
+        if not any("version_vector" in one for one in events):
+            modelled = model.fold(name, events)  # The model keeps every edit.
+            if modelled and rules.order_by == "version":  # The times of edits that have been combined are not kept.
+                modelled["observed_at"] = found[name]["observed_at"]
+            assert found.get(name) == modelled, f"seed {seed}, set {name}: the model differs"
+    return Counter(tallies)
+
+
+def try_sets(count, first_seed=0):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in "meet", "unite", "subtract", "merge_three_ways":
+            patch.setattr(shapes, name, cache(getattr(shapes, name)))
+        return sum(map(try_seed, range(first_seed, first_seed + count // SETS_FOR_A_SEED)), Counter())
+
+
+@pytest.mark.timeout(0)
+@pytest.mark.parametrize("count", [1500, pytest.param(50_000, marks=pytest.mark.long)])
+def test_sets_end_alike_in_every_order_within_the_history(count):
+    strategies = {"union", "subtract", "three_way", "replace", "refold"}
+    assert {f"merge.{name}" for name in strategies} <= set(try_sets(count))
+
+
+if __name__ == "__main__":
+    tallies = try_sets(*map(int, sys.argv[1:]))
+    print(f"{int(sys.argv[1]):,} sets ended alike, in {time.process_time():.0f} CPU-seconds: {dict(tallies)}")
