@@ -19,6 +19,7 @@ from ..settings.operating import Logs, MapPage
 from ..settings.outputs import Outputs
 from ..settings.processing import Clock, Conflicts, Holding, Membership
 from ..settings.snapshots import Polling, Snapshots
+from ..settings.tracking import Fencing, Tracking
 from .options import REJECTED, command
 
 if TYPE_CHECKING:
@@ -92,7 +93,7 @@ def poll(settings: Settings, url: str, every: str, once: bool, source: str | Non
     return 0 if poller.run() else REJECTED
 
 
-@command(RecordMapping, Files, Snapshots, Clock, Holding, Conflicts, Limits)
+@command(RecordMapping, Files, Snapshots, Clock, Holding, Conflicts, Tracking, Fencing, Limits)
 @_files
 @_source
 @click.option("--final", is_flag=True, help="Print only the last revision of each feature that is not deleted.")

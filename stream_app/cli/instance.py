@@ -10,6 +10,7 @@ from ..settings.cluster import Connection, Layout, Limits, LocalBroker
 from ..settings.http import Listening
 from ..settings.operating import Health, Logs
 from ..settings.processing import Clock, Conflicts, Folder, Holding, Membership
+from ..settings.tracking import Fencing, Tracking
 from .options import command
 
 
@@ -50,7 +51,21 @@ def kafka(settings: Settings) -> None:
         cluster.stop(grace_s=15)
 
 
-@command(Connection, Holding, Conflicts, Clock, Layout, Limits, Folder, Membership, Listening, Health, Logs)
+@command(
+    Connection,
+    Holding,
+    Conflicts,
+    Tracking,
+    Fencing,
+    Clock,
+    Layout,
+    Limits,
+    Folder,
+    Membership,
+    Listening,
+    Health,
+    Logs,
+)
 def worker(settings: Settings) -> None:
     """Order events and publish each feature's state.
 

@@ -10,6 +10,7 @@ from ..errors import UsageError
 from ..settings import Settings
 from ..settings.cluster import Connection, Layout, Limits, instance_name
 from ..settings.processing import Clock, Conflicts, Folder, Holding
+from ..settings.tracking import Fencing, Tracking
 from .options import REJECTED, command, flagged_settings
 
 _PLACE = "start, end, a time of arrival, or partition:offset,..."
@@ -18,7 +19,7 @@ _processes = click.option(
 )
 
 
-@command(Connection, Holding, Conflicts, Clock, Layout, Limits, Folder)
+@command(Connection, Holding, Conflicts, Tracking, Fencing, Clock, Layout, Limits, Folder)
 @click.option("--into", required=True, metavar="NAME", help="The new instance.")
 @click.option("--from", "start", metavar="PLACE", help=f"The first record: {_PLACE}  [default: offset 0]")
 @click.option("--until", metavar="PLACE", help="Stop before this place, and release what is held.  [default: the end]")

@@ -4,11 +4,13 @@ Its output does not depend on how the log is cut into batches, nor on being rebu
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from .admit import Admission
 from .event import Event, Punctuation, Repaired
+from .expiry import Expiry, is_on, needs_sweep
 from .faults import InvalidEvent, as_fault
+from .fences.fence import Fence
 from .formats.codecs import to_json
 from .formats.parse import Parsed, Parser, bad_control
 from .formats.schemas import Control
@@ -22,6 +24,10 @@ from .state.features import Features
 from .state.held import Held
 from .state.segments import HeldSegments
 from .state.stored import CHECKPOINT_KEY, FORMAT, SETUP_KEY, Checkpoint, History, Setup, Table, read_json
+
+if TYPE_CHECKING:
+    from .fences.fences import Fences
+    from .fences.settling import Settling
 
 # A batch ends once its output passes this, even in the middle of a release, so that a transaction stays short.
 RESULT_BYTES_MAX: Final = 32 * MIB
@@ -69,19 +75,29 @@ class Engine:
         self._result_bytes_max = result_bytes_max
         self._slice = _SLICE_MAX
         self._settled: list[Event] = []  # They have had their outcome, and the buffer does not know yet.
+        self._table = table
+        self._expiry: Expiry | None = None  # From when it is first on.
+        self._fences: Fences | None = None  # From the first fence.
+        self._settling: Settling | None = None
         self._take_up_rules(checkpoint.last_offset)
+        if checkpoint.fences or checkpoint.settling is not None:
+            self._open_fences()
 
     @property
     def busy(self) -> bool:
-        """Whether a release was cut short. The next batch goes on with it, even with no records."""
-        return len(self.held.leaving) > 0 or (self._references is not None and self._references.fan_out is not None)
+        """Whether a record's work was cut short. The next batch goes on with it, even with no records."""
+        is_fanning_out = self._references is not None and self._references.fan_out is not None
+        return bool(self.held.leaving) or is_fanning_out or self.checkpoint.settling is not None or self._timers_due()
 
     def due_in_ms(self) -> int | None:
-        """How far the log clock must move before an event is due. None if none ever will be."""
-        oldest, max_wait_ms = self.held.oldest(), self.setup.history[-1][1].max_wait_ms
-        if oldest is None or max_wait_ms is None:
-            return None
-        return max(0, oldest.held_since_ms + max_wait_ms - self.checkpoint.clock_ms)
+        """How far the log clock must move before an event or a timer is due. None if none ever will be."""
+        oldest, rules, expiry = self.held.oldest(), self.setup.history[-1][1], self._outcomes.expiry
+        waits = [0] if needs_sweep(rules, self.checkpoint) else []  # New settings begin at the next record.
+        if oldest is not None and rules.max_wait_ms is not None:
+            waits.append(max(0, oldest.held_since_ms + rules.max_wait_ms - self.checkpoint.clock_ms))
+        if expiry is not None and (wait_ms := expiry.due_in_ms()) is not None:
+            waits.append(wait_ms)
+        return min(waits, default=None)
 
     def results(self, records: Iterable[Record] | RecordCursor, position: int | None = None) -> Iterator[Result]:
         """One batch after another, until nothing is left to do. Store each before asking for the next."""
@@ -117,6 +133,12 @@ class Engine:
         """The input has ended. The next batches settle every held event."""
         self.held.release_held_since(self.checkpoint.clock_ms, "end")
 
+    def adopt_fences(self, fences: list[Fence]) -> Result:
+        """Take fences that were set before the part of the log that it will read. It has no features yet."""
+        for fence in fences:
+            self._open_fences().change(fence)
+        return self._finish()
+
     def move_to_new_log(self) -> Result:
         """Keep the state, and read another log from its start."""
         self.checkpoint.position, self.checkpoint.last_offset, self.checkpoint.append_ms = None, -1, None
@@ -128,11 +150,28 @@ class Engine:
 
     def _take_up_rules(self, offset: int) -> None:
         rules, next_offset = self.setup.rules_at(offset)
-        self.rules = self._outcomes.rules = rules
+        self.rules = rules
+        self._outcomes.take_up(rules)
         self._next_rules_offset: int | None = next_offset
         self._parser = Parser(rules)
         self._releaser = Releaser(rules, self.checkpoint, self.held, self._outcomes)
         self._admission = Admission(rules, self.held, self._releaser, self._outcomes)
+        if is_on(rules):
+            expiry = self._expiry or Expiry(self._table, self.features, self.checkpoint)
+            expiry.take_up(rules)
+            self._outcomes.expiry = self._expiry = expiry
+        else:
+            self._outcomes.expiry = self.checkpoint.expiry = None
+
+    def _open_fences(self) -> "Fences":
+        if self._fences is None:
+            # These are imported late, so that an instance with no fences never loads GEOS for them.
+            from .fences.crossings import Crossings
+            from .fences.fences import Fences
+
+            self._fences = Fences(self._table, self.features, self.checkpoint)
+            self._outcomes.crossings = Crossings(self._fences, self.rules)
+        return self._fences
 
     def _commit_size(self, result: Result) -> int:
         """The result's size and that of the features to write. A batch whose features repeat can so be longer."""
@@ -154,6 +193,8 @@ class Engine:
         events = [item for item in parsed if isinstance(item, Event)]
         self.features.load([event.feature_id for event in events])
         self.features.keep_awhile(events)
+        if self._fences is not None:
+            self._fences.locate_ahead(events)
         checkpoint, result, leaving = self.checkpoint, self._outcomes.result, self.held.leaving
         while self._parser.warnings:
             result.warn(self._parser.warnings.pop())
@@ -164,15 +205,19 @@ class Engine:
             if record.timestamp != append_ms:
                 append_ms = record.timestamp
                 self._releaser.move_clock(append_ms)
+                if self._outcomes.expiry is not None:
+                    self._outcomes.expiry.move_clock(self._releaser.clock_ms, append_ms)
                 if not self._drain():  # The events that are due leave before the record is looked at.
                     break
             item = parsed[count]
             if isinstance(item, Event):
                 self._admission.admit(item, record, first_arrival + count)
+                has_work = len(leaving) > 0
             else:
                 self._read_other(item, record, first_arrival + count)
+                has_work = True
             count += 1
-            if ((leaving or self._references) and not self._drain()) or result.size > self._result_bytes_max:
+            if (has_work and not self._drain()) or result.size > self._result_bytes_max:
                 break
         checkpoint.counts.read += count
         return count
@@ -182,15 +227,19 @@ class Engine:
             self._admission.admit(item.event, record, arrival, item)
             return
         try:
-            self._obey(item)
+            self._obey(item, record.offset)
             self.checkpoint.counts.control += 1
         except Exception as error:
             self._outcomes.reject(as_fault(error), (record.key, record.value, record.headers), record.offset)
 
-    def _obey(self, item: Parsed) -> None:
+    def _obey(self, item: Parsed, offset: int) -> None:
         """Act on a record that is no event, or raise why it is refused."""
         if isinstance(item, Punctuation):
             self._releaser.punctuate(item.source, item.time_ns)
+        elif isinstance(item, Fence):
+            item.topic, item.offset = self.place.topic, offset
+            if self._open_fences().change(item):
+                self.checkpoint.settling = item.id
         elif isinstance(item, Control) and 0 <= item.partition < self.place.partitions:
             if item.control != "tick" and self._references is not None:
                 self._references.on_control(item, self._outcomes.result)
@@ -198,24 +247,65 @@ class Engine:
             raise item if isinstance(item, InvalidEvent) else bad_control()
 
     def _drain(self) -> bool:
-        """Settle the released events. False if the result filled first."""
+        """Do the work that is due: it ends with the released events, and then expiry. False if the result filled."""
         leaving, outcomes, references, count = self.held.leaving, self._outcomes, self._references, 0
+        fences, expiry = self._fences, outcomes.expiry
         has_room = references is None or self._fan_out(references)
+        has_room = has_room and (fences is None or self._settle_fence()) and (expiry is None or self._sweep(expiry))
         for event in leaving:
             if not has_room or outcomes.result.size > self._result_bytes_max:
                 break
+            if fences is not None and count % _SLICE_MAX == 0:  # They may have been read before a fence changed.
+                fences.locate_ahead(leaving[count : count + _SLICE_MAX])
             outcomes.settle(event)
             count += 1
             has_room = references is None or self._fan_out(references)
         self._settled += leaving[:count]
         del leaving[:count]
-        return has_room and not leaving
+        return has_room and not leaving and (expiry is None or self._expire(expiry))
+
+    def _settle_fence(self) -> bool:
+        fence_id, crossings = self.checkpoint.settling, self._outcomes.crossings
+        if fence_id is None or crossings is None:
+            return True
+        from .fences.settling import Settling
+
+        self._settling = self._settling or Settling(fence_id, crossings, self._outcomes)
+        if not self._settling.run(self._result_bytes_max):
+            return False
+        self._settling = self.checkpoint.settling = None
+        return True
+
+    def _sweep(self, expiry: Expiry) -> bool:
+        """Give timers to the features that were stored before the settings of expiry began."""
+        while expiry.is_sweeping:
+            if self._outcomes.result.size > self._result_bytes_max:
+                return False
+            for feature in expiry.sweep():
+                self._outcomes.visit(feature)
+        return True
+
+    def _expire(self, expiry: Expiry) -> bool:
+        while expiry.is_due():
+            if self._outcomes.result.size > self._result_bytes_max:
+                return False
+            feature, expires = expiry.fire()
+            self._outcomes.visit(feature)
+            if expires:
+                self._outcomes.republish(feature, is_expired=True)
+                if self._references is not None and not self._fan_out(self._references):
+                    return False
+        return True
+
+    def _timers_due(self) -> bool:
+        expiry = self._outcomes.expiry
+        return expiry is not None and (expiry.is_sweeping or expiry.is_due())
 
     def _fan_out(self, references: References) -> bool:
         """Publish the referrers of a changed feature again. False if the result filled first."""
         if references.fan_out is not None:
             for feature_id in references.referrers():
-                self._outcomes.republish(feature_id)
+                self._outcomes.republish(self.features.get(feature_id))
                 if self._outcomes.result.size > self._result_bytes_max:
                     return False
         return True
@@ -235,6 +325,11 @@ class Engine:
         if self._references is not None:
             self._references.flush(result.changes)
             checkpoint.fan_out = self._references.fan_out
+        if self._fences is not None:
+            self._fences.flush(result.changes)
+        if self._expiry is not None:
+            self._expiry.flush(result.changes)
+        checkpoint.has_timers_due = self._timers_due()
         if (setup := to_json(self.setup)) != self._stored_setup:
             result.changes.append((SETUP_KEY, setup))
             self._stored_setup = setup

@@ -31,13 +31,24 @@ _CHECKSUM_MODULUS: Final = 4_294_967_291
 
 
 @mypyc_attr(acyclic=True)
+class Location:
+    """A geometry's bounds, and the ids of the fences that it meets, in their order, as of one edition of the fences."""
+
+    __slots__ = ("east", "edition", "fence_ids", "north", "south", "west")
+
+    def __init__(self, edition: int, fence_ids: list[str], west: float, south: float, east: float, north: float):
+        self.edition, self.fence_ids = edition, fence_ids
+        self.west, self.south, self.east, self.north = west, south, east, north
+
+
+@mypyc_attr(acyclic=True)
 class Event:
     """A checked event. Events compare in the total order, which decides every conflict."""
 
     __slots__ = (
         "arrival", "checksum", "feature_id", "geometry", "has_extras", "held_since_ms", "idempotency_key", "kept",
-        "lead", "observed_ns", "offset", "op", "precedence", "properties", "resolution", "size", "source", "stage",
-        "vector", "version", "versioned",
+        "lead", "location", "observed_ns", "offset", "op", "precedence", "properties", "resolution", "size", "source",
+        "stage", "vector", "version", "versioned",
     )  # fmt: skip
 
     def __init__(
@@ -62,6 +73,7 @@ class Event:
         self.held_since_ms = 0  # On the log clock.
         self.stage = HELD
         self.kept: object = None  # On a feature's state: the index of its edits, which `conflicts` alone reads.
+        self.location: Location | None = None  # Found ahead of its release, with other events'. It is not stored.
 
     def __lt__(self, other: "Event") -> bool:
         return self.lead < other.lead if self.lead != other.lead else self._order_in_lead() < other._order_in_lead()

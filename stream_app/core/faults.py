@@ -22,6 +22,7 @@ class Reason(StrEnum):
     UNKNOWN_CRS = "unknown_crs"
     UNKNOWN_SOURCE = "unknown_source"
     MERGE_FAILED = "merge_failed"
+    TOO_FAST = "too_fast"
     INTERNAL_ERROR = "internal_error"
     BAD_ROW = "bad_row"
     BAD_AVRO = "bad_avro"

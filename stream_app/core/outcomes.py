@@ -1,11 +1,13 @@
 """Gives each record its one outcome, and writes what follows from it: revisions, audit records and dead letters."""
 
-from typing import Final
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Final
 
 from . import conflicts
 from .event import DELETE, RESET, Event, Repaired
+from .expiry import BAD_END, NO_END, Expiry
 from .faults import InvalidEvent, as_fault, too_large
-from .formats.messages import audit_message, dead_letter, event_json, feature_json, revision_message
+from .formats.messages import audit_message, dead_letter, event_json, feature_json, revision_message, tombstone
 from .records import LogPartition, Message, Record
 from .references import References
 from .result import Observer, Result
@@ -13,6 +15,15 @@ from .rules import Rules
 from .state.features import Feature, Features
 from .state.stored import Checkpoint
 
+if TYPE_CHECKING:
+    from .fences.crossings import Crossings, Move
+
+# What it costs to bring a feature into memory, beyond its stored bytes, in the measure of `Result.size`.
+_VISIT_BYTES: Final = 1024
+_BAD_END: Final = (
+    "The property that `expires_field` names is not always a time, and such a feature has no end of its own: "
+    "send ISO 8601 or an epoch number."
+)
 _MISROUTED: Final = (
     "Events arrive on the wrong partition and are forwarded, which delays them: "
     "key each by its feature id, and set `partitioner=murmur2_random` in librdkafka producers."
@@ -33,6 +44,18 @@ class OutcomeWriter:
         self.result = Result()
         self.place, self.features, self._references, self.observer = place, features, references, observer
         self._counts, self._tallies = checkpoint.counts, checkpoint.tallies
+        self.expiry: Expiry | None = None  # None while it is off, as the next two are.
+        self.crossings: Crossings | None = None
+        self._check_speed: Callable[[Event, Feature, float], None] | None = None
+
+    def take_up(self, rules: Rules) -> None:
+        self.rules, self._check_speed = rules, None
+        if self.crossings is not None:
+            self.crossings.take_up(rules)
+        if rules.max_speed is not None:
+            from .speed import check_speed  # It loads PROJ.
+
+            self._check_speed = check_speed
 
     def settle(self, event: Event) -> None:
         """Give a released event its outcome. Whatever that raises dead-letters it, and leaves the feature as it was.
@@ -43,6 +66,8 @@ class OutcomeWriter:
         self.features.mark_changed(feature)
         edits, recent, recent_keys = feature.edits, feature.recent, feature.recent_keys
         try:
+            if self._check_speed is not None and not conflicts.is_superseded(event, feature):
+                self._check_speed(event, feature, self.rules.max_speed or 0.0)
             if event.op == RESET:
                 self._reset(event, feature)
             elif conflicts.supersedes(event, feature):
@@ -58,23 +83,42 @@ class OutcomeWriter:
             self.reject(fault, (event.feature_id.encode(), event_json(event), None), event.offset)
             self.observe("rejected", event, fault.message)
 
-    def republish(self, feature_id: str) -> None:
-        """A new revision for a feature whose references have changed."""
-        feature = self.features.get(feature_id)
-        assert feature.current is not None
+    def republish(self, feature: Feature, *, is_expired: bool = False) -> None:
+        """A new revision with no new event: the feature's references have changed, or it has expired."""
+        state = feature.current
+        assert state is not None
         self.features.mark_changed(feature)
         try:
-            self._publish(feature, feature.current)
+            move = self._publish(feature, state, is_expired)
         except Exception as error:
             self.skip(error)
+            return
+        if is_expired:
+            self.tally("expired")
+            self.observe("expired", state, "")
+        if move is not None:
+            self.cross(feature, move)
+
+    def cross(self, feature: Feature, move: "Move") -> None:
+        assert self.crossings is not None
+        self.crossings.record(feature, move)
+        if move.withheld:
+            self.tally("stays_overflow", move.withheld)
+        if move.crossings:
+            assert feature.current is not None
+            self.features.mark_changed(feature)
+            for crossing in move.crossings:
+                self.result.add(self.result.crossings, crossing.message)
+                self.tally(f"crossing.{crossing.kind}")
+                self.observe("crossing", feature.current, f"{crossing.kind} {move.cause} {crossing.fence_id}")
+
+    def visit(self, feature: Feature) -> None:
+        """Count a feature that no record named towards the batch's size, so that a pass over many is cut short."""
+        self.result.size += _VISIT_BYTES + feature.stored_size
 
     def last_revision(self, feature: Feature) -> Message | None:
         state = feature.current
-        if state is None:
-            return None
-        references = self._references
-        member = b"" if references is None else references.member(state, 2 * self.rules.max_record_bytes)
-        return revision_message(state, feature.revision, member)
+        return None if state is None else self._revision(state, feature.revision, feature.is_expired())
 
     def skip(self, error: Exception) -> None:
         """Go on after work on a feature has failed with no record to dead-letter."""
@@ -170,36 +214,57 @@ class OutcomeWriter:
         feature.current = None
 
     def _apply(self, event: Event, feature: Feature, state: Event, strategy: str) -> None:
+        expiry = self.expiry
+        end_ms = NO_END if expiry is None else expiry.end_of(state)
         conflicts.remember(event, feature)
-        self._publish(feature, state)
+        move = self._publish(feature, state, False)
         self._counts.applied += 1
         if self.observer is not None:
             self.observer("applied", event, strategy)
+        if move is not None:
+            self.cross(feature, move)
+        if state.op >= DELETE:
+            if feature.tracking is not None:
+                feature.tracking.fixes = None  # The feature's next fix is its first.
+        elif expiry is not None:
+            expiry.renew(feature, end_ms)
+            if end_ms == BAD_END:
+                self.tally("bad_expires")
+                self.result.warn(_BAD_END)
 
-    def _publish(self, feature: Feature, state: Event) -> None:
-        """Every revision is published here. `feature.current` is the state before it, and `state` the one after."""
-        if self._references is None:
-            message = revision_message(state, feature.revision + 1)
+    def _publish(self, feature: Feature, state: Event, is_expired: bool) -> "Move | None":
+        """Every revision is published here. `feature.current` is the state before it, and `state` the one after.
+
+        Returns the revision's crossings, which the caller passes to `cross`.
+        """
+        move = None if self.crossings is None else self.crossings.of_revision(feature, state, is_expired)
+        if self._references is not None and (is_expired or state is not feature.current):
+            message = self._relinked(self._references, feature, state, is_expired)
         else:
-            message = self._with_references(self._references, feature, state)
-        feature.current = state
+            message = self._revision(state, feature.revision + 1, is_expired)
+        feature.set_state(state, is_expired)
         feature.revision += 1
         self.result.add(self.result.revisions, message)
+        return move
 
-    def _with_references(self, references: References, feature: Feature, state: Event) -> Message:
+    def _revision(self, state: Event, revision: int, is_expired: bool) -> Message:
+        if is_expired:
+            return tombstone(state, revision, b"expired")
+        if self._references is None:
+            return revision_message(state, revision)
+        return revision_message(state, revision, self._references.member(state, 2 * self.rules.max_record_bytes))
+
+    def _relinked(self, references: References, feature: Feature, state: Event, is_expired: bool) -> Message:
         """A revision needs its links made first, so they are made as they were if it then fails."""
-        before = feature.current
+        before, was_expired = feature.current, feature.is_expired()
         try:
-            if state is not before:
-                feature.current = state
-                references.on_change(feature, self.result)
-            member = references.member(state, 2 * self.rules.max_record_bytes)
-            return revision_message(state, feature.revision + 1, member)
+            feature.set_state(state, is_expired)
+            references.on_change(feature, self.result)
+            return self._revision(state, feature.revision + 1, is_expired)
         except Exception as error:
             as_fault(error)
-            if state is not before:
-                feature.current = before
-                references.on_change(feature, self.result)
+            feature.set_state(before, was_expired)
+            references.on_change(feature, self.result)
             raise
 
     def _audit(self, kind: str, strategy: str, event: Event, before: bytes, after: bytes, sent: bytes = b"") -> None:

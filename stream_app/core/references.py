@@ -59,7 +59,7 @@ class References:
 
     def on_change(self, feature: Feature, result: Result) -> None:
         """Link a feature to the features that it now refers to, and tell the partitions that refer to it."""
-        feature_id, current = feature.id, feature.current
+        feature_id, current = feature.id, feature.shown()
         links = feature.links or {}
         targets = [] if current is None else list(self._targets(current).values())
         for target in [target for target in links if target not in targets]:
@@ -146,7 +146,7 @@ class References:
             self._send(Control("forget", target_id, self._partition), result)
 
     def _tell(self, partition: int, target: str, result: Result, skip: str | None = None) -> None:
-        view = reference_view(self._features.get(target).current)
+        view = reference_view(self._features.get(target).shown())
         if partition == self._partition:
             self._learn(target, view, skip)
         else:

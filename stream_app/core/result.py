@@ -10,7 +10,8 @@ from .records import Message
 from .state.stored import Change
 
 # Told what happens to each event: "held"; "released" with the cause; "applied" with the strategy;
-# "duplicate", "stale", "tie", "repair" or "rejected" with a detail.
+# "duplicate", "stale", "tie", "repair" or "rejected" with a detail. With a feature's state as the event, it is told
+# "expired", and "crossing" with the kind, the cause and the fence's id, a space between each.
 Observer = Callable[[str, Event, str], None]
 
 # What a record costs beyond its bytes, so that a bound on size also bounds the count.
@@ -24,6 +25,7 @@ class Result:
     revisions: list[Message] = field(default_factory=list)
     audit: list[Message] = field(default_factory=list)
     dead_letters: list[Message] = field(default_factory=list)
+    crossings: list[Message] = field(default_factory=list)
     to_log: list[tuple[int, Message]] = field(default_factory=list)  # Forwarded and control records, by partition.
     changes: list[Change] = field(default_factory=list)  # The checkpoint is the last.
     # How many of the events that left the buffer had been held since each reading of the log clock.
@@ -34,7 +36,8 @@ class Result:
 
     def outputs(self) -> dict[str, list[Message]]:
         """The records for the partition's own share of each topic, by the topic's role."""
-        return {"state": self.revisions, "audit": self.audit, "dead-letter": self.dead_letters}
+        outputs = {"state": self.revisions, "audit": self.audit, "dead-letter": self.dead_letters}
+        return outputs | {"crossings": self.crossings} if self.crossings else outputs
 
     def add(self, output: list[Message], message: Message) -> None:
         output.append(message)

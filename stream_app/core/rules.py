@@ -29,6 +29,13 @@ class Rules(Struct, frozen=True, kw_only=True):
     max_history: int = 100
     split_antimeridian: bool = True
 
+    expire_after_ms: int | None = None
+    expires_field: str | None = None
+    max_speed: float | None = None  # In metres a second.
+    fence_margin_m: float = 0.0
+    fence_dwell_ms: int | None = None
+    fence_pass_ms: int | None = None
+
     @property
     def zone(self) -> tzinfo:
         return UTC if self.timezone == "UTC" else ZoneInfo(self.timezone)

@@ -17,6 +17,7 @@ from .operating import Health, Logs, MapPage
 from .outputs import Outputs
 from .processing import Clock, Conflicts, Folder, Holding, Membership
 from .snapshots import Polling, Snapshots
+from .tracking import Fencing, Tracking
 
 DEFAULT_FILE = Path("stream-app.toml")
 PREFIX = "STREAM_APP_"
@@ -24,7 +25,9 @@ PREFIX = "STREAM_APP_"
 RULE_OF = {
     **{name: name for name in ("order_by", "ties", "resolution", "references", "sources", "max_held", "timezone")},
     **{name: name for name in ("max_history", "split_antimeridian")},
-    **{name: f"{name}_ms" for name in ("max_wait", "delay", "max_future")},
+    **{name: f"{name}_ms" for name in ("max_wait", "delay", "max_future", "expire_after", "fence_dwell", "fence_pass")},
+    **{name: name for name in ("expires_field", "max_speed")},
+    "fence_margin": "fence_margin_m",
     "max_held_size": "max_held_bytes",
     "max_record_size": "max_record_bytes",
 }
@@ -32,7 +35,8 @@ RULE_OF = {
 
 class Settings(
     MapPage, Logs, Health, Outputs, HttpAccess, Listening, SchemaRegistry, NamedMappings, Files, RecordMapping,
-    Polling, Snapshots, LocalBroker, Membership, Folder, Conflicts, Holding, Clock, Limits, Layout, Connection,
+    Polling, Snapshots, LocalBroker, Membership, Folder, Fencing, Tracking,
+    Conflicts, Holding, Clock, Limits, Layout, Connection,
 ):  # fmt: skip
     """The checked settings. Make them with `Settings.load`."""
 

@@ -96,7 +96,7 @@ class Driver:
 
     @property
     def output(self):
-        return [self.messages(topic) for topic in ("revisions", "audit", "dead_letters", "to_log")]
+        return [self.messages(topic) for topic in ("revisions", "audit", "dead_letters", "to_log", "crossings")]
 
     @property
     def counts(self):
@@ -113,6 +113,10 @@ class Driver:
     @property
     def dead_letters(self):
         return [strict_json(value) for _, value, _ in self.messages("dead_letters")]
+
+    @property
+    def crossings(self):
+        return [strict_json(value) for _, value, _ in self.messages("crossings")]
 
     @property
     def final(self):

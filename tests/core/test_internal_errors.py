@@ -74,7 +74,8 @@ def test_a_fault_of_the_machine_is_not_taken_for_the_record_s(monkeypatch, owner
 def test_a_referrer_that_cannot_be_published_again_does_not_stop_the_others(monkeypatch):
     driver = run(*ZONES, event(1), event(1, feature_id="b"), references={"zone": "z"})
     fail_once(monkeypatch, outcomes, "revision_message", KeyError())
-    driver.send({"control": "tell", "target": "y", "view": '{"id":"y"}'})
+    view = '{"id":"y","observed_at":"2027-01-15T08:00:01Z","version":null,"properties":{}}'
+    driver.send({"control": "tell", "target": "y", "view": view})
     assert [driver.final[name]["revision"] for name in "ab"] == [1, 2]
     assert driver.engine.checkpoint.tallies == {"internal_error": 1}
     assert [type(error) for error in driver.messages("errors")] == [KeyError]

@@ -11,6 +11,7 @@ from tests.support.imports import imports, modules
 PURE = {"array", "base64", "bisect", "collections", "contextlib", "datetime", "enum", "functools", "heapq"}
 PURE |= {
     "itertools",
+    "contextvars",
     "json",
     "math",
     "operator",
@@ -32,7 +33,7 @@ def impurities(source, package="stream_app.core"):
     names = imports(source, package)
     found = [name for name in names if name.split(".")[0] not in PURE and not name.startswith("stream_app.core.")]
     for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Name) and node.id in IMPURE_FUNCTIONS:
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load) and node.id in IMPURE_FUNCTIONS:
             found.append(node.id)
         elif isinstance(node, ast.Attribute) and node.attr in IMPURE_METHODS:
             found.append(node.attr)

@@ -59,7 +59,7 @@ def test_a_feature_of_another_partition_is_not_kept():
 def test_a_record_on_the_wrong_partition_is_forwarded_as_it_came_even_if_it_needs_repair():
     bow_tie = event("a", 1, geometry=polygon((0, 0), (1, 1), (1, 0), (0, 1)))
     driver = Driver(place=LogPartition("events", 1, 2)).send(bow_tie)
-    assert driver.output == [[], [], [], [(0, (b"a", driver.log[0].value, None))]]
+    assert driver.output == [[], [], [], [(0, (b"a", driver.log[0].value, None))], []]
 
 
 def test_a_timeline_gives_what_a_scan_gives_also_when_the_watermark_goes_back():

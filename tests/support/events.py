@@ -17,3 +17,10 @@ def event(feature_id, observed_at, properties=None, geometry=None, **members):
         "geometry": geometry,
         "properties": properties or {},
     } | members
+
+
+def fence(fence_id, geometry, **properties):
+    """With no geometry, its removal."""
+    if geometry is None:
+        return {"fence": fence_id, "op": "delete"}
+    return {"fence": fence_id, "geometry": geometry, "properties": properties}

@@ -18,9 +18,15 @@ def revision_message(event: Event, revision: int, references: bytes = b"") -> Me
     """A GeoJSON Feature, or a tombstone for a delete."""
     if event.op < DELETE:
         return event.feature_id.encode(), feature_json(event, revision, references), None
+    return tombstone(event, revision)
+
+
+def tombstone(event: Event, revision: int, cause: bytes = b"") -> Message:
     headers = [("observed_at", format_time(event.observed_ns)), ("revision", b"%d" % revision)]
     if event.versioned:
         headers.append(("version", b"%d" % event.version))
+    if cause:
+        headers.append(("cause", cause))
     return event.feature_id.encode(), None, headers
 
 
@@ -47,7 +53,8 @@ def revision_line(key: bytes | None, value: bytes | None, headers: Headers | Non
     line: dict[str, Any] = {"type": "Feature", "id": (key or b"").decode(), "geometry": None, "properties": None}
     line["observed_at"] = found.get("observed_at")
     line |= {name: int(found[name]) for name in ("revision", "version") if name in found}
-    return to_json(line | {"op": "delete"})
+    line["op"] = "delete"
+    return to_json(line | {"cause": found["cause"]} if "cause" in found else line)
 
 
 def event_json(event: Event, geometry: bytes | None = None, epsg: int | None = None) -> bytes:

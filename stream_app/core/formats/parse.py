@@ -7,9 +7,10 @@ import msgspec
 
 from ..event import DELETE, OP_NAMES, PATCH, RESET, UPSERT, Event, Extras, Punctuation, Repaired, checksum_of
 from ..faults import InvalidEvent, Reason, as_fault, shown, too_large
+from ..fences.fence import MEMBERS, Fence, to_fence
 from ..geometry.screen import Screen
 from ..geometry.structure import to_geometry
-from ..records import Record
+from ..records import LogRecord, Record
 from ..rules import Rules
 from .codecs import NULL, canonical_json, from_json, to_json
 from .control import bad_control, is_tell, to_control
@@ -24,7 +25,7 @@ __all__ = ["MAX_DEPTH", "Parsed", "Parser", "bad_control", "decode_object", "to_
 _TRIM_BYTES: Final = 512
 _OPS: Final = {None: UPSERT} | {name: op for op, name in enumerate(OP_NAMES)}
 
-Parsed = Event | Repaired | Punctuation | Control | InvalidEvent
+Parsed = Event | Repaired | Punctuation | Control | Fence | InvalidEvent
 
 
 class Parser:
@@ -74,7 +75,7 @@ class Parser:
         except (ValueError, RecursionError):
             document = self._document(value)
             if _first(document, "feature_id", "id") is None:
-                return self._not_an_event(document, value)
+                return self._not_an_event(document, value, record)
             members = self._members(document)
         return self._event(members, record, size)
 
@@ -95,12 +96,25 @@ class Parser:
                 raise
             return document
 
-    def _not_an_event(self, document: dict[str, Any], value: bytes) -> Punctuation | Control:
+    def _not_an_event(self, document: dict[str, Any], value: bytes, record: Record) -> Punctuation | Control | Fence:
         if "punctuation" in document:
             return self._punctuation(document)
         if "control" in document:
             return to_control(value, self._size_max)
+        if "fence" in document and document.keys() <= MEMBERS and document.get("op") in (None, "upsert", "delete"):
+            return self._fence(document, record)
         raise InvalidEvent(Reason.MISSING_ID, "The event has no `feature_id` or `id`: add one.")
+
+    def _fence(self, document: dict[str, Any], record: Record) -> Fence:
+        """It is checked and repaired as an event is, though it has no time."""
+        value = to_json(document | {"feature_id": document["fence"], "observed_at": 0, "version": 0})
+        parser = Parser(self.rules)
+        (event,) = parser.parse([LogRecord(record.offset, record.timestamp, None, value)])
+        self.warnings |= parser.warnings
+        if isinstance(event, InvalidEvent):
+            raise event
+        assert isinstance(event, Event | Repaired)
+        return to_fence(event.event if isinstance(event, Repaired) else event)
 
     def _members(self, document: dict[str, Any]) -> Members:
         """Of an event that `decode_members` refused: it has other names or foreign members, or it is wrong."""

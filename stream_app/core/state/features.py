@@ -1,15 +1,17 @@
 """A partition's features in memory: read from the table together, written back together, and kept within a bound."""
 
 from collections import deque
+from collections.abc import Iterator
+from itertools import islice
 from typing import Final
 
 import msgspec
 from mypy_extensions import mypyc_attr
 
-from ..event import Event, from_stored
+from ..event import DELETE, Event, from_stored
 from ..formats.codecs import NULL
 from ..formats.messages import feature_json
-from .stored import FEATURE, Change, StoredFeature, Table, pack, unpack
+from .stored import FEATURE, Change, StoredFeature, Table, Tracking, pack, unpack
 
 # What a feature takes in memory beyond its stored bytes.
 _OVERHEAD_BYTES: Final = 500
@@ -25,7 +27,7 @@ _decoder: Final = msgspec.msgpack.Decoder(StoredFeature)
 class Feature:
     __slots__ = (
         "current", "edits", "held", "id", "is_changed", "is_in_batch", "links", "recent", "recent_keys", "revision",
-        "stored_size",
+        "stored_size", "tracking",
     )  # fmt: skip
 
     def __init__(self, feature_id: str, held: list[Event]) -> None:
@@ -37,9 +39,28 @@ class Feature:
         self.recent_keys = b""  # The same for their idempotency keys.
         self.edits: list[Event] | None = None  # What `current` is folded from, in order. None if it is one event.
         self.links: dict[str, int] | None = None  # Each feature that it refers to, and the page that lists it there.
+        self.tracking: Tracking | None = None
         self.stored_size = 0  # 0 while the table does not have it.
         self.is_changed = False
         self.is_in_batch = True  # Whether this batch has read or changed it.
+
+    def shown(self) -> Event | None:
+        """Its state, unless it is deleted or has expired."""
+        state = self.current
+        return None if state is None or state.op >= DELETE or self.is_expired() else state
+
+    def is_expired(self) -> bool:
+        return self.tracking is not None and self.tracking.is_expired
+
+    def set_state(self, state: Event | None, is_expired: bool) -> None:
+        self.current = state
+        if self.tracking is not None:
+            self.tracking.is_expired = is_expired
+
+    def tracked(self) -> Tracking:
+        if self.tracking is None:
+            self.tracking = Tracking()
+        return self.tracking
 
     def json(self) -> bytes:
         return NULL if self.current is None else feature_json(self.current, self.revision)
@@ -49,14 +70,15 @@ class Feature:
         current, edits = stored.current, stored.edits
         self.current = None if current is None else from_stored(current)
         self.edits = None if edits is None else [from_stored(edit) for edit in edits]
-        self.revision, self.links = stored.revision, stored.links
+        self.revision, self.links, self.tracking = stored.revision, stored.links, stored.tracking
         self.recent, self.recent_keys = stored.recent, stored.recent_keys
         self.stored_size = len(value)
 
     def write(self) -> bytes:
         current = None if self.current is None else self.current.stored()
         edits = None if self.edits is None else [edit.stored() for edit in self.edits]
-        value = pack(StoredFeature(self.revision, current, self.recent, self.recent_keys, edits, self.links))
+        stored = StoredFeature(self.revision, current, self.recent, self.recent_keys, edits, self.links, self.tracking)
+        value = pack(stored)
         self.stored_size, self.is_changed = len(value), False
         return value
 
@@ -101,6 +123,25 @@ class Features:
             self.load([feature_id])
             return self._cached[feature_id]
         return feature
+
+    def ids_after(self, after: str, count: int) -> list[str]:
+        """The next features' ids in their order, with those that are new in this batch."""
+        rows = islice(self._table.scan(FEATURE, FEATURE + after.encode() + b"\0"), count)
+        new = [feature.id for feature in self._batch if feature.is_changed and not feature.stored_size]
+        return sorted([key[1:].decode() for key, _ in rows] + [one for one in new if one > after])[:count]
+
+    def all_shown(self) -> Iterator[Feature]:
+        """Each feature that is neither deleted nor expired, in no order. The cache does not keep them."""
+        for key, value in self._table.scan(FEATURE):
+            feature_id = key[1:].decode()
+            if feature_id not in self._cached:
+                feature = Feature(feature_id, [])
+                feature.read(value)
+                if feature.shown() is not None:
+                    yield feature
+        for feature in self._cached.values():
+            if feature.shown() is not None:
+                yield feature
 
     def held_of(self, feature_id: str) -> list[Event]:
         """A feature's `held`, without reading the feature."""

@@ -9,6 +9,9 @@
     w + id                 the partitions that watch this feature
     t + id                 Target: what this partition knows of a feature that its own refer to
     p + page (4 bytes) + id  a page of the features that refer to it
+    z + id                 Fence
+    s + time (8 bytes) + id  a feature's timer on the log clock, for its silence
+    e + time (8 bytes) + id  a feature's timer on the append time, for its own end
 
 Integers in keys are big-endian. Other keys that start with `!` belong to the runtime.
 A field may be added to the end of a Struct if it has a default; any other change needs a new format.
@@ -31,11 +34,14 @@ SETUP_KEY = b"!setup"
 CHECKPOINT_KEY = b"!checkpoint"
 LEAVING_KEY = b"l"
 FEATURE, SEGMENT, GONE, WATCHERS, TARGET, PAGE = b"f", b"h", b"g", b"w", b"t", b"p"
+FENCE, SILENCE_TIMER, END_TIMER = b"z", b"s", b"e"
 
 OUTCOMES = ("applied", "duplicate", "stale", "rejected", "forwarded", "control")
 
 Change = tuple[bytes, bytes | None]  # None deletes the key.
 History = list[tuple[int, Rules]]  # Each set of rules, with the offset from which it applies.
+Stays = dict[str, tuple[int, bool]]  # By fence id: the event time of the enter, and whether a dwell has followed.
+Fix = tuple[int, int, float, float]  # An event's lead, time, longitude and latitude.
 
 pack = msgspec.msgpack.Encoder().encode
 T = TypeVar("T")
@@ -45,8 +51,8 @@ class Table(Protocol):
     """What the core may ask of the stored state."""
 
     def get_many(self, keys: list[bytes]) -> Sequence[bytes | None]: ...
-    def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
-        """In byte order of the keys."""
+    def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
+        """In byte order of the keys, without those before `start`."""
 
 
 class MemoryTable:
@@ -58,8 +64,8 @@ class MemoryTable:
     def get_many(self, keys: list[bytes]) -> list[bytes | None]:
         return list(map(self.rows.get, keys))
 
-    def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
-        return iter(sorted(row for row in self.rows.items() if row[0].startswith(prefix)))
+    def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
+        return iter(sorted(row for row in self.rows.items() if row[0].startswith(prefix) and row[0] >= start))
 
     def write(self, changes: Iterable[Change]) -> None:
         for key, value in changes:
@@ -67,6 +73,16 @@ class MemoryTable:
                 self.rows.pop(key, None)
             else:
                 self.rows[key] = value
+
+
+class Tracking(Struct, array_like=True, gc=False):
+    """What expiry, fences and `max_speed` keep for a feature. One that none of them has touched has none."""
+
+    is_expired: bool = False
+    applied_ms: int = 0  # The log clock at its last applied event.
+    timer: int = -1  # The one that counts among its timers, as `expiry.py` numbers them.
+    stays: Stays | None = None
+    fixes: list[Fix] | None = None  # The newest, in order, refused ones included.
 
 
 class StoredFeature(Struct, array_like=True, gc=False):
@@ -78,6 +94,7 @@ class StoredFeature(Struct, array_like=True, gc=False):
     recent_keys: bytes = b""
     edits: list[StoredEvent] | None = None
     links: dict[str, int] | None = None
+    tracking: Tracking | None = None
 
 
 class Target(Struct, array_like=True):
@@ -107,6 +124,15 @@ class FanOut(Struct, array_like=True):
     skip: str | None = None
 
 
+class ExpiryRules(Struct):
+    """The settings under which the features were given their timers."""
+
+    after_ms: int | None
+    field: str | None
+    began_ms: int  # The log clock when expiry was turned on. No silence counts from before it.
+    swept_to: str | None = None  # While the stored features are being given timers, the last id that has one.
+
+
 class Checkpoint(Struct):
     """The rest of a partition's state. Each commit ends with it."""
 
@@ -116,7 +142,8 @@ class Checkpoint(Struct):
     append_ms: int | None = None  # That record's append time.
     clock_ms: int = 0  # The log clock.
     counts: Counts = field(default_factory=Counts)
-    # "rejected.<reason>", "merge.<strategy>", "repair.<strategy>", "tie" and "overflow".
+    # "rejected.<reason>", "merge.<strategy>", "repair.<strategy>", "crossing.<kind>", "tie", "overflow", "expired",
+    # "bad_expires", "stays_overflow" and "internal_error".
     tallies: dict[str, int] = {}
     # Each source's latest punctuation in nanoseconds, and the log clock when it came. The unnamed source is "".
     punctuations: dict[str, tuple[int, int]] = {}
@@ -128,6 +155,16 @@ class Checkpoint(Struct):
     fan_out: FanOut | None = None
     rules: Rules | None = None  # The newest, for readers of the checkpoint alone.
     rules_from: int | None = None  # The offset from which they apply.
+    expiry: ExpiryRules | None = None
+    fences: int = 0
+    fences_digest: int = 0  # Equal in partitions that have the same fences.
+    settling: str | None = None  # The changed fence whose crossings one commit had no room for.
+    has_timers_due: bool = False  # The same for expiry.
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether the last record that moved the clock has output that is still to be committed."""
+        return bool(self.leaving or self.fan_out or self.settling or self.has_timers_due)
 
     def expected_sources(self) -> tuple[str, ...]:
         """The sources that make the low watermark. The unnamed one, "", counts once it is needed or punctuates."""

@@ -51,6 +51,8 @@ class Resending:
     def _readmitted(self, letter: Letter) -> list[_Addressed]:
         if letter["topic"] == self._settings.topic("state"):
             raise InvalidEvent(letter["reason"], f"It is a revision that `{letter['stage']}` gave up on, not an event.")
+        if letter.get("snapshot"):
+            raise InvalidEvent(letter["reason"], "It is a row of a snapshot: correct it there, and send that again.")
         if letter.get("cut"):
             raise InvalidEvent(letter["reason"], "Only the start of the record was kept: send it from its origin.")
         record = record_of(letter, now_ms())

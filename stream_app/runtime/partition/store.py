@@ -56,10 +56,10 @@ class RocksStore:
         with self._faults():
             return cast(list[bytes | None], self._db.get(keys))  # type: ignore[arg-type]
 
-    def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+    def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
         with self._faults():
             rows = self._db.iter()
-            rows.seek(prefix)
+            rows.seek(max(prefix, start))
             while rows.valid() and (key := rows.key()).startswith(prefix):
                 yield key, rows.value()
                 rows.next()
