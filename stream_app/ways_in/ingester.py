@@ -20,15 +20,15 @@ from ..core.faults import InvalidEvent, Reason, as_fault, shown, too_large
 from ..core.formats.codecs import from_json, to_json
 from ..core.formats.messages import dead_letter
 from ..core.formats.parse import Parser, to_feature_id, too_deep
+from ..core.formats.revisions import is_revision
 from ..core.formats.schemas import decode_outline
 from ..core.records import Headers, LogRecord, Message
 from ..errors import StreamAppError, UsageError
 from ..settings import Settings
 from ..settings.mapping import RecordMapping
-from .mapping.envelopes import Envelope, is_punctuation, key_fields, unwrap
-from .mapping.fields import Finder, follow
-from .mapping.geometries import named_epsg
+from .mapping.envelopes import ChangeOrder, Delivery, Envelope, Unwrapper, is_punctuation
 from .mapping.mapper import Mapper, Warn
+from .records import as_fields, envelope_of, is_row, records_in
 
 # A byte-order mark, left inside joined files too, and the separator of RFC 7464.
 _BEFORE_JSON = b"\xef\xbb\xbf\x1e"
@@ -49,6 +49,7 @@ class InputRecord(Struct, gc=False):
     decoded: Any = None  # Its content, where that is not the JSON in `value`; or why it could not be read.
     decoded_key: Any = None
     crs_epsg: int | None = None  # What its file or collection says.
+    timestamp_ms: int | None = None  # Of a Kafka record.
 
 
 class MappedRecord(Struct, gc=False):
@@ -81,11 +82,17 @@ class Ingester:
         self._parser = Parser(settings.rules)
         self._transform = _load(mapping.transform) if mapping.transform else None
         self._maps_nothing = zone == "UTC" and all(getattr(mapping, name) == value for name, value in RecordMapping())
-        self._has_seen_rows = mapping.envelope == "debezium"
+        self._unwrapper = Unwrapper(mapping, settings.rules, self.mapper.notices)
         self._tracebacks: Counter[type] = Counter()
 
-    def admit(self, items: Sequence[InputRecord], count_max: int = sys.maxsize) -> list[MappedRecord]:
-        """The outcome of each record, in order. Records that the mapping skips are only counted."""
+    def admit(
+        self, items: Sequence[InputRecord], count_max: int = sys.maxsize, order: ChangeOrder | None = None
+    ) -> list[MappedRecord]:
+        """The outcome of each record, in order. Records that the mapping skips are only counted.
+
+        `order` is that of the Kafka partition that they come from. Debezium's changes advance it.
+        """
+        self._unwrapper.order = order
         now_ms = time.time_ns() // 1_000_000
         keys = self._keys_as_they_stand(items, now_ms) if self._maps_nothing else [None] * len(items)
         outcomes, unchecked = [], []
@@ -124,7 +131,7 @@ class Ingester:
     def _keys_as_they_stand(self, items: Sequence[InputRecord], now_ms: int) -> list[bytes | None]:
         """The key of each record that has no field to map, and that a worker would take unchanged."""
         keys: list[bytes | None] = [None] * len(items)
-        chosen = [at for at, item in enumerate(items) if _is_in_event_format(item)]
+        chosen = [at for at, item in enumerate(items) if _is_in_event_format(item, self.size_max)]
         parsed = self._parser.parse([LogRecord(0, now_ms, None, items[at].value) for at in chosen])
         for at, event in zip(chosen, parsed, strict=True):
             if type(event) is Event:
@@ -144,19 +151,21 @@ class Ingester:
 
     def _map(self, item: InputRecord) -> Iterator[MappedRecord]:
         key = item.key if item.decoded_key is None else item.decoded_key
+        delivery = Delivery(key, item.headers, item.offset, item.timestamp_ms)
         try:
-            if item.value is None and item.decoded is None:
-                yield from self._tombstone(item, key)
+            if self._has_no_value(item, delivery) or self._unwrapper.is_null_row(
+                message := self._content(item), delivery
+            ):
+                yield from self._tombstone(item, delivery)
                 return
-            message = self._content(item)
             # A batch of wrapped records is opened record by record.
-            parts = message if isinstance(message, list) else [message]
+            parts = message if isinstance(message, list) and not is_row(message, self._mapping) else [message]
         except Exception as error:
             yield MappedRecord(item, fault=record_fault(error))
             return
         index = 0
         for part in parts:
-            for record, outcome in self._outcomes(part, item, key):
+            for record, outcome in self._outcomes(part, item, delivery):
                 mapped = MappedRecord(item) if record is message else MappedRecord(item, index=index, record=record)
                 index += 1
                 if outcome is None:
@@ -168,10 +177,10 @@ class Ingester:
                     mapped.value, mapped.key = outcome
                 yield mapped
 
-    def _outcomes(self, part: Any, item: InputRecord, key: Any) -> Iterator[tuple[Any, Any]]:
+    def _outcomes(self, part: Any, item: InputRecord, delivery: Delivery) -> Iterator[tuple[Any, Any]]:
         """Each record as it would be sent again, with its event's value and key, its fault, or None to skip it."""
         try:
-            found = [self._open(one, item, key) for one in self._transformed(part)]
+            found = [self._open(one, item, delivery) for one in self._transformed(part)]
         except Exception as error:
             yield part, record_fault(error)
             return
@@ -180,13 +189,12 @@ class Ingester:
         for records, envelope, root, epsg in found:
             for record in records:
                 alone = len(found) == 1 and len(records) == 1
-                yield part if alone else record, self._outcome(record, envelope, key, root, epsg)
+                yield part if alone else record, self._outcome(record, envelope, delivery.key, root, epsg)
 
     def _outcome(self, record: Any, envelope: Envelope, key: Any, root: Any, epsg: int | None) -> Any:
-        if not isinstance(record, dict):
-            return InvalidEvent(Reason.BAD_JSON, f"The record is {shown(record)}: send a JSON object for each event.")
         try:
-            event = self.mapper.event(record, envelope, key, root, epsg)
+            fields = as_fields(record, self._mapping)
+            event = self.mapper.event(fields, envelope_of(fields, envelope, root), key, root, epsg)
             # Until the event is checked, an empty key tells it from a punctuation.
             return event and (_written(event), None if "punctuation" in event else b"")
         except Exception as error:
@@ -222,35 +230,28 @@ class Ingester:
             ) from None
         return [] if result is None else list(result) if isinstance(result, list | tuple) else [result]
 
-    def _open(self, message: Any, item: InputRecord, key: Any) -> tuple[list[Any], Envelope, Any, int | None]:
+    def _open(self, message: Any, item: InputRecord, delivery: Delivery) -> tuple[list[Any], Envelope, Any, int | None]:
         """The records in a message, with its envelope, the root of `$.` paths, and the CRS that it names."""
-        content, envelope = unwrap(message, key, item.headers, self._mapping.envelope)
-        self._has_seen_rows |= envelope.is_row
-        records, epsg, path = content, item.crs_epsg, self._mapping.records_field
-        if isinstance(content, dict) and not is_punctuation(content):
-            if path:
-                if (found := follow(content, path)) is None:
-                    listing = Finder(content).listing()
-                    raise InvalidEvent(
-                        Reason.BAD_FIELD, f"The message has no field `{path}`: set --records-field to one of {listing}."
-                    )
-                records = found.value or []
-            elif content.get("type") == "FeatureCollection" and isinstance(content.get("features"), list):
-                records, epsg = content["features"], named_epsg(content.get("crs"))
-        return records if isinstance(records, list) else [records], envelope, content, epsg
+        content, envelope = self._unwrapper.unwrap(message, delivery)
+        records, epsg = records_in(content, self._mapping, item.crs_epsg)
+        return records, envelope, content, epsg
 
-    def _tombstone(self, item: InputRecord, key: Any) -> Iterator[MappedRecord]:
-        """A null value: a delete if it has a time, as those of `state` do, or else Debezium's marker after one."""
-        headers = {name: value.decode(errors="replace") for name, value in item.headers if value is not None}
-        if "observed_at" not in headers:
-            if self._has_seen_rows or (self._mapping.envelope == "auto" and key_fields(key)):
-                self.skipped += 1
-                return
-            raise InvalidEvent(
-                Reason.MISSING_TIME,
-                "A null value deletes its key, but needs an `observed_at` header: add one, or set --envelope debezium.",
-            )
-        yield MappedRecord(item, to_json(self.mapper.tombstone(key, headers)), b"")
+    def _has_no_value(self, item: InputRecord, delivery: Delivery) -> bool:
+        if item.value or item.decoded is not None:
+            return False
+        return item.value is None or self._unwrapper.is_binary_cloud_event(delivery)
+
+    def _tombstone(self, item: InputRecord, delivery: Delivery) -> Iterator[MappedRecord]:
+        """A delete: with its time in a header, as those of `state` have it, or else Debezium's or a CloudEvent's."""
+        event: dict[str, Any] | None = None
+        if "observed_at" in (headers := delivery.headers_under("")):
+            event = self.mapper.tombstone(delivery.key, headers)
+        elif deleted := self._unwrapper.delete(delivery):
+            event = self.mapper.event(*deleted, delivery.key, None, None)
+        if event is None:
+            self.skipped += 1
+        else:
+            yield MappedRecord(item, _written(event), b"")
 
 
 def _not_json(value: bytes, error: ValueError) -> InvalidEvent:
@@ -264,10 +265,12 @@ def _not_json(value: bytes, error: ValueError) -> InvalidEvent:
     return InvalidEvent(Reason.BAD_JSON, f"The record is not JSON ({why}): {remedy}.")
 
 
-def _is_in_event_format(item: InputRecord) -> bool:
+def _is_in_event_format(item: InputRecord, size_max: int) -> bool:
     if item.value is None or item.decoded is not None or item.crs_epsg is not None:
         return False
     try:
+        if len(item.value) > size_max:  # A revision may be, and mapping would make it an event that is too large.
+            return is_revision(item.value, size_max)
         geometry = decode_outline(item.value).geometry
     except Exception:  # The mapping reads the record again, and says what is wrong with it.
         return False

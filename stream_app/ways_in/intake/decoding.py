@@ -14,6 +14,7 @@ from ...errors import StreamAppError, TransientError, UsageError
 from ...settings import Settings
 from ...text import printable
 from ..ingester import Ingester, InputRecord, MappedRecord, record_fault
+from ..mapping.envelopes import ChangeOrder
 
 _SCHEMA_NOT_FOUND = 40403
 _decode_control = msgspec.json.Decoder(Control).decode
@@ -28,13 +29,9 @@ class Decoder:
         )
         self._avro = _Avro(settings) if settings.schema_registry else None
 
-    def admit(self, messages: Sequence[Message]) -> tuple[list[MappedRecord], int]:
+    def admit(self, messages: Sequence[Message], order: ChangeOrder | None = None) -> tuple[list[MappedRecord], int]:
         """One partition's records as mapped, and how many were skipped."""
-        items = [
-            InputRecord(message.offset() or 0, value, message.key(), message.headers() or ())  # type: ignore[arg-type]
-            for message in messages
-            if not _is_control(value := message.value())
-        ]
+        items = [_input_record(message) for message in messages if not _is_control(message.value())]
         if self._avro is not None:
             for item in items:
                 try:
@@ -42,7 +39,14 @@ class Decoder:
                 except Exception as error:
                     item.decoded = record_fault(error)
         self.ingester.skipped = len(messages) - len(items)
-        return self.ingester.admit(items), self.ingester.skipped
+        return self.ingester.admit(items, order=order), self.ingester.skipped
+
+
+def _input_record(message: Message) -> InputRecord:
+    item = InputRecord(message.offset() or 0, message.value(), message.key(), message.headers() or ())  # type: ignore[arg-type]
+    if (timestamp_ms := message.timestamp()[1]) > 0:
+        item.timestamp_ms = timestamp_ms
+    return item
 
 
 def _is_control(value: bytes | None) -> bool:

@@ -9,14 +9,15 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ...core.formats.codecs import to_json
+from ..mapping.envelopes import ChangeOrder
 
 # Time for a punctuation's other copies, and the events before them, to be written.
 SETTLE_S = 1.0
-# Kafka keeps 4,096 characters with an offset.
-_METADATA_BYTES_MAX = 4000
+# Kafka keeps 4,096 characters with an offset. The rest is room for `changes`.
+_METADATA_BYTES_MAX = 3800
 
 
 class LastPunctuation(Struct, array_like=True):
@@ -33,6 +34,7 @@ class Progress(Struct, omit_defaults=True):
     start: str | None = None  # The `--from` that was last obeyed.
     marks: dict[str, LastPunctuation] = {}  # By source; the unnamed one is "".
     unconfirmed: bool = False  # Committed in a transaction whose markers have not been seen yet.
+    changes: ChangeOrder | None = None  # Only a partition that has had Debezium's changes has it.
 
     @classmethod
     def committed(cls, offset: int, metadata: str | None) -> "Progress":
@@ -43,7 +45,7 @@ class Progress(Struct, omit_defaults=True):
         return progress
 
     def metadata(self, *, unconfirmed: bool = False) -> str:
-        return to_json(Progress(start=self.start, marks=self.marks, unconfirmed=unconfirmed)).decode()
+        return to_json(structs.replace(self, offset=-1, unconfirmed=unconfirmed)).decode()
 
     def hold(self, source: str, time_ns: int) -> bool:
         """False if there is no room to remember it, so that it must be passed on at once."""

@@ -1,0 +1,44 @@
+"""How a message arrived, and what its wrapping says of the record inside."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from ....core.records import Headers
+
+
+class Delivery(Struct, gc=False):
+    """What came with a message. Only a Kafka record has a timestamp."""
+
+    key: Any
+    headers: Headers
+    offset: int
+    timestamp_ms: int | None
+
+    def headers_under(self, prefix: str) -> dict[str, str]:
+        """The headers whose names start with this, as text, by the rest of their names."""
+        return {
+            name[len(prefix) :]: value.decode(errors="replace")
+            for name, value in self.headers
+            if value and name.startswith(prefix)
+        }
+
+
+class Envelope(Struct):
+    """What the wrapping says about the record. Settings override it, and it overrides obvious names."""
+
+    feature_id: Any = None
+    id_template: str | None = None
+    observed_at: Any = None
+    version: Any = None
+    op: str | None = None
+    is_row: bool = False  # A table's row: a column called `source` or `op` is a property.
+    # Debezium has no placeholder for a large geometry that an update left unchanged: it writes null.
+    may_omit_geometry: bool = False
+
+
+NO_ENVELOPE = Envelope()
+
+
+def is_punctuation(message: Any) -> bool:
+    return isinstance(message, dict) and "punctuation" in message and message.keys() <= {"punctuation", "source"}
