@@ -59,7 +59,7 @@ class Admission:
         if not held and (feature.current is None or feature.current.lead < event.lead):
             return False
         held = held or []
-        applied = [edit for edit in conflicts.edits_of(feature) if edit.shares_instant(event)]
+        applied = conflicts.applied_at_instant_of(event, feature)
         is_superseded = conflicts.is_superseded(event, feature)
         if any(conflicts.is_duplicate(event, other) for other in held):
             self._outcomes.duplicate(event, "held")

@@ -63,6 +63,8 @@ class OutcomeWriter:
         So each outcome does all that can fail before it is counted or adds to the result.
         """
         feature = self.features.get(event.feature_id)
+        if feature.edits is not None and not feature.is_changed:
+            self.result.size += feature.stored_size  # Its edits are written once for the batch.
         self.features.mark_changed(feature)
         edits, recent, recent_keys = feature.edits, feature.recent, feature.recent_keys
         try:
@@ -132,6 +134,8 @@ class OutcomeWriter:
     def stale(self, event: Event, feature: Feature) -> None:
         state = feature.json()
         self._audit("stale", self.rules.order_by, event, state, state)
+        if feature.edits is not None and conflicts.is_past_history(event, feature):
+            self._past_history("late")
         self._counts.stale += 1
         self.observe("stale", event, "")
 
@@ -182,7 +186,9 @@ class OutcomeWriter:
     def _resolve(self, event: Event, feature: Feature) -> None:
         resolved = conflicts.resolve(event, feature, self.rules)
         feature.edits = resolved.edits
-        self.result.size += sum(edit.size for edit in resolved.edits)
+        self.result.size += event.size
+        if resolved.past_history:
+            self._past_history(resolved.past_history)
         if resolved.strategy is None:
             self._too_late(event, feature)
             return
@@ -195,6 +201,10 @@ class OutcomeWriter:
         if audit is not None:
             self.tally(f"merge.{resolved.strategy}")
             self.result.add(self.result.audit, audit)
+
+    def _past_history(self, what: str) -> None:
+        self.tally(f"past_history.{what}")
+        self.result.warn(conflicts.PAST_HISTORY)
 
     def _too_late(self, event: Event, feature: Feature) -> None:
         """The outcome of a released event that newer ones cover."""
