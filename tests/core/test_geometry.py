@@ -3,6 +3,8 @@
 import math
 from random import Random
 
+import antimeridian
+import pyproj
 import pytest
 import shapely
 
@@ -97,6 +99,29 @@ def test_a_hole_across_the_antimeridian_stays_a_hole_in_any_winding(shell, hole)
     assert shape(send(of("Polygon", *rings)).final["a"]).area == 20 * 10 - 4 * 2
 
 
+def test_a_shape_across_the_antimeridian_keeps_every_hole():
+    holes = [ring(box(x, 4, x + 1, 5)) for x in (171, 173, 175, -178, -176)]
+    assert shape(send(of("Polygon", ring(box(170, 0, -170, 10)), *holes)).final["a"]).area == 20 * 10 - 5
+
+
+def test_a_ring_that_twists_at_the_antimeridian_does_not_reach_a_pole():
+    twisted = shape(send(polygon((177, 0), (-179, 4), (-179, 0), (177, 4))).final["a"])
+    assert (twisted.area, twisted.bounds) == (8, (-180, 0, 180, 4))
+
+
+@pytest.mark.parametrize("kind", ["star", "line", "north", "south"])
+def test_a_split_is_that_of_the_antimeridian_library_digit_for_digit(kind):
+    random = Random(0)
+    for count in range(6, 40):
+        turns = [(n * math.tau / count, random.uniform(3, 10)) for n in range(count)]
+        positions = [((181 + r * math.cos(angle) + 180) % 360 - 180, r * math.sin(angle)) for angle, r in turns]
+        if sign := {"north": 1, "south": -1}.get(kind):
+            positions = [(math.degrees(angle) - 179, sign * (70 + r)) for angle, r in turns][::sign]
+        sent = of("LineString", *positions) if kind == "line" else polygon(*positions)
+        expected = shapely.geometry.shape(antimeridian.fix_shape(sent, fix_winding=True, great_circle=False))
+        assert shape(send(sent).final["a"]).normalize() == expected.normalize()
+
+
 def test_a_split_keeps_heights():
     line = send(of("LineString", [179, 0, 10], [-177, 4, 50])).final["a"]["geometry"]
     assert sorted(line["coordinates"]) == [[[-180, 1, 20], [-177, 4, 50]], [[179, 0, 10], [180, 1, 20]]]
@@ -120,7 +145,7 @@ def scribble(count):
     [
         (SLIVER, "no repair leaves any area"),
         (collection(point(1), SLIVER), "no repair leaves any area"),
-        (scribble(20_000), "more than 10,000 times"),
+        (scribble(20_000), "more than 60,000,000 steps"),
         (collection(box(0, 0, 1, 1), scribble(1000)), "more than 10,000 times"),
         (polygon(*((179 * (-1) ** n, n / 100) for n in range(1000))), "more than 200 crossings"),
     ],
@@ -159,6 +184,28 @@ def test_positions_are_x_then_y_and_become_degrees(epsg, position, degrees):
     driver = send(of("Point", *position), crs_epsg=epsg)
     assert driver.final["a"]["geometry"]["coordinates"] == pytest.approx(degrees, abs=1e-8)
     assert not driver.audit
+
+
+def test_a_system_that_proj_knows_and_cannot_transform_is_refused_by_name():
+    driver = run(event("a", 1, geometry=point(10, 20), crs_epsg=2300), event("b", 1))
+    (letter,) = driver.dead_letters
+    assert (letter["reason"], list(driver.final)) == ("unknown_crs", ["b"])
+    assert "Greenland zone 3 east" in letter["message"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("share", range(8))
+def test_every_epsg_code_transforms_or_is_refused_with_its_reason(share):
+    """EPSG's codes for coordinate systems are below 32,768. PROJ's database adds a few above."""
+    listed = map(int, pyproj.get_codes("EPSG", "CRS", allow_deprecated=True))
+    codes = sorted({*range(32_768), *listed})[share::8]
+    positions = point(10, 20), point(500_000, 200_000), point(1e300, -1e300)
+    driver = run(
+        *(event(f"{code} {n}", 1, geometry=at, crs_epsg=code) for code in codes for n, at in enumerate(positions))
+    )
+    assert {letter["reason"] for letter in driver.dead_letters} == {"unknown_crs", "out_of_range"}
+    assert len({key.split()[0] for key in driver.final}) > 600
+    assert all(shapely.box(-180, -90, 180, 90).covers(shape(feature)) for feature in driver.final.values())
 
 
 def test_a_missing_grid_file_is_warned_about_once_in_a_batch():

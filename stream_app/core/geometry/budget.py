@@ -8,6 +8,7 @@ A step is about 30 ns on the benchmark's machine. `python -m bench.limits` shows
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import SupportsInt
 
 STEPS_MAX = 60_000_000
 
@@ -41,6 +42,6 @@ def require(steps: int, cause: str) -> None:
         raise TooComplex(f"it would take more than {STEPS_MAX:,} steps of work, with {cause}")
 
 
-def spend(steps: int, cause: str) -> None:
+def spend(steps: SupportsInt, cause: str) -> None:
     require(int(steps), cause)
     _current.get().spent += int(steps)

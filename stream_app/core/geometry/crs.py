@@ -16,10 +16,8 @@ pyproj.network.set_network_enabled(False)  # type: ignore[attr-defined]
 def transform(geometry: Geometry, epsg: int) -> str | None:
     """Move a geometry to longitude and latitude in place, Z untouched. Returns a warning if that is inexact."""
     found = _transformer(epsg)
-    if found is None:
-        raise InvalidEvent(
-            Reason.UNKNOWN_CRS, f"EPSG:{epsg} is not a known horizontal coordinate system: correct `crs_epsg`."
-        )
+    if isinstance(found, str):
+        raise InvalidEvent(Reason.UNKNOWN_CRS, found)
     transformer, warning = found
     positions = [position for path in paths(geometry) for position in path]
     lons, lats = transformer.transform([position[0] for position in positions], [position[1] for position in positions])
@@ -34,20 +32,33 @@ def transform(geometry: Geometry, epsg: int) -> str | None:
 
 
 @lru_cache(maxsize=256)
-def _transformer(epsg: int) -> tuple[pyproj.Transformer, str | None] | None:
+def _transformer(epsg: int) -> tuple[pyproj.Transformer, str | None] | str:
+    """The transformer and its warning, or why there is none."""
     try:
         crs = pyproj.CRS.from_epsg(epsg)
-        if not (crs.is_geographic or crs.is_projected):
-            return None
+    except pyproj.exceptions.CRSError:
+        crs = None
+    if crs is None or not (crs.is_geographic or crs.is_projected):
+        return f"EPSG:{epsg} is not a known horizontal coordinate system: correct `crs_epsg`."
+    try:
+        return pyproj.Transformer.from_crs(crs, 4326, always_xy=True), _missing_grids(crs, epsg)
+    except pyproj.exceptions.ProjError:
+        return (
+            f"PROJ cannot transform EPSG:{epsg} ({crs.name}) to longitude and latitude: "
+            "correct `crs_epsg`, or send the positions in another system."
+        )
+
+
+def _missing_grids(crs: pyproj.CRS, epsg: int) -> str | None:
+    try:
         with warnings.catch_warnings(action="ignore"):
             group = TransformerGroup(crs, 4326, always_xy=True)
-        transformer = pyproj.Transformer.from_crs(crs, 4326, always_xy=True)
-    except pyproj.exceptions.ProjError:
-        return None
+    except IndexError:  # pyproj takes the best operation's first grid, and one that PROJ cannot run may have none.
+        return f"Positions in EPSG:{epsg} may be metres off, as PROJ cannot run its most exact transformation."
     if group.best_available:
-        return transformer, None
+        return None
     grids = ", ".join(grid.short_name for grid in group.unavailable_operations[0].grids if not grid.available)
-    return transformer, (
+    return (
         f"Positions in EPSG:{epsg} may be metres off without the grid file {grids}: "
         "install it in PROJ's data folder on every worker (`pyproj sync`)."
     )

@@ -2,18 +2,22 @@
 
 from contextlib import suppress
 
+import numpy as np
 import shapely
 
 from ..faults import InvalidEvent, Reason
 from ..formats.codecs import to_json
-from . import seam, structure
+from . import budget, overlay, seam, structure
 from .screen import is_on_earth
-from .shapes import Shape, from_shape, of_dimension, to_shape
+from .shapes import Shape, from_shape, of_dimension, to_shape_within_budget
 from .structure import Geometry, GeometryCollection, LineString, MultiLineString, MultiPolygon, Path, Polygon, Simple
-from .tangles import TOO_TANGLED, is_tangled
+from .validity import is_valid
 
 # Rounding leaves published data with longitudes such as 180.00000000000014. This much is about a centimetre.
 _SLACK_DEGREES = 1e-7
+_PARTS_UNITED_MAX = 100
+_MEMBER_STEPS = 400
+_PASS_STEPS = 10_000
 
 
 class _Collapsed(InvalidEvent):
@@ -24,7 +28,15 @@ def repair(geometry: Geometry, *, split_antimeridian: bool) -> tuple[Geometry, l
     """A valid geometry of the same dimension, and the names of the repairs that it took. May change its argument."""
     repairs: list[str] = []
     _check_positions(geometry, repairs)
-    return _mend(geometry, repairs, split_antimeridian), list(dict.fromkeys(repairs))
+    try:
+        with budget.for_one_record(), np.errstate(all="ignore"):
+            return _mend(geometry, repairs, split_antimeridian), list(dict.fromkeys(repairs))
+    except budget.TooComplex as error:
+        raise InvalidEvent(
+            Reason.BAD_GEOMETRY,
+            f"The shape cannot be checked or repaired, as {error}: "
+            "check the order of its positions, simplify it, or send it as several features.",
+        ) from None
 
 
 def _check_positions(geometry: Geometry, repairs: list[str]) -> None:
@@ -63,36 +75,36 @@ def _mend(geometry: Geometry, repairs: list[str], split: bool) -> Geometry:
         return geometry
     dimension = _dimension(geometry)
     geometry = _without_short_paths(geometry, repairs)
-    shape = original = to_shape(to_json(geometry))
-    if split and (edges := [edge for path in structure.paths(geometry) for edge in seam.crossing_edges(path)]):
-        shape = seam.split(shape, edges)
-        if shape.is_empty:
-            raise _collapsed(geometry, "it lies along the antimeridian")
+    is_split = split and any(map(seam.crossings, structure.paths(geometry)))
+    pieces = seam.split(geometry) if is_split else geometry
+    if not pieces.coordinates:
+        raise _collapsed(geometry, "it lies along the antimeridian")
+    if is_split:
         repairs.append("split_antimeridian")
-    if not shape.is_valid:
-        fault = shapely.is_valid_reason(shape)
-        if dimension == 2 and is_tangled(shape, shape):
-            raise InvalidEvent(
-                Reason.BAD_GEOMETRY, f"The shape is past repair, as {TOO_TANGLED}: check the order of its positions."
-            )
-        shape = _make_valid(shape, dimension)
-        if shape.is_empty or not shape.is_valid:
-            raise _collapsed(geometry, fault)
-        repairs.append("make_valid")
-    return geometry if shape is original else from_shape(shape)
+    if dimension == 1 and not is_split and all(map(_has_length, structure.paths(geometry))):
+        return geometry
+    shape = to_shape_within_budget(to_json(pieces))
+    if is_valid(shape):
+        return from_shape(of_dimension(shape, dimension)) if is_split else geometry
+    repaired = _make_valid(shape, dimension)
+    if repaired is None:
+        raise _collapsed(geometry, shapely.is_valid_reason(shape))
+    repairs.append("make_valid")
+    return from_shape(repaired)
 
 
 def _mend_members(collection: GeometryCollection, repairs: list[str], split: bool) -> Geometry:
     """A member that has collapsed is dropped, if another keeps the collection's dimension."""
-    mended, faults = GeometryCollection([]), []
+    budget.spend(len(collection.geometries) * _MEMBER_STEPS, "so many members")
+    mended, first_fault = GeometryCollection([]), None
     for member in collection.geometries:
         try:
             mended.geometries.append(_mend(member, repairs, split))
         except _Collapsed as fault:
-            faults.append(fault)
-    if faults and _dimension(mended) < _dimension(collection):
-        raise faults[0]
-    if faults:
+            first_fault = first_fault or fault
+    if first_fault and _dimension(mended) < _dimension(collection):
+        raise first_fault
+    if first_fault:
         repairs.append("drop_collapsed")
     return mended
 
@@ -131,18 +143,37 @@ def _without_short_paths(geometry: Simple, repairs: list[str]) -> Simple:
     return kept
 
 
+def _has_length(line: Path) -> bool:
+    return any(position[:2] != line[0][:2] for position in line)
+
+
 def _whole_rings(rings: list[Path]) -> list[Path]:
     return [ring for ring in rings if len(ring) >= 4] if rings and len(rings[0]) >= 4 else []
 
 
-def _make_valid(shape: Shape, dimension: int) -> Shape:
+def _make_valid(shape: Shape, dimension: int) -> Shape | None:
     # Where a ring runs along itself, one pass leaves parts that share an edge, and the next unites them.
     with suppress(shapely.errors.GEOSException):
         for _ in range(3):
-            shape = of_dimension(shapely.make_valid(shape, method="structure", keep_collapsed=False), dimension)
-            if shape.is_valid:
+            shape = of_dimension(_one_pass(shape, dimension), dimension)
+            if shape.is_empty:
                 break
-    return shape
+            if is_valid(shape):
+                return shape
+    return None
+
+
+def _one_pass(shape: Shape, dimension: int) -> Shape:
+    budget.spend(_PASS_STEPS, "so many members to repair")
+    sound = []
+    if dimension == 2:
+        # GEOS would unite a mainland with its islands, and read it again for each doubling of their number.
+        if shapely.get_num_geometries(shape) > _PARTS_UNITED_MAX:
+            parts = shapely.get_parts(shape)
+            is_suspect = overlay.parts_to_repair(parts)
+            shape, sound = shapely.MultiPolygon(list(parts[is_suspect])), list(parts[~is_suspect])
+        overlay.spend_on_union_of_parts(shape)
+    return shapely.geometrycollections([shapely.make_valid(shape, method="structure", keep_collapsed=False), *sound])
 
 
 def _collapsed(geometry: Simple, fault: str) -> InvalidEvent:

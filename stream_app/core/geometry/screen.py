@@ -9,6 +9,8 @@ from .structure import Geometry, MultiPolygon, Path, Point, Polygon
 
 # MessagePack gives a position of two floats these many bytes, and NumPy reads that faster than it reads lists.
 POSITION_BYTES: Final = 19
+# However its edges lie, a geometry of this size is far within the budget. A larger one's work must be counted first.
+_POSITIONS_MAX: Final = 3000
 _pack: Final = msgspec.msgpack.Encoder().encode
 
 
@@ -50,12 +52,14 @@ class Screen:
         return self._doubtful
 
     def _gather(self, geometry: Geometry) -> bool:
-        """Take a geometry if it is polygons whose rings are closed and have no Z."""
+        """Take a geometry if it is polygons of modest size, whose rings are closed and have no Z."""
         polygons: list[list[Path]] = []
         if isinstance(geometry, Polygon):
             polygons = [geometry.coordinates]
         elif isinstance(geometry, MultiPolygon):
             polygons = geometry.coordinates
+        if sum([len(ring) for polygon in polygons for ring in polygon]) > _POSITIONS_MAX:
+            return False
         rings = [_packed(ring) for polygon in polygons for ring in polygon]
         if not (polygons and all(polygons) and all(rings)):
             return False

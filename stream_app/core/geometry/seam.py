@@ -1,70 +1,168 @@
-"""Splitting at the antimeridian. The `antimeridian` library cuts; this adds either winding, Z and a bound."""
+"""Splitting at the antimeridian: paths are cut where they cross it, and a polygon's pieces are closed along it.
 
-import warnings
+The tests compare the results with those of the `antimeridian` library, which is too slow for a long coastline.
+"""
+
+import math
 from itertools import pairwise
-from typing import Any
 
-import antimeridian
 import numpy as np
 import shapely
 
-from ..faults import InvalidEvent, Reason
-from .shapes import Shape, of_dimension
-from .structure import Path, Position
+from . import budget
+from .edges import Edges
+from .structure import LineString, MultiLineString, MultiPolygon, Path, Polygon, Position, Simple
 
-# The library joins a polygon's pieces by recursion, in quadratic time.
 CROSSINGS_MAX = 200
 
-
-def crossing_edges(path: Path) -> list[tuple[Position, Position]]:
-    return [(start, end) for start, end in pairwise(path) if 180 < abs(end[0] - start[0]) < 360]
-
-
-def split(shape: Shape, edges: list[tuple[Position, Position]]) -> Shape:
-    """Lines or polygons, cut where these edges of theirs cross."""
-    dimension = int(shapely.get_dimensions(shape))
-    if dimension == 2 and len(edges) > CROSSINGS_MAX:
-        raise _not_split(f"more than {CROSSINGS_MAX} crossings")
-    flat = shapely.force_2d(shape)
-    if dimension == 2:
-        flat = shapely.multipolygons([_wound(polygon) for polygon in shapely.get_parts(flat)])
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            # GeoJSON's edges are straight in longitude and latitude.
-            pieces = shapely.geometry.shape(antimeridian.fix_shape(flat, fix_winding=True, great_circle=False))
-    except Exception as error:  # The library fails in many ways on a ring that also crosses itself.
-        raise _not_split(str(error)[:200] or "its rings do not enclose one area") from None
-    pieces = of_dimension(pieces, dimension)
-    return _with_heights(pieces, shape, edges) if shape.has_z and not pieces.is_empty else pieces
+_SAME_DEGREES = 1e-8  # Neighbours that are this close are one position.
+_POSITION_STEPS = 30
+_PIECE_STEPS = 300
 
 
-def _wound(polygon: Shape) -> Shape:
+def crossings(path: Path) -> int:
+    return sum(180 < abs(end[0] - start[0]) < 360 for start, end in pairwise(path))
+
+
+def split(geometry: Simple) -> MultiLineString | MultiPolygon:
+    """Lines, or polygons with closed rings, cut where they cross. Edges are straight in longitude and latitude."""
+    if isinstance(geometry, LineString | MultiLineString):
+        lines = [geometry.coordinates] if isinstance(geometry, LineString) else geometry.coordinates
+        _spend(lines)
+        return MultiLineString([piece for line in lines for piece in _cut(line) or [line]])
+    assert isinstance(geometry, Polygon | MultiPolygon)
+    polygons = [geometry.coordinates] if isinstance(geometry, Polygon) else geometry.coordinates
+    if _spend([ring for rings in polygons for ring in rings]) > CROSSINGS_MAX:
+        raise budget.TooComplex(f"it has more than {CROSSINGS_MAX} crossings of the antimeridian")
+    return MultiPolygon([piece for rings in polygons for piece in _split_polygon(rings)])
+
+
+def _spend(paths: list[Path]) -> int:
+    """Returns the number of crossings."""
+    count = sum(map(crossings, paths))
+    steps = sum(map(len, paths)) * _POSITION_STEPS + (len(paths) + count) * _PIECE_STEPS
+    budget.spend(steps, "so much to split at the antimeridian")
+    return count
+
+
+def _split_polygon(rings: list[Path]) -> list[list[Path]]:
     """A ring of either winding means the side without the poles. One that circles a pole has its area on the left."""
-    xy = shapely.get_coordinates(polygon.exterior)
-    xy[:, 0] = np.unwrap(xy[:, 0], period=360)
-    if abs(xy[0, 0] - xy[-1, 0]) > 180 or shapely.is_ccw(shapely.linearrings(xy)):
-        return polygon
-    return shapely.reverse(polygon)
+    shell, *holes = rings
+    turns, area = _winding(shell) if any(map(crossings, rings)) else (0, 0.0)
+    shell = _on_one_side(shell[::-1] if area < 0 and not turns else shell)
+    arcs = _cut(shell)
+    if not arcs:
+        shell = _distinct(shell)
+        shell[-1] = shell[0]
+        return [[shell, *holes]] if len(shell) >= 4 else []
+    whole_holes = []
+    for hole in holes:
+        if crossings(hole):
+            hole_turns, hole_area = _winding(hole)
+            arcs += _cut(hole[::-1] if (hole_turns == turns if hole_turns else hole_area > 0) else hole)
+        else:
+            whole_holes.append(hole)
+    return _with_holes(_joined([arc for arc in arcs if any(at[:2] != arc[0][:2] for at in arc)]), whole_holes)
 
 
-def _with_heights(pieces: Shape, original: Shape, edges: list[tuple[Position, Position]]) -> Shape:
-    """The library knows no Z. Each position gets that of the nearest original position or crossing."""
-    cuts = []
-    for edge in edges:
-        (west_x, west_y, west_z), (east_x, east_y, east_z) = sorted(edge, reverse=True)
-        share = (180 - west_x) / (east_x + 360 - west_x)
-        cuts += [(x, west_y + share * (east_y - west_y), west_z + share * (east_z - west_z)) for x in (180, -180)]
-    known = np.concatenate((shapely.get_coordinates(original, include_z=True), cuts))
-    tree = shapely.STRtree(shapely.points(known))
-
-    def lift(xyz: Any) -> Any:
-        return np.column_stack((xyz[:, :2], known[tree.nearest(shapely.points(xyz)), 2]))
-
-    return shapely.transform(shapely.force_3d(pieces), lift, include_z=True)
+def _winding(ring: Path) -> tuple[int, float]:
+    """How often a ring goes east around the globe, and its area: positive if it runs counter-clockwise."""
+    x, y = np.unwrap([position[0] for position in ring], period=360), np.array([position[1] for position in ring])
+    x, y = x - x[0], y - y[0]
+    return round(x[-1] / 360), math.fsum(x[:-1] * y[1:] - x[1:] * y[:-1]) / 2
 
 
-def _not_split(why: str) -> InvalidEvent:
-    return InvalidEvent(
-        Reason.BAD_GEOMETRY,
-        f"The shape crosses the antimeridian and cannot be split there ({why}): send it already split.",
-    )
+def _on_one_side(ring: Path) -> Path:
+    """A position on the antimeridian takes the sign of the one before it, if that is on it too."""
+    if all(math.isclose(abs(position[0]), 180) for position in ring):
+        return ring
+    moved: Path = []
+    for x, *rest in ring:
+        if math.isclose(abs(x), 180):
+            x, before = math.copysign(180, x), (moved or ring)[-1][0]
+            x = -x if abs(rest[0]) != 90 and abs(before + x) <= 0.0018 else x
+        else:
+            x = (x + 180) % 360 - 180  # This only rounds. Without it, a replay would not give the published digits.
+        moved.append([x, *rest])
+    return moved
+
+
+def _distinct(path: Path) -> Path:
+    kept = path[:1]
+    for position in path:
+        last = kept[-1]
+        if abs(position[0] - last[0]) > _SAME_DEGREES or abs(position[1] - last[1]) > _SAME_DEGREES:
+            kept.append(position)
+    return kept
+
+
+def _cut(path: Path) -> list[Path]:
+    """The stretches between its crossings, or none if it does not cross."""
+    path = _distinct(path)
+    arcs = [[path[0]]]
+    for start, end in pairwise(path):
+        if 180 < abs(end[0] - start[0]) < 360:
+            side, rest = math.copysign(180, start[0] - end[0]), _crossing(*sorted((start, end)))
+            arcs[-1].append([side, *rest])
+            arcs.append([[-side, *rest]])
+        arcs[-1].append(end)
+    if len(arcs) > 1 and path[-1][:2] == path[0][:2]:
+        return [arcs[-1][:-1] + arcs[0], *arcs[1:-1]]
+    return arcs if len(arcs) > 1 else []
+
+
+def _crossing(east: Position, west: Position) -> list[float]:
+    """The latitude, and the height if there is one, at which an edge crosses. `east` has the negative longitude."""
+    if east[0] == -180 or west[0] == 180:
+        return (east if east[0] == -180 else west)[1:]
+    latitude = round(east[1] + (east[0] + 180) * (west[1] - east[1]) / (east[0] + 360 - west[0]), 7)
+    share = (180 - west[0]) / (east[0] + 360 - west[0])
+    return [latitude, *(a * (1 - share) + b * share for a, b in zip(west[2:], east[2:], strict=True))]
+
+
+def _joined(arcs: list[Path]) -> list[Path]:
+    """Rings. With the area on the left, an arc's end leads north on 180°, or south on -180°, to the next start."""
+    following: dict[int, int] = {}
+    over_the_pole: dict[float, list[int]] = {}
+    unreached: dict[float, list[int]] = {}
+    for side in 180.0, -180.0:
+        stops = [(arc[-1][1] * side, False, index) for index, arc in enumerate(arcs) if arc[-1][0] == side]
+        stops += [(arc[0][1] * side, True, index) for index, arc in enumerate(arcs) if arc[0][0] == side]
+        ends, starts = over_the_pole.setdefault(side, []), unreached.setdefault(side, [])
+        for _, is_start, index in sorted(stops):
+            if is_start and ends:
+                following[ends.pop()] = index
+            else:
+                (starts if is_start else ends).append(index)
+        while ends and starts:  # The ring crosses itself, and this lobe runs the other way.
+            following[ends.pop(0)] = starts.pop()
+    for side, ends in over_the_pole.items():
+        for end, start in zip(reversed(ends), unreached[-side], strict=False):
+            following[end] = start
+            arcs[end] += [[x, side / 2, *arcs[end][-1][2:]] for x in (side, -side)]
+    rings = []
+    for first in reversed(range(len(arcs))):
+        ring, index = [], first
+        while index in following:
+            ring += arcs[index]
+            index = following.pop(index)
+        rings.append(ring if ring[:1] == ring[-1:] else [*ring, ring[0]])
+    return [ring for ring in rings if len(ring) >= 4]
+
+
+def _with_holes(shells: list[Path], holes: list[Path]) -> list[list[Path]]:
+    """A hole that is in no shell goes to the first, and is repaired as any hole outside its shell is."""
+    polygons = [[shell] for shell in shells]
+    if not (shells and holes):
+        return polygons
+    firsts = np.array([hole[0][:2] for hole in holes])
+    owners = np.zeros(len(holes), int)
+    for index, shell in enumerate(shells[1:], 1):
+        ring = shapely.linearrings(shell)
+        budget.spend(Edges(np.array([ring])).level_with(firsts[:, 1]).sum() + 10 * len(holes), "so many holes")
+        area = shapely.polygons(ring)
+        shapely.prepare(area)
+        owners[shapely.intersects_xy(area, firsts)] = index
+    for hole, owner in zip(holes, owners.tolist(), strict=True):
+        polygons[owner].append(hole)
+    return polygons

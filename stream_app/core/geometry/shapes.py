@@ -1,33 +1,47 @@
 """Between GeoJSON and GEOS, and the set operations of a merge. Results are canonical: equal inputs, equal bytes."""
 
-from itertools import combinations, permutations
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import permutations
 from typing import Any
 
 import numpy as np
 import shapely
 from shapely.affinity import translate
 
-from ..formats.codecs import NULL, from_json, to_json
+from ..formats.codecs import NULL, to_json
+from . import budget, overlay
 from .screen import POSITION_BYTES
-from .structure import Geometry, to_geometry
-from .tangles import TOO_TANGLED, is_tangled
+from .structure import Geometry, decode_geometry
+from .validity import is_valid
 
 Shape = Any  # A shapely geometry; the library has no type information.
 
-_SNAP_DEGREES = 1e-8  # About a millimetre.
+_READ_STEPS = 25  # For each position, and for each array of them.
+_WRITE_STEPS = 25
+_PART_STEPS = 150
+_SHAPE_STEPS = 2500
+_OPERATION_STEPS = 15_000
 _SNAP_WORK_MAX = 10**7  # GEOS tries each vertex against each edge.
+_MANY = "so many positions, parts or edits"
 _MULTI = (shapely.multipoints, shapely.multilinestrings, shapely.multipolygons)
 
 
 def to_shape(geometry: bytes) -> Shape:
-    return shapely.geometry.shape(from_json(geometry))
+    return shapely.from_geojson(geometry)
+
+
+def to_shape_within_budget(geometry: bytes) -> Shape:
+    budget.spend(_SHAPE_STEPS + _READ_STEPS * geometry.count(b"[") + _PART_STEPS * geometry.count(b"]]"), _MANY)
+    return to_shape(geometry)
 
 
 def from_shape(shape: Shape) -> Geometry:
-    """In normal form, with outer rings counter-clockwise as RFC 7946 asks."""
+    """In normal form, with outer rings counter-clockwise as RFC 7946 asks. It spends from the record's budget."""
+    budget.spend(_WRITE_STEPS * shapely.get_num_coordinates(shape), _MANY)
     if shape.has_z and np.isnan(shapely.get_coordinates(shape, include_z=True)).any():
         shape = shapely.force_2d(shape)  # An operand had no Z, and JSON has no NaN.
-    return to_geometry(from_json(to_json(shapely.orient_polygons(shapely.normalize(shape)).__geo_interface__)))
+    return decode_geometry(shapely.to_geojson(shapely.orient_polygons(shapely.normalize(shape))))
 
 
 def check_packed_polygons(rings: list[bytes], *ends: list[int]) -> list[tuple[bool, list[float]]]:
@@ -42,16 +56,34 @@ def check_packed_polygons(rings: list[bytes], *ends: list[int]) -> list[tuple[bo
 
 def of_dimension(shape: Shape, dimension: int) -> Shape:
     """Only the points (0), lines (1) or polygons (2) of a shape."""
-    parts = [part for part in _parts(shape) if shapely.get_dimensions(part) == dimension]
-    return parts[0] if len(parts) == 1 else _MULTI[dimension](parts) if parts else shapely.GeometryCollection()
+    parts = _parts(shape)
+    parts = parts[shapely.get_dimensions(parts) == dimension]
+    return parts[0] if len(parts) == 1 else _MULTI[dimension](parts) if len(parts) else shapely.GeometryCollection()
 
 
+@contextmanager
+def _within_budget() -> Iterator[None]:
+    """A limit that is passed fails an operation as a fault of GEOS does."""
+    try:
+        with budget.for_one_record(), np.errstate(all="ignore"):  # GEOS divides by lengths that may round to zero.
+            budget.spend(_OPERATION_STEPS, _MANY)
+            yield
+    except budget.TooComplex as error:
+        raise shapely.errors.GEOSException(str(error)) from None
+
+
+@_within_budget()
 def meet(first: bytes, second: bytes) -> bool:
     """Whether they touch or overlap, also across the antimeridian."""
     a, b = _operand(first), _operand(second)
-    return any(a.intersects(translate(b, shift) if shift else b) for shift in (0, 360, -360))
+    if a.is_empty or b.is_empty:
+        return False
+    (a_west, _, a_east, _), (b_west, _, b_east, _) = a.bounds, b.bounds
+    shifts = [shift for shift in (0, 360, -360) if a_west <= b_east + shift and b_west + shift <= a_east]
+    return any(overlay.intersects(a, translate(b, shift) if shift else b) for shift in shifts)
 
 
+@_within_budget()
 def unite(first: bytes, second: bytes) -> bytes:
     if first == second or NULL in (first, second):
         return second if first == NULL else first
@@ -59,81 +91,97 @@ def unite(first: bytes, second: bytes) -> bytes:
     return _result(a.union(b), a, b)
 
 
+@_within_budget()
 def subtract(state: bytes, cut: bytes) -> bytes:
     if NULL in (state, cut):
         return state
     a, b = _operands(state, cut)
-    return _result(a.difference(b), a) if a.intersects(b) else state
+    return _result(a.difference(b), a) if overlay.intersects(a, b) else state
 
 
+@_within_budget()
 def merge_three_ways(ancestor: bytes, first: bytes, second: bytes) -> bytes:
     """What either side added to the ancestor is there, and what either side removed is gone."""
     if first in (second, ancestor):
         return second
     if second == ancestor:
         return first
-    base, a, b = _operands(ancestor, first, second)
+    base, a, b = (_operand(geometry) for geometry in (ancestor, first, second))
+    base, a, b = _snapped([base, a, b], overlays=2)
     merged = _highest(a.union(b))
     for side in (a, b):
         merged = merged.difference(base.difference(side))
     return _result(merged, a, b)
 
 
-def _operands(*geometries: bytes) -> list[Shape]:
-    shapes = [_operand(geometry) for geometry in geometries]
-    if any(is_tangled(a, b) for a, b in combinations(shapes, 2)):
-        raise shapely.errors.GEOSException(TOO_TANGLED)
-    for own, other in permutations(range(len(shapes)), 2):
-        shapes[own] = _snapped(shapes[own], shapes[other])
-    return shapes
+def _operands(first: bytes, second: bytes) -> list[Shape]:
+    return _snapped([_operand(first), _operand(second)], overlays=1)
 
 
-def _snapped(shape: Shape, other: Shape) -> Shape:
-    """With the other's vertices that lie on its outline.
+def _snapped(shapes: list[Shape], overlays: int) -> list[Shape]:
+    """Each with the others' vertices that lie on its outline, and the overlays of them all paid for.
 
     A vertex put on a slanted edge is a rounding error off it, which would leave a hairline crack or spike.
     """
+    on_edges = set(_as_numbers(overlay.spend_on_merge(shapes, overlays)))
+    if on_edges:
+        for own, other in permutations(range(len(shapes)), 2):
+            shapes[own] = _snapped_to(shapes[own], shapes[other], on_edges)
+    return shapes
+
+
+def _as_numbers(positions: Any) -> list[complex]:
+    return list((positions[:, :2] @ (1, 1j)).tolist())
+
+
+def _snapped_to(shape: Shape, other: Shape, on_edges: set[complex]) -> Shape:
     if shape.is_empty or shapely.get_dimensions(shape) == 0:
         return shape
-    outline = shape.boundary if shapely.get_dimensions(shape) == 2 else shape
     positions = shapely.get_coordinates(other, include_z=other.has_z and shape.has_z)
     own = shapely.get_coordinates(shape)
-    points = shapely.points(positions[~np.isin(positions[:, :2] @ (1, 1j), own @ (1, 1j))])
-    shapely.prepare(outline)
-    with np.errstate(all="ignore"):  # GEOS divides by the squared length of an edge, which may round to zero.
-        near = points[shapely.dwithin(outline, points, _SNAP_DEGREES)]
-    if not 0 < len(near) * len(own) <= _SNAP_WORK_MAX:
+    foreign = on_edges.difference(_as_numbers(own))
+    positions = positions[[position in foreign for position in _as_numbers(positions)]]
+    if not 0 < len(positions) * len(own) <= _SNAP_WORK_MAX:
         return shape
-    snapped = shapely.snap(shape, shapely.multipoints(near), _SNAP_DEGREES)
-    return snapped if snapped.is_valid else shape
+    budget.spend(len(positions) * len(own), "so many vertices on the other shape's edges")
+    outline, points = shape.boundary if shapely.get_dimensions(shape) == 2 else shape, shapely.points(positions)
+    shapely.prepare(outline)
+    near = points[shapely.dwithin(outline, points, overlay.SNAP_DEGREES)]
+    if not len(near):
+        return shape
+    snapped = shapely.snap(shape, shapely.multipoints(near), overlay.SNAP_DEGREES)
+    return snapped if is_valid(snapped) else shape
 
 
 def _operand(geometry: bytes) -> Shape:
     if geometry == NULL:
         return shapely.GeometryCollection()
-    shape = to_shape(geometry)
+    shape = to_shape_within_budget(geometry)
     if shape.geom_type != "GeometryCollection" or shape.is_empty:
         return shape
     members = _highest(shape)  # They may overlap, which an operand's parts may not.
-    if is_tangled(members, members):
-        raise shapely.errors.GEOSException(TOO_TANGLED)
+    overlay.spend_on_union_of_parts(members)
     return shapely.union_all(_parts(members))
 
 
 def _highest(shape: Shape) -> Shape:
-    return shape if shape.is_empty else of_dimension(shape, max(shapely.get_dimensions(_parts(shape))))
+    return shape if shape.is_empty else of_dimension(shape, shapely.get_dimensions(_parts(shape)).max())
 
 
 def _result(shape: Shape, *operands: Shape) -> bytes:
     """The parts of the operands' highest dimension, so that a polygon grows no stray lines or points."""
     if not shape.is_empty:
         shape = of_dimension(shape, max(shapely.get_dimensions(each) for each in operands if not each.is_empty))
-    if not shape.is_valid:
-        raise shapely.errors.GEOSException(shapely.is_valid_reason(shape))
-    return NULL if shape.is_empty else to_json(from_shape(shape))
+    if shape.is_empty:
+        return NULL
+    if not is_valid(shape):
+        raise shapely.errors.GEOSException("the result is not a valid shape")
+    return to_json(from_shape(shape))
 
 
-def _parts(shape: Shape) -> list[Shape]:
-    if hasattr(shape, "geoms"):
-        return [part for member in shape.geoms for part in _parts(member)]
-    return [] if shape.is_empty else [shape]
+def _parts(shape: Shape) -> Any:
+    """An array of its points, lines and polygons that are not empty, in order."""
+    parts = shapely.get_parts(shape)
+    while (shapely.get_type_id(parts) >= shapely.GeometryType.MULTIPOINT).any():
+        parts = shapely.get_parts(parts)
+    return parts[~shapely.is_empty(parts)]

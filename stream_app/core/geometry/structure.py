@@ -1,7 +1,7 @@
 """GeoJSON geometries as types, so that the JSON decoder checks their structure."""
 
-from collections.abc import Iterator
-from typing import Annotated
+from collections.abc import Callable, Iterator
+from typing import Annotated, get_args
 
 import msgspec
 from msgspec import Meta, Struct
@@ -47,7 +47,10 @@ class GeometryCollection(_Geometry):
 Simple = Point | MultiPoint | LineString | MultiLineString | Polygon | MultiPolygon
 Geometry = Simple | GeometryCollection
 
-_TYPES = ("Point", "MultiPoint", "LineString", "MultiLineString", "Polygon", "MultiPolygon", "GeometryCollection")
+_TYPES = {kind.__name__: kind for kind in get_args(Geometry)}
+
+# For a geometry that the core has written itself.
+decode_geometry: Callable[[bytes | str], Geometry] = msgspec.json.Decoder(Geometry).decode
 
 
 def to_geometry(value: object) -> Geometry:
@@ -55,7 +58,7 @@ def to_geometry(value: object) -> Geometry:
     if not isinstance(value, dict):
         raise InvalidEvent(Reason.BAD_GEOMETRY, f"A geometry must be a GeoJSON object, not {shown(value)}.")
     kind = value.get("type")
-    if kind not in _TYPES:
+    if not isinstance(kind, str) or kind not in _TYPES:
         fault = "The geometry has no `type`" if kind is None else f"{shown(kind)} is not a geometry type"
         raise InvalidEvent(Reason.BAD_GEOMETRY, f"{fault}: use one of {', '.join(_TYPES)}.")
     member = "geometries" if kind == "GeometryCollection" else "coordinates"
@@ -65,7 +68,7 @@ def to_geometry(value: object) -> Geometry:
     if kind == "GeometryCollection":
         return GeometryCollection([to_geometry(part) for part in content])
     try:
-        geometry: Geometry = msgspec.convert({"type": kind, member: content}, Simple)
+        geometry: Geometry = msgspec.convert({"type": kind, member: content}, _TYPES[kind])
     except (msgspec.ValidationError, OverflowError) as error:
         raise InvalidEvent(
             Reason.BAD_GEOMETRY, f"The {kind}'s coordinates are malformed ({error}): nest them as RFC 7946 says."
