@@ -13,8 +13,7 @@ from ...core.faults import InvalidEvent, Reason, shown
 from ...core.formats.codecs import from_json
 from ...core.formats.parse import decode_object
 from . import esri
-from .crs import named_epsg as named_epsg
-from .crs import positions
+from .crs import named_epsg, positions
 from .fields import is_blank, numbers_in
 from .well_known import plain_wkb, plain_wkt
 
