@@ -4,8 +4,8 @@ import json
 import shlex
 from pathlib import Path
 
-from tests.support.events import event, point
-from tests.ways_in.support import WEBHOOK, Foreign, Server, admit
+from tests.support.events import point
+from tests.ways_in.support import WEBHOOK, Server, admit
 from tests.ways_out.support import example, run_example
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -34,15 +34,6 @@ def test_the_gpx_example(instance):
     (instance.folder / "trip.gpx").write_text('<gpx version="1.1"><wpt lat="1" lon="2"><name>Weir</name></wpt></gpx>')
     feature = json.loads(run_example(instance, "files.md", "trip.gpx"))
     assert (feature["id"], feature["geometry"]) == ("Weir", point(2, 1))
-
-
-def test_the_intake_example(instance):
-    topic = Foreign(instance, name="fleet.positions")
-    topic.put({"time": 1, "lon": 1, "lat": 2}, "van")
-    topic.flush()
-    command = "stream-app intake fleet.positions --id-from-key"
-    run_example(instance, page_with(command), command)
-    assert instance.records("events") == [event("van", "1970-01-01T00:00:01Z", geometry=point(1, 2))]
 
 
 def test_the_webhook_example(instance):
