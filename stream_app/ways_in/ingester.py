@@ -5,14 +5,11 @@ import re
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC
-from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 from zoneinfo import ZoneInfo
 
-import msgspec
 from msgspec import Struct
 
 from ..core.event import Event, Repaired
@@ -23,12 +20,13 @@ from ..core.formats.parse import Parser, to_feature_id, too_deep
 from ..core.formats.revisions import is_revision
 from ..core.formats.schemas import decode_outline
 from ..core.records import Headers, LogRecord, Message
-from ..errors import StreamAppError, UsageError
+from ..errors import StreamAppError
 from ..settings import Settings
 from ..settings.mapping import RecordMapping
 from .mapping.envelopes import ChangeOrder, Delivery, Envelope, Unwrapper, is_punctuation
 from .mapping.mapper import Mapper, Warn
 from .records import as_fields, envelope_of, is_row, records_in
+from .transform import Transform
 
 # A byte-order mark, left inside joined files too, and the separator of RFC 7464.
 _BEFORE_JSON = b"\xef\xbb\xbf\x1e"
@@ -80,7 +78,7 @@ class Ingester:
         self._mapping = mapping
         self._named = {"mapping": mapping_name} if named else {}
         self._parser = Parser(settings.rules)
-        self._transform = _load(mapping.transform) if mapping.transform else None
+        self._transform = Transform(mapping.transform) if mapping.transform else None
         self._maps_nothing = zone == "UTC" and all(getattr(mapping, name) == value for name, value in RecordMapping())
         self._unwrapper = Unwrapper(mapping, settings.rules, self.mapper.notices)
         self._tracebacks: Counter[type] = Counter()
@@ -153,9 +151,9 @@ class Ingester:
         key = item.key if item.decoded_key is None else item.decoded_key
         delivery = Delivery(key, item.headers, item.offset, item.timestamp_ms)
         try:
-            if self._has_no_value(item, delivery) or self._unwrapper.is_null_row(
-                message := self._content(item), delivery
-            ):
+            has_no_value = self._has_no_value(item, delivery)
+            message = None if has_no_value else self._content(item)
+            if has_no_value or self._unwrapper.is_null_row(message, delivery):
                 yield from self._tombstone(item, delivery)
                 return
             # A batch of wrapped records is opened record by record.
@@ -216,19 +214,7 @@ class Ingester:
             raise _not_json(value, error) from None
 
     def _transformed(self, message: Any) -> list[Any]:
-        if self._transform is None or is_punctuation(message):
-            return [message]
-        try:
-            # It gets a copy, so that a dead letter shows what arrived.
-            result = self._transform(msgspec.to_builtins(message, builtin_types=(bytes,)))
-            result = list(result) if isinstance(result, Iterator) else result
-            result = msgspec.to_builtins(result, builtin_types=(bytes,), str_keys=True)
-        except Exception as error:
-            raise InvalidEvent(
-                Reason.TRANSFORM_FAILED,
-                f"{self._mapping.transform} raised {shown(error)}: correct the function or the record.",
-            ) from None
-        return [] if result is None else list(result) if isinstance(result, list | tuple) else [result]
+        return [message] if self._transform is None or is_punctuation(message) else self._transform(message)
 
     def _open(self, message: Any, item: InputRecord, delivery: Delivery) -> tuple[list[Any], Envelope, Any, int | None]:
         """The records in a message, with its envelope, the root of `$.` paths, and the CRS that it names."""
@@ -304,15 +290,3 @@ def _as_json(record: Any) -> bytes:
         return to_json(record)
     except (TypeError, ValueError, RecursionError):
         return shown(record).encode(errors="replace")
-
-
-def _load(name: str) -> Callable[[Any], Any]:
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)
-    try:
-        function = resolve_name(name)
-    except Exception as error:
-        raise UsageError(f"Cannot load the transform {name} ({error}): install it, or put it in this folder.") from None
-    if not callable(function):
-        raise UsageError(f"The transform {name} is not a function: name one that takes a record.")
-    return function  # type: ignore[no-any-return]

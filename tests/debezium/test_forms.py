@@ -102,6 +102,15 @@ def test_a_tombstone_whose_key_names_no_row_is_refused(key):
     assert "keys as JSON or Avro" in fault.message
 
 
+def as_event(message):
+    return {"id": f"well-{message['after']['nr']}", "time": message["source"]["ts_ms"]}
+
+
+def test_tombstones_are_left_to_a_transform_that_opens_the_changes_itself():
+    partition = Partition(transform="tests.debezium.test_forms:as_event").send(change("c", KEY))
+    assert partition.put(None, KEY).events == [event("well-7", NINE)]
+
+
 def test_an_added_field_that_a_setting_names_can_still_be_found():
     row = KEY | {"__source_ts_ms": START_MS, "__op": "c", "__table": "wells"}
     partition = Partition(time_field="__source_ts_ms", id_field="{__table}:{nr}").put(row, KEY)

@@ -19,6 +19,7 @@ from stream_app.ways_in.intake.punctuations import Gate, LastPunctuation, Progre
 from tests.support.events import event, point
 from tests.support.instance import Instance, cli, wait_for
 from tests.ways_in.support import Foreign, change, lines, wkb_point
+from tests.ways_out.support import example, run_example
 
 NOON, NOON_MS = "2024-07-13T12:00:00Z", 1720872000000
 
@@ -96,6 +97,22 @@ def test_each_topic_has_its_mapping_and_what_cannot_be_mapped_keeps_its_place(in
     ]
     (letter,) = instance.records("dead-letter")
     assert [letter[name] for name in ("stage", "topic", "partition", "offset")] == ["intake", vans.name, 0, 1]
+
+
+def test_the_examples_of_the_docs(instance):
+    vans, parcels = Foreign(instance, name="fleet.vans"), Foreign(instance, name="gis.public.parcels")
+    vans.put({"time": NOON, "lon": 1, "lat": 2}, "van")
+    parcels.put(change("c", {"gid": 4, "geom": wkb_point(3, 4)}, NOON_MS, 8), {"gid": 4})
+    vans.flush(), parcels.flush()
+    (instance.folder / "stream-app.toml").write_text(example("debezium.md", "[mappings."))
+
+    run_example(instance, "intake.md", "stream-app intake")
+    run_example(instance, "debezium.md", "stream-app intake")
+
+    assert sorted(instance.records("events"), key=lambda one: one["feature_id"]) == [
+        event("parcel:4", NOON, {"gid": 4}, point(3, 4), version=8),
+        event("van", NOON, geometry=point(1, 2)),
+    ]
 
 
 def test_start_offsets_are_obeyed_once(instance):
@@ -229,6 +246,14 @@ SCHEMA = {
 }
 
 
+def struct(name, **fields):
+    return {"type": "record", "name": name, "fields": [{"name": one, "type": kind} for one, kind in fields.items()]}
+
+
+ROW_SCHEMA = struct("Value", id="int", depth=["null", struct("VariableScaleDecimal", scale="int", value="bytes")])
+CHANGE_SCHEMA = struct("Envelope", after=["null", ROW_SCHEMA], source=struct("Source", ts_ms="long"), op="string")
+
+
 class Registry(BaseHTTPRequestHandler):
     """The one call of Schema Registry's API that a reader makes. Its first answer is a failure."""
 
@@ -239,6 +264,8 @@ class Registry(BaseHTTPRequestHandler):
             status, body = 503, {"error_code": 50301, "message": "Starting"}
         elif self.path.split("?")[0] == "/schemas/ids/1":
             status, body = 200, {"schema": json.dumps(SCHEMA)}
+        elif self.path.split("?")[0] == "/schemas/ids/3":
+            status, body = 200, {"schema": json.dumps(CHANGE_SCHEMA)}
         self.send_response(status)
         self.end_headers()
         self.wfile.write(json.dumps(body).encode())
@@ -250,6 +277,9 @@ def test_avro_is_read_through_a_registry_whose_absence_rejects_nothing(instance)
     fastavro.schemaless_writer(data, SCHEMA, record)
     for value in (b"\0\0\0\0\1" + data.getvalue(), b"\0\0\0\0\2" + data.getvalue(), b"\0\0\0\0\1\xff"):
         topic.put(value)
+    data, row = io.BytesIO(), {"id": 5, "depth": {"scale": 2, "value": (1234).to_bytes(2)}}
+    fastavro.schemaless_writer(data, CHANGE_SCHEMA, {"after": row, "source": {"ts_ms": NOON_MS}, "op": "c"})
+    topic.put(b"\0\0\0\0\3" + data.getvalue())
     topic.flush()
     with ThreadingHTTPServer(("127.0.0.1", 0), Registry) as registry:
         registry.calls = 0
@@ -258,7 +288,10 @@ def test_avro_is_read_through_a_registry_whose_absence_rejects_nothing(instance)
         instance.cli("intake", topic.name, "--no-follow", "--schema-registry", address, status=3)
         registry.shutdown()
 
-    assert instance.records("events") == [event(4, NOON, geometry=point(1, 2))]
+    assert sorted(instance.records("events"), key=lambda one: one["feature_id"]) == [
+        event(4, NOON, geometry=point(1, 2)),
+        event(5, NOON, {"depth": 12.34}),
+    ]
     assert sorted((one["offset"], one["reason"]) for one in instance.records("dead-letter")) == [
         (1, "bad_avro"),
         (2, "bad_avro"),

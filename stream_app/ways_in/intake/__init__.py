@@ -15,7 +15,8 @@ from ...kafka.retry import keep_trying
 from ...kafka.topics import ROLES, describe_topics, ensure_topics
 from ...settings import Settings
 from .decoding import Decoder
-from .member import Member, Plan, Source, Totals
+from .member import Member, Totals
+from .plan import Plan, Source
 
 
 def intake(settings: Settings, names: Sequence[str], start: str | None, *, follow: bool) -> Totals:

@@ -30,39 +30,18 @@ from ...core.formats.times import format_time, parse_time
 from ...core.rules import MIB
 from ...errors import StreamAppError, TransientError
 from ...kafka.clients import DEADLINE_S, answer, connect, is_forbidden, new_consumer
-from ...kafka.cluster import Cluster
-from ...kafka.reading import OUT_OF_RANGE, Offsets, search
-from ...kafka.topics import Topic
+from ...kafka.reading import OUT_OF_RANGE
 from ...kafka.writing import DEAD_S, Guard, TransactionalWriter, still_open, within
 from ...settings import Settings
 from ...text import printable
 from ..event_producer import Outgoing, routed
-from ..ingester import MappedRecord
-from ..mapping.envelopes import ChangeOrder
-from .decoding import Decoder
+from .plan import Plan
 from .punctuations import Gate, Progress
 
 _BATCH_RECORDS, _BATCH_BYTES, _BATCH_S = 10_000, 8 * MIB, 0.1
 _SHOWN_MAX = 20
-_LOOK_BACK = 1000  # Offsets.
 
 SourcePartition = tuple[str, int]  # A source topic and one of its partitions.
-
-
-@dataclass
-class Source:
-    topic: Topic
-    decoder: Decoder
-    starts: Offsets
-    ends: Offsets | None  # Where to stop.
-
-
-@dataclass
-class Plan:
-    cluster: Cluster
-    sources: dict[str, Source]
-    targets: dict[str, Topic]  # By role.
-    start: str | None
 
 
 @dataclass
@@ -197,7 +176,7 @@ class Member:
 
     def _map(self, place: SourcePartition, messages: list[Message], batch: _Batch) -> None:
         source = self._plan.sources[place[0]]
-        admitted, skipped = self._admit(place, messages)
+        admitted, skipped = source.admit(messages, self._owned[place], self._plan.cluster)
         batch.skipped += skipped
         for mapped in admitted:
             if mapped.key is not None:
@@ -214,23 +193,6 @@ class Member:
                 name, time_ns = members.get("source", ""), parse_time(members["punctuation"])
                 if source.topic.partitions == 1 or not self._owned[place].hold(name, time_ns):
                     self._punctuate(name, time_ns, batch)
-
-    def _admit(self, place: SourcePartition, messages: list[Message]) -> tuple[list[MappedRecord], int]:
-        source, progress = self._plan.sources[place[0]], self._owned[place]
-        order = progress.changes or ChangeOrder()
-        admitted = source.decoder.admit(messages, order)
-        if order.time_ns and progress.changes is None:
-            # Changes before these may have been taken with no order kept, or passed over by `--from`.
-            if earlier := self._before(place, messages[0].offset() or 0):
-                order = ChangeOrder()
-                source.decoder.admit(earlier, order)
-                admitted = source.decoder.admit(messages, order)
-            progress.changes = order
-        return admitted
-
-    def _before(self, place: SourcePartition, end: int) -> list[Message]:
-        starts = self._plan.cluster.start_offsets(self._plan.sources[place[0]].topic, [place[1]])
-        return search(self._settings, place[0], starts, {place[1]: end}, step=_LOOK_BACK).get(place[1], [])
 
     def _pass_punctuations(self, batch: _Batch) -> None:
         for topic in {topic for (topic, _), progress in self._owned.items() if progress.waits}:

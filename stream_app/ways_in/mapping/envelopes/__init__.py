@@ -80,6 +80,8 @@ class Unwrapper:
             )
         if delivery.timestamp_ms is None or order.deleted == _checksum(delivery.key):
             return None
+        if self._mapping.transform and not order.time_ns:  # The function opens the changes, and so sends the deletes.
+            return None
         change = debezium.tombstone(delivery)
         if self._has_own_times and not order.time_ns:
             self._notices.warn(
