@@ -6,7 +6,7 @@ They stand apart from the parser because mypyc cannot compile a msgspec Struct.
 from typing import Annotated, Any, Final, Generic, Literal, TypeVar
 
 import msgspec
-from msgspec import Meta, Raw, Struct
+from msgspec import Meta, Raw, Struct, field
 
 from ..geometry.structure import Geometry, Simple
 from .codecs import to_json
@@ -56,7 +56,7 @@ class Control(Struct, omit_defaults=True, forbid_unknown_fields=True):
 class View(Struct, forbid_unknown_fields=True):
     """What a `tell` says of a living feature."""
 
-    id: _Name
+    feature_id: _Name = field(name="id")
     observed_at: Annotated[str, Meta(max_length=40)]
     version: Count | None
     properties: dict[str, Any]
@@ -66,7 +66,7 @@ class Revision(Struct, forbid_unknown_fields=True):
     """A record of `state`, with the members that may be large left as they are written."""
 
     type: Literal["Feature"]
-    id: _Name
+    feature_id: _Name = field(name="id")
     geometry: Raw
     properties: Raw
     observed_at: Annotated[str, Meta(max_length=40)]
