@@ -31,27 +31,28 @@ def write_layer(path: Path, features: int, edition: int) -> None:
         file.write("]}")
 
 
-def count_events(settings: Settings) -> int:
-    cluster = Cluster(settings)
-    events = cluster.topic("events")
-    return sum(map(len, read(settings, events.name, cluster.start_offsets(events), cluster.end_offsets(events))))
+def send(path: Path, brokers: str) -> str:
+    """Returns what it cost."""
+    command = [sys.executable, "-m", "stream_app", "send", str(path), "--snapshot", "--brokers", brokers]
+    _, status, usage = os.wait4(subprocess.Popen(command).pid, 0)
+    if status:
+        raise click.ClickException("`send` failed.")
+    return f"{usage.ru_maxrss / 1024:.0f} MiB at the peak, {usage.ru_utime + usage.ru_stime:.0f} CPU-seconds"
 
 
 @click.command()
 @click.option("--features", default=1_000_000, show_default=True)
 def main(features: int) -> None:
     with tempfile.TemporaryDirectory() as folder, LocalKafka(Path(folder, "kafka")) as kafka:
-        path, before = Path(folder, "layer.geojson"), 0
+        path, cluster, runs = Path(folder, "layer.geojson"), Cluster(Settings.load(brokers=kafka.brokers)), []
         for edition, name in enumerate(("The first snapshot", "With 1% changed")):
             write_layer(path, features, edition)
-            send = ["send", str(path), "--snapshot", "--brokers", kafka.brokers]
-            _, status, usage = os.wait4(subprocess.Popen([sys.executable, "-m", "stream_app", *send]).pid, 0)
-            if status:
-                raise click.ClickException("`send` failed.")
-            total = count_events(Settings.load(brokers=kafka.brokers))
-            cost = f"{usage.ru_maxrss / 1024:.0f} MiB at the peak, {usage.ru_utime + usage.ru_stime:.0f} CPU-seconds"
-            print(f"{name}: {total - before:,} events in the log, {cost}", flush=True)
-            before = total
+            runs.append((name, send(path, kafka.brokers), cluster.end_offsets(cluster.topic("events"))))
+        # The log is read last, since a child's peak memory starts from its parent's.
+        starts = cluster.start_offsets(events := cluster.topic("events"))
+        for name, cost, ends in runs:
+            print(f"{name}: {sum(map(len, read(cluster.settings, events.name, starts, ends))):,} events, {cost}")
+            starts = ends
 
 
 if __name__ == "__main__":

@@ -15,10 +15,12 @@ from stream_app.operate.status.polls import poll_lines, poll_rows, poll_warnings
 from stream_app.settings import Settings
 from stream_app.ways_in.poll.poller import Poller
 from stream_app.ways_in.poll.reports import FeedReports, PollReport, read_reports
+from stream_app.ways_in.snapshots.stored import StoredLayer
 from tests.operate.support import fetch
 from tests.support.instance import wait_for
 from tests.ways_in.feeds import ArcGis, Feed
 from tests.ways_in.layers import collection, exported, logged, numbered, save, sent, values
+from tests.ways_out.support import example
 
 
 @pytest.fixture
@@ -128,6 +130,9 @@ def test_the_command_waits_as_it_is_told_and_shows_its_last_success(instance, fe
     metrics = fetch(re.search(r"http://\S+/metrics", process.log.read_text())[0])[1]
     if promtool := shutil.which("promtool"):
         subprocess.run([promtool, "check", "metrics"], input=metrics.encode(), check=True)
+        alert = example("polling.md", "alert:")
+        subprocess.run([promtool, "check", "rules"], input=alert.encode(), check=True)
+        assert all(name in metrics for name in re.findall(r"stream_app_\w+", alert))
     assert time.time() - float(re.search(r"last_success_timestamp_seconds{.*} (.*)", metrics)[1]) < 60
     assert re.search(r'polls_total{.*outcome="failed".*} 1.0', metrics)
     assert times[1] - times[0] >= 2 and sent(instance) == [("a", 1)]
@@ -176,7 +181,7 @@ SMALL = "import stream_app.cli, stream_app.ways_in.snapshots.stored as s; s._BAT
 def test_after_kills_at_random_points_export_equals_the_last_snapshot(instance, feed, command):
     random, half_done = Random(command), 0
     instance.create_topics()
-    layers = evolving(random, 600)
+    layers, observer = evolving(random, 600), StoredLayer(instance.settings, None)
 
     def start(*flags):
         origin = [save(instance.folder / "layer.json", feed.answer)] if command == "send" else [feed.url, *flags]
@@ -194,7 +199,8 @@ def test_after_kills_at_random_points_export_equals_the_last_snapshot(instance, 
             time.sleep(random.random() / 20)
             process.kill()
             process.wait()
-        half_done += before < log_size() < before + 350
+        observer.refresh()
+        half_done += observer.head is not None and not observer.head.is_whole
     feed.answer = collection(layer := next(layers))
     assert start("--once").wait(120) == 0
     instance.worker()

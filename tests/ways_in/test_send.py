@@ -20,7 +20,7 @@ def test_events_go_to_their_partition_and_a_punctuation_to_each_in_order(instanc
     done = instance.cli("send", "-", input=lines(*before, {"punctuation": 1}, *after))
     instance.cli("punctuate", "2026-07-13T14:00:00+02:00", "--source", "north")
 
-    assert done.stderr == "Sent 20 events and 1 punctuation.\n"
+    assert done.stderr.endswith("\nSent 20 events and 1 punctuation.\n")
     for partition in range(2):
         own = [n for n in range(10) if partition_of(b"f%d" % n, 2) == partition]
         assert own

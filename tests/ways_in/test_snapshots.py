@@ -12,9 +12,11 @@ from click.testing import CliRunner
 from stream_app.cli import cli
 from stream_app.errors import StreamAppError, UsageError
 from tests.support.events import box, event, point
+from tests.support.instance import Instance
 from tests.support.instance import cli as in_a_process
 from tests.ways_in.layers import DAY, collection, feature, numbered, save, values
 from tests.ways_in.support import lines
+from tests.ways_out.support import example, run_example
 
 MAPPINGS = Path(__file__).parents[2] / "config" / "mappings"
 
@@ -247,3 +249,10 @@ def test_real_polls_of_fires_end_as_the_last_though_edits_keep_their_time(shared
         printed = {one["id"]: one["properties"] for one in map(json.loads, done.stdout.splitlines())}
         assert (printed, done.returncode) == ({fire["properties"]["guid"]: fire["properties"] for fire in fires}, 0)
     assert len(latest) == 1551
+
+
+def test_the_example_of_the_docs(tmp_path):
+    for name, words in ("fires-2024-07-13.csv", "Eden"), ("fires-2024-07-14.csv", "-35.69,Being"):
+        (tmp_path / name).write_text(example("snapshots.md", words))
+    printed = run_example(Instance("127.0.0.1:9092", tmp_path), "snapshots.md", "--snapshot-time")
+    assert printed == example("snapshots.md", '"revision":2')

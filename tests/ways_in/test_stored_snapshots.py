@@ -149,6 +149,19 @@ def test_a_layer_is_whole_after_compaction_and_after_a_pause_that_outlasts_its_t
     assert sent(instance) == [("a", 0), ("b", 0), ("b", None), ("b", 0)]
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("end", ["commit_transaction", "abort_transaction", "flush"])
+@pytest.mark.parametrize("is_whole", [True, False])
+def test_a_lost_marker_is_sent_as_a_commit_only_for_a_whole_transaction_that_was_not_aborted(instance, end, is_whole):
+    layer = StoredLayer(instance.settings, None)
+    commit(instance, layer, 0, {"a": 0})
+    layer.refresh()
+    layer._writer.commit = lambda: getattr(layer._writer.producer, end)(10)
+    layer._transact([], layer.head if is_whole else None)
+    assert end == "flush" or instance.cluster.closes_within([instance.topic("snapshots")], 10)
+    assert layer._last_is_whole() == (is_whole and end != "abort_transaction")
+
+
 def test_a_log_that_was_made_again_gets_the_whole_layer(instance):
     layer, name = StoredLayer(instance.settings, None), instance.settings.topic("events")
     commit(instance, layer, 0, {"a": 0, "b": 0})
