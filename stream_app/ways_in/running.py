@@ -1,5 +1,6 @@
 """`run`: the core over files, with no broker. Every record arrives at the moment that it starts."""
 
+import logging
 import time
 from array import array
 from bisect import bisect_right
@@ -17,8 +18,11 @@ from ..core.state.stored import MemoryTable
 from ..settings import Settings
 from ..text import counted
 from .files import InputFile
+from .scratch import ScratchTable
 from .sending import FileReader, warn
 from .snapshots.advice import advice_on_ties
+
+log = logging.getLogger(__name__)
 
 
 class Run:
@@ -31,10 +35,11 @@ class Run:
         audit: BinaryIO | None,
         dead_letters: BinaryIO | None,
     ) -> None:
-        self._table = MemoryTable()
+        new_table = ScratchTable if settings.snapshot else MemoryTable  # A whole layer may not fit in memory.
+        self._table = new_table()
         self._engine = Engine(self._table, settings.rules)
         self._output, self._audit, self._dead_letters = output, audit, dead_letters
-        self._final: dict[bytes | None, bytes | None] | None = {} if final else None
+        self._final = new_table() if final else None
         self._warned: set[str] = set()
         # Where each record came from, by its offset: the core may refuse a merge long after it was read.
         self._lines = array("Q")
@@ -54,7 +59,7 @@ class Run:
         self._engine.release_all()
         self._drive([], reader)
         if self._final is not None:
-            self._output.writelines(b"%b\n" % value for _, value in sorted(self._final.items()) if value is not None)
+            self._output.writelines(b"%b\n" % value for _, value in self._final.scan(b""))
         counts = structs.asdict(self._engine.checkpoint.counts)
         if advice := advice_on_ties(counts | self._engine.checkpoint.tallies, self._engine.rules.ties):
             warn(advice)
@@ -67,7 +72,7 @@ class Run:
             if self._final is None:
                 self._output.writelines(b"%b\n" % revision_line(*message) for message in result.revisions)
             else:
-                self._final.update((key, value) for key, value, _ in result.revisions)
+                self._final.write((key or b"", value) for key, value, _ in result.revisions)
             if self._audit is not None:
                 self._audit.writelines(b"%b\n" % (value or b"") for _, value, _ in result.audit)
             for key, value, _ in result.dead_letters:
@@ -76,6 +81,8 @@ class Run:
                 place = file.place(self._lines[letter["offset"]])
                 reader.report_rejected(InvalidEvent(letter["reason"], letter["message"]), place)
                 self._write_letter((key, to_json(letter | place), None))
+            for error in result.errors:
+                log.error("A record is dead-lettered as internal_error.", exc_info=error)
             for warning in set(result.warnings) - self._warned:
                 self._warned.add(warning)
                 warn(warning)

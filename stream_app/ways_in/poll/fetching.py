@@ -26,17 +26,8 @@ _REDIRECTS, _REDIRECTS_MAX = (301, 302, 303, 307, 308), 10
 _CHUNK = 256 * 1024
 _RETRY_AFTER_MAX_S = 86_400
 _VALIDATORS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
-# The file readers go by a file's suffix, and else by its first bytes.
-_SUFFIXES = {
-    "text/csv": ".csv",
-    "text/tab-separated-values": ".tsv",
-    "application/geopackage+sqlite3": ".gpkg",
-    "application/zip": ".zip",
-    "application/gpx+xml": ".gpx",
-    "application/vnd.google-earth.kml+xml": ".kml",
-    "application/vnd.google-earth.kmz": ".kmz",
-    "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet": ".xlsx",
-}
+# The file readers tell other formats by their first bytes.
+_SUFFIXES = {"text/csv": ".csv", "text/tab-separated-values": ".tsv"}
 _WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<(!doctype html|html|head|body|h1)\b", re.IGNORECASE)
 
 

@@ -3,11 +3,10 @@
 Both are kept in a temporary SQLite database, so memory does not grow with the layer.
 """
 
-import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -15,10 +14,10 @@ from ...core.faults import InvalidEvent
 from ...core.formats.codecs import canonical_json, from_json, to_json
 from ...core.formats.parse import to_feature_id
 from ...core.formats.times import NS_PER_MS, format_time
-from ...errors import StreamAppError
 from ...text import counted, instant
 from ..ingester import MappedRecord
 from ..mapping.mapper import RefusedRecord
+from ..scratch import ScratchDatabase
 
 DIGEST_BYTES = 16
 # `max_shrink` guards a layer from this size on.
@@ -27,8 +26,6 @@ _GUARDED_MIN = 10
 # An alias is the name by which an update can replace or delete a feature, where that is not the feature's id.
 # A row of `next` with no digest was refused.
 _SCHEMA = """
-    PRAGMA journal_mode = OFF;
-    PRAGMA cache_size = -65536;
     CREATE TABLE last (id BLOB PRIMARY KEY, digest BLOB, alias BLOB) WITHOUT ROWID;
     CREATE TABLE next (id BLOB UNIQUE, digest BLOB, alias BLOB, content BLOB, offset INTEGER);
     CREATE TABLE replaced (alias BLOB PRIMARY KEY);
@@ -55,32 +52,10 @@ class Change(NamedTuple):
     offset: int = 0  # Where its row is in the file.
 
 
-class _Database:
-    def __init__(self) -> None:
-        self._connection = sqlite3.connect("", check_same_thread=False)
-        self._connection.executescript(_SCHEMA)
-
-    def rows(self, query: str) -> Iterator[Any]:
-        try:
-            yield from self._connection.execute(query)
-        except sqlite3.OperationalError as error:
-            raise _no_room(error) from None
-
-    def count(self, clauses: str) -> int:
-        return int(next(self.rows(f"SELECT count(*) {clauses}"))[0])
-
-    def write(self, statement: str, rows: Iterable[tuple[object, ...]] = ((),)) -> None:
-        try:
-            with self._connection:
-                self._connection.executemany(statement, rows)
-        except sqlite3.OperationalError as error:
-            raise _no_room(error) from None
-
-
 class Snapshot:
     """Collects the rows of one snapshot. Of several rows with one id, the last counts."""
 
-    def __init__(self, database: _Database, time_ns: int, defaults: dict[str, str]) -> None:
+    def __init__(self, database: ScratchDatabase, time_ns: int, defaults: dict[str, str]) -> None:
         self.time_ns = time_ns
         self.doubt: str | None = None  # Why a feature that it lacks may not be gone, with the cure.
         self.punctuations: list[MappedRecord] = []
@@ -160,7 +135,7 @@ class Layer:
         self.source = source
         self._own = {"source": source} if source else {}
         self.head: Head | None = None
-        self._database = _Database()
+        self._database = ScratchDatabase(_SCHEMA)
 
     def next_snapshot(self, time_ns: int, defaults: dict[str, str]) -> Snapshot:
         """It takes the place of any earlier one. Its events get the members in `defaults` that they lack."""
@@ -257,7 +232,3 @@ def _dated_ns(time_ns: int, fingerprint: str, last: Head | None) -> int:
     if last is None or time_ns > last.dated_ns:
         return time_ns
     return last.dated_ns if (time_ns, fingerprint) == (last.time_ns, last.fingerprint) else last.dated_ns + NS_PER_MS
-
-
-def _no_room(error: Exception) -> StreamAppError:
-    return StreamAppError(f"Cannot keep the snapshot in a temporary file ({error}): set TMPDIR to a folder with room.")
