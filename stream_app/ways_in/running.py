@@ -37,7 +37,9 @@ class Run:
     ) -> None:
         new_table = ScratchTable if settings.snapshot else MemoryTable  # A whole layer may not fit in memory.
         self._table = new_table()
-        self._engine = Engine(self._table, settings.rules)
+        # The events of snapshots come in order, so none need wait.
+        rules = structs.replace(settings.rules, max_wait_ms=0) if settings.snapshot else settings.rules
+        self._engine = Engine(self._table, rules)
         self._output, self._audit, self._dead_letters = output, audit, dead_letters
         self._final = new_table() if final else None
         self._warned: set[str] = set()
