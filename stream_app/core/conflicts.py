@@ -19,7 +19,7 @@ from .vectors import Vector, join
 # A feature remembers the checksums of its last 16 revisions.
 _RECENT_BYTES: Final = 16 * 4
 # The index of a feature's edits stays in memory once it has more than this many. Fewer are indexed again each time.
-_UNINDEXED_MAX: Final = 16
+_UNINDEXED_MAX: Final = 4
 
 PAST_HISTORY: Final = (
     "An edit needs more of its feature's history than is kept, so the feature may not be as all its events would "
@@ -34,11 +34,6 @@ class Resolved:
         self.strategy = strategy  # None when the event is stale: newer edits cover all that it sets.
         # "late" if the event came too late to be applied exactly; "ancestor" if edits branch from combined ones.
         self.past_history = past_history
-
-
-def edits_of(feature: Feature) -> list[Event]:
-    kept = _kept_of(feature)
-    return [edit for edit in kept.edits if kept.counts(edit)]
 
 
 def applied_at_instant_of(event: Event, feature: Feature) -> list[Event]:
@@ -130,7 +125,8 @@ def _kept_of(feature: Feature) -> KeptEdits:
     # An event that was refused has left the index changed, and the feature's edits as they were.
     if not isinstance(kept, KeptEdits) or kept.stored is not edits:
         kept = KeptEdits(edits)
-        current.kept = kept if len(edits) > _UNINDEXED_MAX else None
+        # Events are not garbage-collected, so one that is itself among the edits must not refer to them.
+        current.kept = kept if len(edits) > _UNINDEXED_MAX and current is not base_of(edits) else None
     return kept
 
 

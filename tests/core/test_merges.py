@@ -225,6 +225,13 @@ def test_an_editor_who_never_sees_another_leaves_that_ones_edit_standing_past_th
     assert shape(run(BASE, WEST, *growing, max_history=2).final["a"]).equals(shapely.box(1, 0, 12, 2))
 
 
+def test_an_edit_whose_ancestor_has_left_the_history_is_united_and_counted():
+    driver = run(*(edit(n / 10, box(0, 0, 4, 2), {"office": n}) for n in range(1, 7)), max_history=2)
+    assert "past_history.ancestor" not in driver.engine.checkpoint.tallies
+    assert shape(driver.send(WEST).final["a"]).area == 8
+    assert (driver.audit[-1]["strategy"], driver.engine.checkpoint.tallies["past_history.ancestor"]) == ("union", 1)
+
+
 def test_a_merge_that_would_give_a_vector_too_long_for_an_event_is_refused():
     most = edit(1, None, {str(n): 1 for n in range(4095)})
     driver = run(most, edit(2, None, {"last": 1}), edit(3, None, {"too many": 1}))

@@ -13,13 +13,14 @@ from random import Random
 
 import pytest
 
+from stream_app.core import conflicts
 from stream_app.core.engine import Engine
 from stream_app.core.formats.codecs import from_json, to_json
 from stream_app.core.geometry import shapes
 from stream_app.core.records import LogRecord
 from stream_app.core.rules import Rules
 from stream_app.core.state.stored import MemoryTable
-from tests.core.drive import NOW_MS, without_revision
+from tests.core.drive import NOW_MS, Driver, without_revision
 from tests.support import model
 from tests.support.events import box, event
 
@@ -93,6 +94,51 @@ def try_sets(count, first_seed=0):
 def test_sets_end_alike_in_every_order_within_the_history(count):
     strategies = {"union", "subtract", "three_way", "replace", "refold"}
     assert {f"merge.{name}" for name in strategies} <= set(try_sets(count))
+
+
+def test_an_order_that_ends_otherwise_is_counted_and_warned_of():
+    differing = 0
+    for seed in range(100):
+        random = Random(seed)
+        events = some_set(random, "a", "time")
+        in_order, disordered = (Driver(max_wait_ms=0, max_history=1) for _ in range(2))
+        for one in model.within_history(random, events, 1):
+            in_order.send(one).restart()
+        assert "past_history.late" not in in_order.engine.checkpoint.tallies, seed
+        disordered.send(*random.sample(events, len(events)))
+        if without_revision(disordered.final) != without_revision(in_order.final):
+            differing += 1
+            assert disordered.engine.checkpoint.tallies["past_history.late"], seed
+            assert conflicts.PAST_HISTORY in disordered.results[0].warnings, seed
+    assert differing > 10
+
+
+def test_long_sets_under_a_small_size_limit_end_alike_or_say_why_not():
+    """They pass every bound: on merges, on replaced geometries and on bytes."""
+    reached = Counter()
+    for seed in range(50):
+        random = Random(seed)
+        events = some_set(random, "a", "time") + some_set(random, "a", "time")
+        events += [event("a", 0, {}, random.choice(STRIPS), op="patch") for _ in range(random.choice([4, 14]))]
+        events = [one | {"observed_at": n} for n, one in enumerate(random.sample(events, len(events)))]
+        rules = {
+            "max_wait_ms": 0,
+            "max_history": random.choice([2, 100]),
+            "max_record_bytes": random.choice([600, 9000]),
+        }
+        in_order, disordered, spread = Driver(**rules).send(*events), Driver(**rules), random.choice([3, 6, 30])
+        for one in sorted(events, key=lambda one: one["observed_at"] + spread * random.random()):
+            disordered.send(one)
+            if random.random() < 0.2:
+                disordered.restart()
+        tallies = Counter(in_order.engine.checkpoint.tallies) + Counter(disordered.engine.checkpoint.tallies)
+        assert not tallies["rejected.internal_error"], seed
+        if without_revision(in_order.final) != without_revision(disordered.final):
+            assert any(name.startswith(("past_history.late", "rejected")) for name in tallies), seed
+        else:
+            reached["alike"] += 1
+        reached += tallies
+    assert {"alike", "past_history.late", "past_history.ancestor", "merge.past_history"} <= set(reached)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import pytest
 from stream_app.core.records import LogRecord
 from stream_app.extensions import why_uncompiled
 from tests.core.drive import NOW_MS, Driver, encoded, polygon, run
-from tests.support.events import event
+from tests.support.events import box, event
 
 
 def lines_run(action):
@@ -77,6 +77,42 @@ def test_four_times_the_input_is_about_four_times_the_work(job):
     small, large = JOBS[job](1000), JOBS[job](4000)
     assert lines_run(lambda: finish(large)) < 5 * lines_run(lambda: finish(small))
     assert bytes_written(large) < 6 * bytes_written(small)
+
+
+def renaming(count, order=range):
+    """Each patch sets a new property, and removes the last."""
+    return [event("a", n, {f"p{n}": n, f"p{n - 1}": None}, op="patch") for n in order(count)]
+
+
+def editors(count):
+    """Each has seen only the office's box, and stretches it."""
+    return [
+        event("a", n, {"by": n}, box(0, 0, 1 + n % 7, 1), version_vector={"office": 1, f"editor {n}": int(n > 0)})
+        for n in range(count + 1)
+    ]
+
+
+def one_editor(count):
+    return [event("a", n, {}, box(0, 0, 1 + n % 7, 1), version_vector={"u": 1 + n}) for n in range(count)]
+
+
+# The smaller count of events, the events, and the properties after ten times as many.
+HISTORIES = {
+    "patches of new properties": (300, renaming, {"p2999": 2999}),
+    "patches of new properties in disorder": (300, lambda n: renaming(n, shuffled), {"p2999": 2999}),
+    "patches of new properties after merges": (100, lambda n: editors(3) + renaming(n)[4:], {"by": 3, "p999": 999}),
+    "concurrent editors": (20, editors, {"by": 200}),
+    "one editor": (20, one_editor, {}),
+}
+
+
+@pytest.mark.parametrize("job", HISTORIES)
+def test_ten_times_the_edits_of_one_feature_are_about_ten_times_the_work(job):
+    count, events, properties = HISTORIES[job]
+    first, small, large = (fed(events(n), resolution="merge", max_wait_ms=0) for n in (5, count, 10 * count))
+    finish(first)
+    assert lines_run(lambda: finish(large)) < 14 * lines_run(lambda: finish(small))
+    assert large.final["a"]["properties"] == properties
 
 
 def bytes_written(driver):
