@@ -16,6 +16,9 @@ if _typing.TYPE_CHECKING:
     from .errors import StreamAppError as StreamAppError
     from .settings import Settings as Settings
     from .ways_in.sender import Sender as Sender
+    from .ways_out.crossings import Crossing as Crossing
+    from .ways_out.crossings import Crossings as Crossings
+    from .ways_out.crossings import read_crossings as read_crossings
     from .ways_out.queue import Job as Job
     from .ways_out.queue import WorkQueue as WorkQueue
     from .ways_out.reader import Revisions as Revisions
@@ -27,6 +30,7 @@ else:
         ".errors": ("StreamAppError",),
         ".settings": ("Settings",),
         ".ways_in.sender": ("Sender",),
+        ".ways_out.crossings": ("Crossing", "Crossings", "read_crossings"),
         ".ways_out.queue": ("Job", "WorkQueue"),
         ".ways_out.reader": ("Revisions", "read_revisions"),
         ".ways_out.revision": ("Revision",),

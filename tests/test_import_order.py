@@ -7,7 +7,7 @@ from tests.support.imports import ROOT, imports, modules
 # Each may import itself and the layers above it in this list. Those that share a layer may not import each other.
 LAYERS = [
     {"core", "errors", "extensions"},
-    {"text"},
+    {"text", "http_client"},
     {"settings"},
     {"kafka", "logs"},
     {"exits"},

@@ -7,7 +7,7 @@ import sys
 import click
 
 from ..exits import exit_with
-from . import inputs, instance, operating, outputs, replaying  # noqa: F401 (each adds its commands to `cli`)
+from . import fences, inputs, instance, operating, outputs, replaying  # noqa: F401 (each adds its commands to `cli`)
 from .options import cli
 
 

@@ -100,6 +100,8 @@ def poll(settings: Settings, url: str, every: str, once: bool, source: str | Non
 @click.option("--report", type=_OUTPUT, help="Write the counts to this file, as JSON.")
 @click.option("--audit", type=_OUTPUT, help="Keep the audit records in this file.")
 @click.option("--dead-letter", type=_OUTPUT, help="Keep the rejected records in this file.")
+@click.option("--fences", "fence_files", multiple=True, metavar="FILE", help="Fences, as `fences load` reads them.")
+@click.option("--crossings", type=_OUTPUT, help="Write the crossings of those fences to this file.")
 def run(
     settings: Settings,
     files: tuple[str, ...],
@@ -108,28 +110,37 @@ def run(
     report: Path | None,
     audit: Path | None,
     dead_letter: Path | None,
+    fence_files: tuple[str, ...],
+    crossings: Path | None,
 ) -> int:
     """Process files with no broker, and print the revisions.
 
     It reads what `send` reads. All records arrive at the moment that it starts, and the end releases everything.
     """
     from ..ways_in import running
+    from ..ways_in.fences.files import FenceFiles, read_fences
 
-    reader = _reader(files, settings, "run", source)
-    paths = [path.resolve() for path in (report, audit, dead_letter) if path and (path.is_file() or not path.exists())]
-    if len(set(paths)) < len(paths) or set(paths) & {Path(name).resolve() for name in files}:
-        raise UsageError("--report, --audit and --dead-letter would overwrite an input or each other: name new files.")
+    if bool(fence_files) != bool(crossings):
+        raise UsageError("--fences and --crossings need each other: give both.")
+    reader, outputs = _reader(files, settings, "run", source), (report, audit, dead_letter, crossings)
+    paths = [path.resolve() for path in outputs if path and (path.is_file() or not path.exists())]
+    if len(set(paths)) < len(paths) or set(paths) & {Path(name).resolve() for name in (*files, *fence_files)}:
+        raise UsageError("The files to write would overwrite an input or each other: name new files.")
+    fences = read_fences(fence_files, settings) if fence_files else FenceFiles([], 0)
     with ExitStack() as stack:
-        reports, audits, dead_letters = (
-            stack.enter_context(path.open("wb")) if path else None for path in (report, audit, dead_letter)
+        reports, audits, dead_letters, crossed = (
+            stack.enter_context(path.open("wb")) if path else None for path in outputs
         )
-        runner = running.Run(settings, sys.stdout.buffer, final=final, audit=audits, dead_letters=dead_letters)
+        runner = running.Run(
+            settings, sys.stdout.buffer, final=final, audit=audits, dead_letters=dead_letters,
+            fences=fences.fences, crossings=crossed,
+        )  # fmt: skip
         counts = runner.process(reader)
         if reports is not None:
             reports.write(json.dumps(counts, indent=2).encode() + b"\n")
     sys.stdout.flush()
     click.echo(running.summary(counts, reader.ingester.skipped), err=True)
-    return 0 if reader.is_clean else REJECTED
+    return 0 if reader.is_clean and not fences.rejected else REJECTED
 
 
 @command(Connection, Clock)

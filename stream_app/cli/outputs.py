@@ -8,18 +8,21 @@ import click
 from ..errors import StreamAppError
 from ..settings import Settings
 from ..settings.cluster import Connection
+from ..settings.outputs import WebhookSigning
 from .options import REJECTED, cli, command
 
-
-@command(Connection)
-@click.argument("topic", type=click.Choice(["state", "audit", "dead-letter"]), default="state")
-@click.option(
+_start = click.option(
     "--from",
     "start",
     default="start",
     metavar="PLACE",
     help="start, end, the time at which records were written, or partition:offset,...  [default: start]",
 )
+
+
+@command(Connection)
+@click.argument("topic", type=click.Choice(["state", "crossings", "audit", "dead-letter"]), default="state")
+@_start
 @click.option("--follow/--no-follow", default=True, help="Wait for more, or end after what is there.")
 def tail(settings: Settings, topic: str, start: str, follow: bool) -> None:
     """Print a topic as JSON Lines and follow it."""
@@ -47,7 +50,7 @@ def export(settings: Settings, layout: str, bbox: str | None, for_gis: bool) -> 
 
 @cli.group()
 def sink() -> None:
-    """Keep a copy of the features current in another system."""
+    """Keep another system up to date."""
 
 
 @command(Connection, parent=sink)
@@ -70,3 +73,21 @@ def postgis(
     writer.run(until_caught_up=until_caught_up, start_over=start_over)
     click.echo(f"Caught up. Revisions read: {writer.read:,}. Dead-lettered: {writer.refused:,}.", err=True)
     return REJECTED if writer.refused else 0
+
+
+@command(WebhookSigning, Connection, parent=sink)
+@click.argument("url")
+@click.option("--topic", type=click.Choice(["crossings", "state"]), default="crossings", show_default=True)
+@_start
+@click.option("--group", metavar="NAME", help="Names the stored position, which wins over --from.  [default: by URL]")
+@click.option("--until-caught-up", is_flag=True, help="End once the records that exist now are posted.")
+def webhook(settings: Settings, url: str, topic: str, start: str, group: str | None, until_caught_up: bool) -> int:
+    """Post each crossing, or each revision, to URL: in its feature's order, and at least once."""
+    from .. import logs
+    from ..ways_out.webhook_sink import WebhookSink
+
+    logs.configure(settings)
+    poster = WebhookSink(settings, url, topic, start, group)
+    poster.run(until_caught_up=until_caught_up)
+    click.echo(f"Caught up. Posted: {poster.posted:,}. Dead-lettered: {poster.refused:,}.", err=True)
+    return REJECTED if poster.refused else 0

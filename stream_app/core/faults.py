@@ -29,6 +29,7 @@ class Reason(StrEnum):
     TRANSFORM_FAILED = "transform_failed"
     DATABASE_REFUSED = "database_refused"
     ATTEMPTS_EXHAUSTED = "attempts_exhausted"
+    RECEIVER_REFUSED = "receiver_refused"
 
 
 # The reasons that only a way in or a way out gives, and never a worker.
@@ -38,6 +39,7 @@ EDGE_REASONS = (
     Reason.TRANSFORM_FAILED,
     Reason.DATABASE_REFUSED,
     Reason.ATTEMPTS_EXHAUSTED,
+    Reason.RECEIVER_REFUSED,
 )
 
 

@@ -36,7 +36,10 @@ class TopicMissing(StreamAppError):
         self.role, self._name = role, name
 
     def __str__(self) -> str:
-        return f"There is no topic {self._name}: start a worker or run `stream-app topics`, or correct `name`."
+        cure = (
+            "run `stream-app fences load`" if self.role == "crossings" else "start a worker or run `stream-app topics`"
+        )
+        return f"There is no topic {self._name}: {cure}, or correct `name`."
 
 
 class Cluster:

@@ -62,7 +62,7 @@ def read(
             for message in messages:
                 error, partition, offset = message.error(), message.partition() or 0, message.offset() or 0
                 if error is not None and error.code() != KafkaError._PARTITION_EOF:
-                    _raise_unless_transient(error, topic, partition, tolerated)
+                    raise_unless_transient(error, topic, partition, tolerated)
                     continue
                 if error is None and (ends is None or offset < ends[partition]):
                     records.append(message)
@@ -123,7 +123,7 @@ def read_range(
     yield [], end
 
 
-def _raise_unless_transient(error: KafkaError, topic: str, partition: int, tolerated: Collection[int]) -> None:
+def raise_unless_transient(error: KafkaError, topic: str, partition: int, tolerated: Collection[int] = ()) -> None:
     if error.code() in OUT_OF_RANGE:
         raise PositionLost(f"The wanted offset is not in partition {partition} of {topic}: read from `start`.")
     if error.code() not in (*_DISCONNECTED, *tolerated) and not error.retriable():

@@ -14,7 +14,7 @@ from .cluster import Connection, Layout, Limits, LocalBroker, Security, flat_sec
 from .http import HttpAccess, Listening
 from .mapping import Files, NamedMappings, RecordMapping, SchemaRegistry
 from .operating import Health, Logs, MapPage
-from .outputs import Outputs
+from .outputs import Outputs, WebhookSigning
 from .processing import Clock, Conflicts, Folder, Holding, Membership
 from .snapshots import Polling, Snapshots
 from .tracking import Fencing, Tracking
@@ -36,7 +36,7 @@ RULE_OF = {
 class Settings(
     MapPage, Logs, Health, Outputs, HttpAccess, Listening, SchemaRegistry, NamedMappings, Files, RecordMapping,
     Polling, Snapshots, LocalBroker, Membership, Folder, Fencing, Tracking,
-    Conflicts, Holding, Clock, Limits, Layout, Connection,
+    WebhookSigning, Conflicts, Holding, Clock, Limits, Layout, Connection,
 ):  # fmt: skip
     """The checked settings. Make them with `Settings.load`."""
 

@@ -1,9 +1,10 @@
 """The settings of the ways out."""
 
+import base64
 import re
 from typing import Annotated
 
-from pydantic import AfterValidator, ByteSize
+from pydantic import AfterValidator, ByteSize, SecretStr
 
 from .kinds import Group, setting
 
@@ -15,6 +16,29 @@ def _base_url(url: str | None) -> str | None:
     if url is not None and not _BASE_URL.fullmatch(url):
         raise ValueError("write a scheme, a host and perhaps a path, such as https://geo.example/features")
     return url and url.rstrip("/")
+
+
+def _key_of(secret: SecretStr) -> bytes:
+    return base64.b64decode(secret.get_secret_value().removeprefix("whsec_"), validate=True)
+
+
+def _signing_secret(secret: SecretStr) -> SecretStr:
+    try:
+        if len(_key_of(secret)) >= 24:
+            return secret
+    except ValueError:
+        pass
+    raise ValueError("write 24 or more random bytes in base64, as `openssl rand -base64 32` gives them")
+
+
+class WebhookSigning(Group):
+    webhook_secret: Annotated[SecretStr, AfterValidator(_signing_secret)] | None = setting(
+        None, "The base64 key with which `sink webhook` signs its posts, as Standard Webhooks does."
+    )
+
+
+def signing_key(settings: WebhookSigning) -> bytes | None:
+    return None if settings.webhook_secret is None else _key_of(settings.webhook_secret)
 
 
 class Outputs(Group):

@@ -11,6 +11,7 @@ from msgspec import structs
 
 from ..core.engine import Engine
 from ..core.faults import InvalidEvent
+from ..core.fences.fence import Fence
 from ..core.formats.codecs import from_json, to_json
 from ..core.formats.messages import revision_line
 from ..core.records import LogRecord, Message
@@ -34,13 +35,17 @@ class Run:
         final: bool,
         audit: BinaryIO | None,
         dead_letters: BinaryIO | None,
+        fences: Sequence[Fence] = (),
+        crossings: BinaryIO | None = None,
     ) -> None:
         new_table = ScratchTable if settings.snapshot else MemoryTable  # A whole layer may not fit in memory.
         self._table = new_table()
         # The events of snapshots come in order, so none need wait.
         rules = structs.replace(settings.rules, max_wait_ms=0) if settings.snapshot else settings.rules
         self._engine = Engine(self._table, rules)
-        self._output, self._audit, self._dead_letters = output, audit, dead_letters
+        if fences:
+            self._table.write(self._engine.adopt_fences(list(fences)).changes)
+        self._output, self._audit, self._dead_letters, self._crossings = output, audit, dead_letters, crossings
         self._final = new_table() if final else None
         self._warned: set[str] = set()
         # Where each record came from, by its offset: the core may refuse a merge long after it was read.
@@ -75,8 +80,9 @@ class Run:
                 self._output.writelines(b"%b\n" % revision_line(*message) for message in result.revisions)
             else:
                 self._final.write((key or b"", value) for key, value, _ in result.revisions)
-            if self._audit is not None:
-                self._audit.writelines(b"%b\n" % (value or b"") for _, value, _ in result.audit)
+            for kept, messages in (self._audit, result.audit), (self._crossings, result.crossings):
+                if kept is not None:
+                    kept.writelines(b"%b\n" % (value or b"") for _, value, _ in messages)
             for key, value, _ in result.dead_letters:
                 letter = from_json(value or b"")
                 _, file = self._files[bisect_right(self._files, letter["offset"], key=lambda entry: entry[0]) - 1]

@@ -6,10 +6,15 @@ from typing import Any, Literal, Protocol, Self
 
 import msgspec
 
+from ..core.faults import InvalidEvent
+from ..core.formats.codecs import from_json
+from ..core.formats.parse import Parser
 from ..errors import UsageError
+from ..kafka.topics import ensure_topics
 from ..settings import Settings
 from ..settings.mapping import RecordMapping
 from .event_producer import EventProducer
+from .fences.records import checked_fence, record_of
 from .ingester import Ingester, InputRecord
 from .sending import punctuation
 
@@ -34,6 +39,7 @@ class Sender:
         # Its events are in the product's format, whatever mapping the files of the same instance need.
         self._ingester = Ingester(self._settings.model_copy(update=dict(RecordMapping())))
         self._producer = EventProducer(self._settings)
+        self._fence_parser: Parser | None = None  # From the first fence, which also makes the topic `crossings`.
 
     def send(
         self,
@@ -63,10 +69,7 @@ class Sender:
             "resolution_hint": resolution_hint,
             "crs_epsg": crs_epsg,
         }
-        try:
-            value = _encode({name: member for name, member in event.items() if member is not None})
-        except (TypeError, RecursionError) as error:
-            raise ValueError(f"The event cannot be written as JSON ({error}): use plain values.") from None
+        value = _written({name: member for name, member in event.items() if member is not None}, "event")
         (mapped,) = self._ingester.admit([InputRecord(0, value)])
         if mapped.fault is not None:
             raise ValueError(mapped.fault.message)
@@ -84,6 +87,21 @@ class Sender:
             raise ValueError(str(error)) from None
         self._producer.write(None, value)
 
+    def set_fence(
+        self,
+        fence_id: str | int,
+        geometry: Mapping[str, Any] | HasGeoInterface,
+        properties: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Add or replace a fence: a polygon, or a point with a `radius` property. Raises ValueError for a bad one."""
+        self._write_fence(
+            fence_id, {"geometry": getattr(geometry, "__geo_interface__", geometry), "properties": properties}
+        )
+
+    def remove_fence(self, fence_id: str | int) -> None:
+        """Each feature that is in it exits. A fence that is not there is no error."""
+        self._write_fence(fence_id, {"op": "delete"})
+
     def flush(self) -> None:
         """Wait until Kafka has acknowledged everything sent so far. Raises StreamAppError if it has not."""
         self._producer.flush()
@@ -93,6 +111,24 @@ class Sender:
 
     def __exit__(self, *exception: object) -> None:
         self.flush()
+
+    def _write_fence(self, fence_id: str | int, members: dict[str, Any]) -> None:
+        if self._fence_parser is None:
+            ensure_topics(self._settings, extra=["crossings"])
+            self._fence_parser = Parser(self._settings.rules)
+        try:
+            fence = checked_fence(self._fence_parser, fence_id, from_json(_written(members, "fence")))
+        except InvalidEvent as fault:
+            raise ValueError(fault.message) from None
+        self._producer.check()
+        self._producer.write(None, record_of(fence))
+
+
+def _written(members: dict[str, Any], what: str) -> bytes:
+    try:
+        return _encode(members)
+    except (TypeError, RecursionError) as error:
+        raise ValueError(f"The {what} cannot be written as JSON ({error}): use plain values.") from None
 
 
 def _as_json(time: Time) -> str | int | float:

@@ -9,8 +9,9 @@ from .revision import Revision
 
 
 class DeadLetters:
-    def __init__(self, settings: Settings, stage: str, **about: str) -> None:
+    def __init__(self, settings: Settings, stage: str, *, role: str = "state", **about: str) -> None:
         self._settings, self._stage, self._about = settings, stage, about
+        self._topic = settings.topic(role)
         self._writer = ConfirmedWriter(settings, settings.topic("dead-letter"))
 
     def send(self, reason: Reason, refused: list[tuple[Revision, str]]) -> None:
@@ -18,7 +19,7 @@ class DeadLetters:
         self._writer.write(self._letter(revision, InvalidEvent(reason, message)) for revision, message in refused)
 
     def _letter(self, revision: Revision, fault: InvalidEvent) -> Message:
-        place = {"topic": self._settings.topic("state"), "partition": revision.partition, "offset": revision.offset}
+        place = {"topic": self._topic, "partition": revision.partition, "offset": revision.offset}
         size_max = 2 * int(self._settings.max_record_size)  # A revision is longer than its event.
         record = revision.id.encode(), revision.json, None
         return dead_letter(fault, record, stage=self._stage, place=place | self._about, size_max=size_max)

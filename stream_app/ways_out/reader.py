@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from datetime import datetime
-from typing import Self
+from typing import Self, TypeVar
 
 import msgspec
 
@@ -11,16 +11,19 @@ from ..errors import StreamAppError, UsageError
 from ..kafka.clients import now_ms
 from ..kafka.cluster import Cluster
 from ..kafka.reading import format_offsets
+from ..kafka.topics import Topic
 from ..settings import Settings
 from . import following
 from .following import StatePosition, Step
-from .revision import Revision, revision_of
+from .revision import Revision, revision_parts
 
 _BOOKMARK = "bookmark-1:"
 
+R = TypeVar("R", bound=Revision)
 
-class Revisions(Iterator[Revision]):
-    """What `read_revisions` returns. Close it, or use `with`, to stop before its end."""
+
+class Bookmarked(Iterator[R]):
+    _kind: type[R]
 
     def __init__(
         self, steps: Generator[Step, None, None], position: StatePosition, on_start_over: Callable[[], object] | None
@@ -31,11 +34,11 @@ class Revisions(Iterator[Revision]):
 
     @property
     def bookmark(self) -> str:
-        """Text to store with your work. Given as `start`, it resumes after the last revision that was returned."""
+        """Text to store with your work. Given as `start`, it resumes after the last one that was returned."""
         position = msgspec.structs.replace(self._position, offsets=self._offsets)
         return _BOOKMARK + msgspec.json.encode(position).decode()
 
-    def __next__(self) -> Revision:
+    def __next__(self) -> R:
         return next(self._revisions)
 
     def close(self) -> None:
@@ -49,17 +52,24 @@ class Revisions(Iterator[Revision]):
 
     def _read(
         self, steps: Generator[Step, None, None], on_start_over: Callable[[], object] | None
-    ) -> Generator[Revision, None, None]:
+    ) -> Generator[R, None, None]:
         with closing(steps):
             for step in steps:
                 if step.start_over:
                     if on_start_over is None:
                         raise StreamAppError(f'{step.start_over}: drop your copy and read from "start".')
                     on_start_over()
-                for revision in map(revision_of, step.messages):
+                for message in step.messages:
+                    revision = self._kind(*revision_parts(message))
                     self._offsets[revision.partition] = revision.offset + 1
                     yield revision
                 self._position, self._offsets = step.position, dict(step.position.offsets)
+
+
+class Revisions(Bookmarked[Revision]):
+    """What `read_revisions` returns. Close it, or use `with`, to stop before its end."""
+
+    _kind = Revision
 
 
 def read_revisions(
@@ -74,18 +84,18 @@ def read_revisions(
     `start` is "start", "end", the time at which revisions were written, the next offset by partition, or a bookmark.
     A reader that may have missed a delete calls `on_start_over` and reads from the start. With no callback it raises.
     """
-    settings = settings or Settings.load()
-    cluster = Cluster(settings)
-    topic = cluster.topic("state")
+    cluster = Cluster(settings or Settings.load())
+    position = start_position(cluster, cluster.topic("state"), start)
+    return Revisions(following.follow(cluster, position, until_caught_up=not follow), position, on_start_over)
+
+
+def start_position(cluster: Cluster, topic: Topic, start: str | datetime | Mapping[int, int]) -> StatePosition:
     if isinstance(start, str) and start.startswith(_BOOKMARK):
         try:
-            position = msgspec.json.decode(start.removeprefix(_BOOKMARK), type=StatePosition)
+            return msgspec.json.decode(start.removeprefix(_BOOKMARK), type=StatePosition)
         except msgspec.DecodeError:
             raise UsageError("The bookmark is damaged: give the whole text of `bookmark`.") from None
-    else:
-        if isinstance(start, Mapping):
-            start = format_offsets(dict(start)) or "start"
-        place = start.isoformat() if isinstance(start, datetime) else start
-        offsets = cluster.resolve_offsets(topic, place)
-        position = StatePosition(topic.id, offsets, now_ms())
-    return Revisions(following.follow(cluster, position, until_caught_up=not follow), position, on_start_over)
+    if isinstance(start, Mapping):
+        start = format_offsets(dict(start)) or "start"
+    place = start.isoformat() if isinstance(start, datetime) else start
+    return StatePosition(topic.id, cluster.resolve_offsets(topic, place), now_ms())

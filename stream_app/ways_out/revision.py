@@ -41,6 +41,11 @@ class Revision:
         return int(self.__geo_interface__["revision"])
 
     @property
+    def expired(self) -> bool:
+        """Whether it is `deleted` only by expiry, so that its next event brings it back."""
+        return self.deleted and self.__geo_interface__.get("cause") == "expired"
+
+    @property
     def observed_at(self) -> datetime:
         """In UTC, cut to the microsecond."""
         return datetime.fromisoformat(self.__geo_interface__["observed_at"])
@@ -78,5 +83,9 @@ def geometry_json(revision: Revision) -> msgspec.Raw:
 
 
 def revision_of(message: Message) -> Revision:
+    return Revision(*revision_parts(message))
+
+
+def revision_parts(message: Message) -> tuple[str, bytes, bool, int, int]:
     feature_id = (message.key() or b"").decode()
-    return Revision(feature_id, line_of(message), message.value() is None, message.partition(), message.offset())  # type: ignore[arg-type]
+    return feature_id, line_of(message), message.value() is None, message.partition() or 0, message.offset() or 0

@@ -114,6 +114,7 @@ def test_bad_geometries_are_repaired_or_refused_by_name(suites):
 def test_splits_agree_with_the_reference_output(suites):
     # These are past 180 degrees, have no valid reference, or have one that was made with other options.
     others = {"over-180", "issues-187", "overlap", "force-north-pole", "both-poles", "issues-124", "issues-164"}
+    others.add("issues-171")  # Its reference has lost one of the two holes.
     for path in suites("antimeridian/input"):
         reference = path.parents[1] / "output" / "flat" / path.name
         if path.stem not in others and reference.exists():

@@ -23,7 +23,7 @@ PURE |= {
     "zlib",
     "zoneinfo",
 }
-PURE |= {"dataclasses", "operator", "mypy_extensions", "msgspec", "numpy", "shapely", "pyproj", "antimeridian"}
+PURE |= {"dataclasses", "operator", "mypy_extensions", "msgspec", "numpy", "shapely", "pyproj"}
 # `hash` and `id` differ from one process to the next; the two conversions default to the machine's zone.
 IMPURE_FUNCTIONS = {"open", "print", "input", "hash", "id", "__import__", "eval", "exec"}
 IMPURE_METHODS = {"now", "utcnow", "today", "fromtimestamp", "astimezone"}

@@ -156,7 +156,7 @@ class Instance:
             ends = self.cluster.end_offsets(self.topic("events"))
             if any(positions.get(partition, 0) < end for partition, end in ends.items()):
                 return None
-            if any(checkpoint.fan_out or checkpoint.leaving for checkpoint in checkpoints.values()):
+            if any(checkpoint.is_busy for checkpoint in checkpoints.values()):
                 return None
             each = [checkpoint.counts for checkpoint in checkpoints.values()]
             total = (

@@ -8,8 +8,9 @@ import time
 import pytest
 
 from stream_app.errors import UsageError
+from stream_app.http_client import retry_after_s
 from stream_app.settings import Settings
-from stream_app.ways_in.poll.fetching import FetchFailed, feed_address, retry_after_s
+from stream_app.ways_in.poll.fetching import FetchFailed, feed_address
 from stream_app.ways_in.poll.paging import fetch_all, first_address
 from stream_app.ways_in.poll.poller import pause_s
 from tests.ways_in.feeds import ArcGis, Feed

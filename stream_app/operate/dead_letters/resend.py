@@ -49,7 +49,7 @@ class Resending:
             producer.flush()
 
     def _readmitted(self, letter: Letter) -> list[_Addressed]:
-        if letter["topic"] == self._settings.topic("state"):
+        if letter["topic"] in (self._settings.topic("state"), self._settings.topic("crossings")):
             raise InvalidEvent(letter["reason"], f"It is a revision that `{letter['stage']}` gave up on, not an event.")
         if letter.get("snapshot"):
             raise InvalidEvent(letter["reason"], "It is a row of a snapshot: correct it there, and send that again.")

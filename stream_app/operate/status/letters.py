@@ -30,7 +30,7 @@ def edge_letters(settings: Settings, messages: Iterable[Message]) -> Iterator[tu
     for message in messages:
         with suppress(msgspec.DecodeError):  # Another producer's record is no dead letter.
             if (letter := _decode(message.value() or b"")).stage != "core":
-                yield letter.topic != settings.topic("state"), letter.reason
+                yield letter.topic not in (settings.topic("state"), settings.topic("crossings")), letter.reason
 
 
 class Refusals:

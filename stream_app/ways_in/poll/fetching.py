@@ -10,7 +10,6 @@ import time
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 from importlib.metadata import version
 from pathlib import Path, PurePosixPath
@@ -19,12 +18,12 @@ import aiohttp
 from yarl import URL
 
 from ...errors import TransientError, UsageError
+from ...http_client import retry_after_s
 from ...settings import Settings
 from ...text import setting_text, size_text
 
 _REDIRECTS, _REDIRECTS_MAX = (301, 302, 303, 307, 308), 10
 _CHUNK = 256 * 1024
-_RETRY_AFTER_MAX_S = 86_400
 _VALIDATORS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
 # The file readers tell other formats by their first bytes.
 _SUFFIXES = {"text/csv": ".csv", "text/tab-separated-values": ".tsv"}
@@ -174,11 +173,3 @@ class Fetcher:
 
     def _too_large(self) -> FetchFailed:
         return self.failure(f"sends more than {size_text(self._settings.poll_max_size)}: raise `poll_max_size`.")
-
-
-def retry_after_s(header: str, now_s: float) -> float:
-    """It is seconds or a date. Anything else asks for no wait."""
-    with suppress(ValueError, OverflowError):
-        wait_s = int(header) if header.strip().isdecimal() else parsedate_to_datetime(header).timestamp() - now_s
-        return min(max(0, wait_s), _RETRY_AFTER_MAX_S)
-    return 0

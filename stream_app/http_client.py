@@ -1,0 +1,14 @@
+"""What the commands that call other people's HTTP servers share."""
+
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+
+_RETRY_AFTER_MAX_S = 86_400
+
+
+def retry_after_s(header: str, now_s: float) -> float:
+    """It is seconds or a date. Anything else asks for no wait."""
+    with suppress(ValueError, OverflowError):
+        wait_s = int(header) if header.strip().isdecimal() else parsedate_to_datetime(header).timestamp() - now_s
+        return min(max(0, wait_s), _RETRY_AFTER_MAX_S)
+    return 0

@@ -1,0 +1,110 @@
+"""Fences, crossings and expiry on a real broker."""
+
+import json
+import time
+
+import pytest
+
+from stream_app import LiveView, Sender, StreamAppError, read_crossings, read_revisions
+from tests.support.events import box, event, fence, point
+from tests.support.instance import Instance, wait_for
+
+
+def write(instance, name, *fences):
+    lines = (json.dumps({"id": fence_id, "geometry": geometry, "properties": {}}) for fence_id, geometry in fences)
+    (instance.folder / name).write_text("\n".join(lines))
+    return name
+
+
+def listed(instance, status=0):
+    return [json.loads(line) for line in instance.cli("fences", "list", status=status).stdout.splitlines()]
+
+
+def crossed(instance):
+    instance.settle()
+    return sorted(f"{one.id} {one.kind} {one.fence_id} {one.cause}" for one in read_crossings(instance.settings))
+
+
+def test_a_load_that_was_cut_short_shows_and_is_completed_by_running_it_again(instance):
+    instance.produce(json.dumps(fence("a", box(0, 0, 2, 2))).encode())  # It reaches partition 0 alone.
+    assert [(one["id"], one["partitions"]) for one in listed(instance, status=1)] == [("a", [0])]
+    instance.worker()
+    instance.produce(*(event(name, 1, geometry=point(1, 1)) for name in "uvwx"))
+    instance.settle()
+    assert [one["partitions"] for one in listed(instance, status=1)] == [[0]]
+    both = write(instance, "both.jsonl", ("a", box(0, 0, 2, 2)), ("b", box(5, 5, 6, 6)))
+    assert "Loaded 2 fences, 2 of them new" in instance.cli("fences", "load", both).stderr
+    assert [line.split()[:3] for line in crossed(instance)] == [[name, "enter", "a"] for name in "uvwx"]
+
+    bad = write(instance, "bad.jsonl", ("b", box(5, 5, 6, 6)), ("a", point(1, 1)))
+    assert "so --replace removed none" in instance.cli("fences", "load", bad, "--replace", status=3).stderr
+    assert "There is no fence 'c'" in instance.cli("fences", "remove", "a", "c", status=2).stderr
+    assert [one["id"] for one in listed(instance)] == ["a", "b"]
+    only_b = write(instance, "b.jsonl", ("b", box(5, 5, 6, 6)))
+    assert "0 of them new or changed; removed 1" in instance.cli("fences", "load", only_b, "--replace").stderr
+    assert sum(line.endswith("exit a fence_changed") for line in crossed(instance)) == 4
+    assert len(instance.cli("tail", "crossings", "--no-follow").stdout.splitlines()) == 8
+    instance.cli("fences", "remove", "b")
+    assert listed(instance) == []
+
+
+def test_a_silent_feature_leaves_its_fence_and_the_view_on_a_quiet_partition_and_comes_back(instance):
+    instance.config["expire_after"] = "2s"
+    instance.create_topics()
+    with pytest.raises(StreamAppError, match="load fences"):
+        read_crossings(instance.settings)
+    instance.worker()
+    with Sender(instance.settings) as sender:
+        with pytest.raises(ValueError, match="radius"):
+            sender.set_fence("dock", point(1, 1))
+        sender.set_fence("dock", point(1, 1), {"radius": 50})
+        sender.send("ferry", 1, point(1, 1), {"name": "Ada"})
+    with read_crossings(instance.settings, follow=True) as crossings, LiveView(instance.settings) as view:
+        enter, exit = next(crossings), next(crossings)
+        assert (enter.kind, exit.kind, exit.cause, exit.revision) == ("enter", "exit", "expired", 2)
+        assert (exit.entered_at, exit.fence_properties) == (enter.observed_at, {"radius": 50})
+        wait_for(lambda: view.get("ferry") is None)
+        bookmark = crossings.bookmark
+        instance.produce(event("ferry", 1, {"fuel": 1}, op="patch"))
+        assert wait_for(lambda: view.get("ferry")).properties == {"fuel": 1, "name": "Ada"}
+    assert next(read_crossings(instance.settings, start=bookmark, follow=True)).revision == 3
+    assert [one.expired for one in read_revisions(instance.settings)][:3] == [False, True, False]
+
+
+def test_the_fences_follow_another_instance_s_living_features(instance, kafka, tmp_path_factory):
+    with Instance(kafka.brokers, tmp_path_factory.mktemp("fires")) as fires:
+        fires.worker()
+        instance.worker()
+        with Sender(instance.settings) as sender:
+            sender.set_fence("by hand", box(8, 8, 9, 9))
+            sender.send("van", 1, point(3, 1))
+        past = event("fire", 1, geometry=box(0, 0, 4, 2))
+        fires.produce(past, event("fire", 2, geometry=box(0, 0, 2, 2)), event("label", 1, geometry=point(1)))
+        fires.settle()
+        said = instance.cli("fences", "follow", fires.config["name"], "--until-caught-up", status=3).stderr
+        assert "'label' is no fence" in said
+        assert [one["id"] for one in listed(instance)] == ["fire"] and crossed(instance) == []
+        instance.spawn("fences", "follow", fires.config["name"])
+        fires.produce(past | {"observed_at": 3})
+        assert wait_for(lambda: crossed(instance)) == ["van enter fire fence_changed"]
+        fires.produce(event("fire", 4, op="delete"))
+        wait_for(lambda: len(crossed(instance)) == 2)
+        assert listed(instance) == []
+
+
+@pytest.mark.long
+def test_fences_outlive_the_log_s_retention_and_a_lost_store(instance):
+    worker = instance.worker()
+    instance.cli("fences", "load", write(instance, "a.jsonl", ("a", box(0, 0, 2, 2))))
+    instance.settle()
+    instance.alter_topic("events", {"retention.ms": 1, "segment.ms": 1})
+    wait_for(lambda: all(instance.cluster.start_offsets(instance.topic("events")).values()))
+    instance.alter_topic("events", {"retention.ms": -1, "segment.ms": 10**9})
+    time.sleep(1)
+    instance.stop(worker)
+    instance.worker()
+    instance.produce(event("van", 1, geometry=point(1, 1)))
+    assert crossed(instance) == ["van enter a moved"]
+    assert [one["id"] for one in listed(instance)] == ["a"]
+    instance.cli("replay", "--from", "start", "--into", name := instance.config["name"] + "-again")
+    assert [one.kind for one in read_crossings(instance.settings.model_copy(update={"name": name}))] == ["enter"]
