@@ -97,7 +97,8 @@ class OutcomeWriter:
             return
         if is_expired:
             self.tally("expired")
-            self.observe("expired", state, "")
+            is_own_end = self.expiry is not None and self.observer is not None and self.expiry.end_of(state) >= 0
+            self.observe("expired", state, "expires_field" if is_own_end else "expire_after")
         if move is not None:
             self.cross(feature, move)
 
@@ -107,12 +108,10 @@ class OutcomeWriter:
         if move.withheld:
             self.tally("stays_overflow", move.withheld)
         if move.crossings:
-            assert feature.current is not None
             self.features.mark_changed(feature)
             for crossing in move.crossings:
                 self.result.add(self.result.crossings, crossing.message)
                 self.tally(f"crossing.{crossing.kind}")
-                self.observe("crossing", feature.current, f"{crossing.kind} {move.cause} {crossing.fence_id}")
 
     def visit(self, feature: Feature) -> None:
         """Count a feature that no record named towards the batch's size, so that a pass over many is cut short."""

@@ -10,8 +10,8 @@ from .records import Message
 from .state.stored import Change
 
 # Told what happens to each event: "held"; "released" with the cause; "applied" with the strategy;
-# "duplicate", "stale", "tie", "repair" or "rejected" with a detail. With a feature's state as the event, it is told
-# "expired", and "crossing" with the kind, the cause and the fence's id, a space between each.
+# "duplicate", "stale", "tie", "repair" or "rejected" with a detail. For "expired", the event is the feature's state,
+# and the detail names the setting.
 Observer = Callable[[str, Event, str], None]
 
 # What a record costs beyond its bytes, so that a bound on size also bounds the count.

@@ -102,3 +102,11 @@ def test_skipping_other_features_changes_no_word(seed):
     whole = explained(log, feature_id="f1", max_wait_ms=2000)
     assert explained(log, feature_id="f1", max_wait_ms=2000, alone=True) == whole
     assert {"applied", "stale"} <= {line.partition(":")[0] for line in whole}
+
+
+def test_a_delete_and_a_fix_that_is_too_fast_are_called_that():
+    here, far = ({"geometry": {"type": "Point", "coordinates": [lon, 0]}} for lon in (0, 1))
+    log = log_of((1, at("a", 1) | here), (2, at("a", 2) | far), (3, at("a", 3) | {"op": "delete"}))
+    _, spike, delete = explained(log, max_wait_ms=0, max_speed=50.0)
+    assert spike.startswith("rejected: The fix is 111,319 m and 1 s from that of") and "`max_speed`" in spike
+    assert delete.startswith("applied: revision 2, deleted;")

@@ -1,6 +1,7 @@
 """Fences, crossings and expiry on a real broker."""
 
 import json
+import re
 import time
 
 import pytest
@@ -51,7 +52,7 @@ def test_a_load_that_was_cut_short_shows_and_is_completed_by_running_it_again(in
 def test_a_silent_feature_leaves_its_fence_and_the_view_on_a_quiet_partition_and_comes_back(instance):
     instance.config["expire_after"] = "2s"
     instance.create_topics()
-    with pytest.raises(StreamAppError, match="load fences"):
+    with pytest.raises(StreamAppError, match="fences load"):
         read_crossings(instance.settings)
     instance.worker()
     with Sender(instance.settings) as sender:
@@ -69,6 +70,9 @@ def test_a_silent_feature_leaves_its_fence_and_the_view_on_a_quiet_partition_and
         assert wait_for(lambda: view.get("ferry")).properties == {"fuel": 1, "name": "Ada"}
     assert next(read_crossings(instance.settings, start=bookmark, follow=True)).revision == 3
     assert [one.expired for one in read_revisions(instance.settings)][:3] == [False, True, False]
+    told = instance.cli("explain", "ferry").stdout
+    assert "expired: revision 2, a tombstone: no event was applied for expire_after (2s)" in told
+    assert re.search(r"exit +dock +expired", told)
 
 
 def test_the_fences_follow_another_instance_s_living_features(instance, kafka, tmp_path_factory):

@@ -74,6 +74,7 @@ def test_crossings_arrive_signed_and_in_each_feature_s_order_through_failures_an
     assert (letter["reason"], json.loads(letter["value"])["revision"]) == ("receiver_refused", 11)
 
 
+@pytest.mark.long
 def test_revisions_can_be_posted_and_a_receiver_that_stays_down_is_an_error(instance, receiver):
     instance.config["webhook_secret"] = SECRET
     instance.worker()

@@ -1,6 +1,6 @@
 """The sentence that says why an event had its outcome."""
 
-from ...core.event import Event
+from ...core.event import DELETE, Event
 from ...core.formats.times import NS_PER_MS
 from ...core.state.stored import Checkpoint
 from ...text import instant, instant_ms, setting_text, span, wait_above
@@ -23,6 +23,11 @@ def reason(entry: Entry, checkpoint: Checkpoint) -> str:
         return "it is in the log, and no worker has read it yet"
     if entry.outcome == "rejected" or event is None:
         return entry.detail
+    if entry.outcome == "expired" and entry.rules:
+        why = f"no event was applied for expire_after ({setting_text(entry.rules.expire_after_ms)})"
+        if entry.detail == "expires_field":
+            why = f"the time in its property `{entry.rules.expires_field}` had come"
+        return f"revision {entry.revision}, a tombstone: {why}"
     if entry.outcome == "duplicate":
         parts = [f"it repeats {_DUPLICATE_OF.get(entry.detail, 'an earlier event')}"]
     elif entry.outcome == "stale":
@@ -56,7 +61,8 @@ def due_ms(entry: Entry, checkpoint: Checkpoint) -> int | None:
 
 
 def _applied(entry: Entry, event: Event) -> list[str]:
-    parts = [f"revision {entry.revision}{_STRATEGIES.get(entry.detail, f', by strategy {entry.detail}')}"]
+    how = _STRATEGIES.get(entry.detail, f", by strategy {entry.detail}")
+    parts = [f"revision {entry.revision}{', deleted' * (event.op == DELETE)}{how}"]
     if (late := late_ms(entry)) is not None:
         parts.append(f"arrived {span(late)} after a newer event")
     waited = span((entry.left_clock_ms or 0) - event.held_since_ms)

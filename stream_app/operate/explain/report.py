@@ -1,7 +1,8 @@
 """`explain`: what became of one feature's events, from the log and the stored rules. It needs no running worker."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
+from itertools import chain
 
 from ...core.event import OP_NAMES
 from ...core.formats.codecs import from_json
@@ -9,7 +10,7 @@ from ...core.formats.messages import revision_line
 from ...core.state.stored import Checkpoint
 from ...kafka.clients import partition_of
 from ...kafka.cluster import Cluster
-from ...kafka.reading import read_range
+from ...kafka.reading import read, read_range
 from ...text import counted, instant, instant_ms, printable, table
 from .. import Report
 from ..dead_letters.listing import read_letters
@@ -41,12 +42,12 @@ def explain(cluster: Cluster, feature_id: str, *, last: int) -> Report:
     trace = _replay(cluster, feature_id, partition)
     letters, _ = read_letters(cluster)
     dead_letters = [pair for pair in letters if feature_of(pair[1]) == feature_id]
-    state = cluster.settings.topic("state")
-    undelivered = [dead_letter for _, dead_letter in dead_letters if dead_letter["topic"] == state]
+    outputs = cluster.settings.topic("state"), cluster.settings.topic("crossings")
+    undelivered = [dead_letter for _, dead_letter in dead_letters if dead_letter["topic"] in outputs]
     entries = [trace.entries[offset] for offset in sorted(trace.entries)]
-    entries += _refused_elsewhere(trace, [pair for pair in dead_letters if pair[1]["topic"] != state])
-    entries.sort(key=lambda entry: entry.arrived_ms)
+    entries += _refused_elsewhere(trace, [pair for pair in dead_letters if pair[1]["topic"] not in outputs])
     counts = Counter(entry.outcome for entry in entries)
+    entries = sorted([*entries, *trace.expiries], key=lambda entry: entry.arrived_ms)
     findings = [
         finding._asdict()
         for finding in diagnose(snapshot, cluster.settings.stall_after)
@@ -65,6 +66,7 @@ def explain(cluster: Cluster, feature_id: str, *, last: int) -> Report:
         "findings": findings,
         "events": [_row(entry, partition.checkpoint) for entry in entries[-last:]],
         "trail": [from_json(revision_line(*message)) for message in trace.trail][-last:],
+        "crossings": _crossings(cluster, feature_id, partition.number, last),
     }
 
 
@@ -79,7 +81,7 @@ def explain_text(report: Report) -> str:
             "The log no longer has its earliest records, so the first outcomes and revision numbers may differ."
         )
     lines += [printable(finding["message"]) for finding in report["findings"]]
-    if len(events) < total:
+    if sum(row["outcome"] != "expired" for row in events) < total:
         lines.append(f"These are the last {len(events):,}: raise --last for more.")
     if events:
         rows = [
@@ -87,7 +89,23 @@ def explain_text(report: Report) -> str:
             for row in events
         ]
         lines += ["", *table(("offset", "arrived", "observed", "outcome"), rows)]
+    if crossings := report["crossings"]:
+        crossed = [(c["revision"], c["observed_at"], c["crossing"], c["fence"], c["cause"]) for c in crossings]
+        lines += ["", *table(("revision", "observed", "crossing", "fence", "cause"), crossed)]
     return "\n".join(lines)
+
+
+def _crossings(cluster: Cluster, feature_id: str, partition: int, last: int) -> list[Report]:
+    """From their topic, since the log may no longer have the records that set the fences."""
+    topic = cluster.find_topic(cluster.settings.topic("crossings"))
+    if topic is None:
+        return []
+    starts, ends = cluster.start_offsets(topic, [partition]), cluster.end_offsets(topic, [partition], stable=True)
+    records = chain.from_iterable(read(cluster.settings, topic.name, starts, ends))
+    own = deque((record.value() for record in records if record.key() == feature_id.encode()), maxlen=last)
+    names = "revision", "observed_at", "crossing", "cause", "entered_at"
+    crossings = (from_json(value or b"") for value in own)
+    return [{name: one[name] for name in names} | {"fence": one["fence"]["id"]} for one in crossings]
 
 
 def _offset_text(row: Report, report: Report) -> str | None:
@@ -131,7 +149,7 @@ def _row(entry: Entry, checkpoint: Checkpoint) -> Report:
         "offset": entry.offset,
         "arrived_at": instant_ms(entry.arrived_ms),
         "observed_at": instant(entry.event.observed_ns) if entry.event else None,
-        "op": OP_NAMES[entry.event.op] if entry.event else None,
+        "op": OP_NAMES[entry.event.op] if entry.event and entry.outcome != "expired" else None,
         "outcome": entry.outcome,
         "reason": reason(entry, checkpoint),
         "rejected_as": entry.reason_code,

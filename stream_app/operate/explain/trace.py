@@ -24,7 +24,7 @@ TRAIL_MAX = 500
 class Entry:
     """One record of the feature. Times that end in `_ms` are the broker's, but for those of the log clock."""
 
-    outcome: str  # One of the core's, or "held" or "unread".
+    outcome: str  # One of the core's, or "held", "unread" or "expired".
     partition: int | None
     offset: int | None
     arrived_ms: int
@@ -51,6 +51,7 @@ class Trace:
         """With `alone`, no other feature has affected this one, so their events only move the log clock."""
         self.feature_id = feature_id
         self.entries: dict[int, Entry] = {}  # By offset.
+        self.expiries: list[Entry] = []
         self.trail: deque[tuple[bytes | None, bytes | None, Any]] = deque(maxlen=TRAIL_MAX)  # The last revisions.
         self.records_read = 0
         self._key, self._alone = feature_id.encode(), alone
@@ -106,6 +107,13 @@ class Trace:
 
     def _observe(self, what: str, event: Event, detail: str) -> None:
         if event.feature_id != self.feature_id:
+            return
+        if what == "expired":
+            engine, feature = self.engine, self.engine.features.get(self.feature_id)
+            arrived_ms = engine.checkpoint.append_ms or 0
+            self.expiries.append(
+                Entry(what, None, None, arrived_ms, event, engine.rules, detail, None, feature.revision)
+            )
             return
         entry = self.entries.get(event.offset) or self._arrived(event)
         if what == "repair":

@@ -57,8 +57,8 @@ class _FenceIngester(Ingester):
         for item in items:
             mapped = super().admit([item])
             if self._by_name is not None and any(map(_lacks_id, mapped)):
-                named = self._by_name.admit([item])
-                mapped = mapped if any(map(_lacks_id, named)) else named
+                pairs = zip(mapped, self._by_name.admit([item]), strict=True)
+                mapped = [named if _lacks_id(one) and not _lacks_id(named) else one for one, named in pairs]
             records += mapped
         for record in records:
             if record.fault is None:
