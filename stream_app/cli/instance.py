@@ -81,20 +81,26 @@ def worker(settings: Settings) -> None:
 @click.option("--update", is_flag=True, help="Also set existing topics' retention and size limit to the settings.")
 def topics(settings: Settings, only_print: bool, update: bool) -> None:
     """Create the topics that are missing, and check them all."""
-    from ..kafka.clients import connect
+    from ..kafka.cluster import Cluster
     from ..kafka.topics import ROLES, ensure_topics, optional_topics, setup_script, wanted_config
+    from ..ways_in.snapshots import topic as snapshots
     from ..ways_out.elected_writer import copy_topic_config
 
+    has_snapshots = settings.snapshot or any(mapping.snapshot for mapping in settings.mappings.values())
     if only_print:
         layouts = {settings.topic(role): (settings.partitions, wanted_config(settings, role)) for role in ROLES}
         if settings.feed:
             layouts[settings.topic("feed")] = 1, copy_topic_config(settings)
+        if has_snapshots:
+            layouts[settings.topic(snapshots.ROLE)] = snapshots.PARTITIONS, snapshots.CONFIG
         click.echo(setup_script(settings, layouts))
         return
-    admin = connect(settings)
-    for topic in ensure_topics(
-        settings, admin, extra=optional_topics(settings, admin), update=update, may_be_new=True
-    ).values():
+    cluster = Cluster(settings)
+    extra = optional_topics(settings, cluster.admin)
+    made = list(ensure_topics(settings, cluster.admin, extra=extra, update=update, may_be_new=True).values())
+    if has_snapshots:
+        made.append(snapshots.ensure_topic(cluster))
+    for topic in made:
         click.echo(f"{topic.name}: {topic.partitions} partitions, cleanup.policy={topic.config['cleanup.policy']}")
 
 

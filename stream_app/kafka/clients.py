@@ -2,12 +2,12 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any, TypeVar
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, murmur2
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition, murmur2
 from confluent_kafka.admin import AdminClient, ConsumerGroupDescription
 
 from ..core.rules import MIB
@@ -137,22 +137,25 @@ def answer(request: Future[T]) -> T:
         raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "no answer")) from None
 
 
-def ask_coordinator(settings: Settings, request: Callable[[AdminClient], Future[T]]) -> T:
+def describe_group(settings: Settings, role: str) -> ConsumerGroupDescription:
     """It uses a new client each time, since an old one never finds a coordinator again that has restarted."""
-    admin = connect(settings)
-    return retry(  # A coordinator that is new, or has moved, needs a moment.
-        lambda: answer(request(admin)),
+    admin, name = connect(settings), settings.topic(role)
+    group: ConsumerGroupDescription = retry(  # A coordinator that is new, or has moved, needs a moment.
+        lambda: answer(admin.describe_consumer_groups([name], request_timeout=DEADLINE_S)[name]),
         lambda error: not is_forbidden(error) and code_of(error) not in (None, KafkaError.GROUP_ID_NOT_FOUND),
         DEADLINE_S,
     )
-
-
-def describe_group(settings: Settings, role: str) -> ConsumerGroupDescription:
-    name = settings.topic(role)
-    group: ConsumerGroupDescription = ask_coordinator(
-        settings, lambda admin: admin.describe_consumer_groups([name], request_timeout=DEADLINE_S)[name]
-    )
     return group
+
+
+def group_offsets(settings: Settings, role: str, partitions: list[TopicPartition]) -> list[TopicPartition]:
+    """What a group has committed, with a negative offset for nothing.
+
+    It asks through a consumer that never joins: the admin client crashes if the coordinator is new or has moved
+    (librdkafka's issue 5040).
+    """
+    with closing(new_consumer(settings, {"group.id": settings.topic(role)})) as consumer:
+        return retry(lambda: consumer.committed(partitions, DEADLINE_S), lambda e: not is_forbidden(e), DEADLINE_S)
 
 
 def describe(error: Exception | KafkaError) -> str:

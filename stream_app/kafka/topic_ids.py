@@ -8,11 +8,11 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import msgspec
-from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
+from confluent_kafka import TopicPartition
 
 from ..core.state.stored import CHECKPOINT_KEY, FORMAT, Checkpoint, read_json
 from ..settings import Settings
-from .clients import DEADLINE_S, ask_coordinator
+from .clients import group_offsets
 from .cluster import Cluster
 from .topics import Topic
 
@@ -81,13 +81,10 @@ def state_gaps(cluster: Cluster, state: Topic, commits: Mapping[int, LastCommit]
 
 def read_by_workers(cluster: Cluster, numbers: Collection[int]) -> list[int]:
     """Those of these partitions of `events` that a worker has read from. Group offsets outlast the changelog."""
-    events, group = cluster.find_topic(cluster.settings.topic("events")), cluster.settings.topic("worker")
-    ends = {} if events is None or not numbers else cluster.end_offsets(events)
-    wanted = [TopicPartition(cluster.settings.topic("events"), number) for number in numbers if ends.get(number)]
-    if not wanted:
+    if not numbers or (events := cluster.find_topic(cluster.settings.topic("events"))) is None:
         return []
-    request = [ConsumerGroupTopicPartitions(group, wanted)]
-    found = ask_coordinator(
-        cluster.settings, lambda admin: admin.list_consumer_group_offsets(request, request_timeout=DEADLINE_S)[group]
+    ends = cluster.end_offsets(events)
+    wanted = [TopicPartition(events.name, number) for number in numbers if ends.get(number)]
+    return (
+        [one.partition for one in group_offsets(cluster.settings, "worker", wanted) if one.offset > 0] if wanted else []
     )
-    return [one.partition for one in found.topic_partitions if one.offset > 0]

@@ -20,8 +20,8 @@ from ..kafka.clients import explain, is_forbidden, now_ms
 from ..kafka.cluster import Cluster
 from ..kafka.reading import Offsets, PositionLost, read
 from ..kafka.topic_ids import loss_text
-from ..kafka.topics import Topic
-from .whole_state import has_read, was_republished, why_not_whole
+from ..kafka.topics import Topic, describe_topics
+from .whole_state import was_republished, why_not_whole
 
 log = logging.getLogger("stream_app.reader")
 
@@ -100,18 +100,22 @@ def follow(
 
 def _await_successor(cluster: Cluster, position: StatePosition, must_end: bool) -> Generator[Step, None, Topic]:
     """The new `state`, once it has every feature: what it lacked would be taken for deleted."""
-    settings, log_ends, told = cluster.settings, None, None
+    settings, told = cluster.settings, None
+    log_ends: dict[str, Offsets] = {}  # By the log's id, its end when it was first seen here.
     while True:
         try:
-            topic, events = (cluster.find_topic(settings.topic(role)) for role in ("state", "events"))
-            if topic is None or (gap := why_not_whole(cluster, topic)):
-                gap, log_ends = loss_text(settings, "state"), None
+            # This raises for a login that may not see the changelog, which could never tell.
+            found = describe_topics(cluster.admin, map(settings.topic, ("state", "events", "changelog")))
+            topic, events = found.get(settings.topic("state")), found.get(settings.topic("events"))
+            # Workers that build the state from the log again have all of it once they are past that end.
+            if events is not None and events.id not in log_ends:
+                log_ends[events.id] = cluster.end_offsets(events, stable=True)
+            if topic is None:
+                gap = loss_text(settings, "state")
+            elif why := why_not_whole(cluster, topic, log_ends[events.id] if events else None):
+                gap = why
             else:
-                # Workers that build the state from the log again have all of it once they are past the present end.
-                log_ends = log_ends or (cluster.end_offsets(events, stable=True) if events else {})
-                if has_read(cluster, log_ends):
-                    return topic
-                gap = f"The topic {topic.name} was made again: start the workers, and let them catch up."
+                return topic
         except KafkaException as error:
             if is_forbidden(error):
                 raise

@@ -5,7 +5,6 @@ from ..kafka.cluster import Cluster
 from ..kafka.reading import Offsets
 from ..kafka.topic_ids import (
     REPUBLISHED_KEY,
-    LastCommit,
     Republished,
     last_commits,
     loss_text,
@@ -15,29 +14,24 @@ from ..kafka.topic_ids import (
 from ..kafka.topics import Topic
 
 
-def why_not_whole(cluster: Cluster, state: Topic) -> str | None:
-    """The cause and the cure. A login that may read only `state` cannot tell."""
+def why_not_whole(cluster: Cluster, state: Topic, log_ends: Offsets | None = None) -> str | None:
+    """The cause and the cure. With `log_ends`, the workers must also have committed the log that far.
+
+    A login that may read only `state` cannot tell.
+    """
     with suppress_forbidden():
-        commits = _commits(cluster)
-        if state_gaps(cluster, state, commits):
+        ends = cluster.end_offsets(state)  # Before the commits, since `repair` fills the changelog before `state`.
+        commits = last_commits(cluster) if cluster.find_topic(cluster.settings.topic("changelog")) else {}
+        # With the changelog gone too, only the workers' group shows that an empty partition had revisions.
+        empty = [number for number, end in ends.items() if not end and number not in commits]
+        if state_gaps(cluster, state, commits) or read_by_workers(cluster, empty):
             return loss_text(cluster.settings, "state")
-        # With the changelog gone too, only the workers' group shows that there were revisions.
-        bare = [number for number in range(state.partitions) if number not in commits]
-        if bare and not any(cluster.end_offsets(state).values()) and read_by_workers(cluster, bare):
-            return loss_text(cluster.settings, "state")
+        positions = {number: commit.checkpoint.position or 0 for number, commit in commits.items()}
+        if any(positions.get(number, 0) < end for number, end in (log_ends or {}).items()):
+            return f"The topic {state.name} was made again: start the workers, and let them catch up."
     return None
-
-
-def has_read(cluster: Cluster, log_ends: Offsets) -> bool:
-    """Whether the workers have committed the log up to these offsets."""
-    positions = {number: commit.checkpoint.position for number, commit in _commits(cluster).items()}
-    return all((positions.get(number) or 0) >= end for number, end in log_ends.items())
 
 
 def was_republished(cluster: Cluster, state: Topic) -> bool:
     """Whether `repair` has carried an earlier topic's features over to this one."""
     return any(mark.state_id == state.id for mark in cluster.last_values(REPUBLISHED_KEY, Republished).values())
-
-
-def _commits(cluster: Cluster) -> dict[int, LastCommit]:
-    return last_commits(cluster) if cluster.find_topic(cluster.settings.topic("changelog")) else {}

@@ -14,6 +14,7 @@ from stream_app.operate.status.staleness import stale_cause
 
 NOW = 1_000_000
 HOLDING = Checkpoint(append_ms=NOW - 40_000, counts=Counts(held=1), oldest_held_since_ms=0, rules=Rules())
+ONE_FAILED = Checkpoint(counts=Counts(read=9999, applied=9998, rejected=1), tallies={"rejected.internal_error": 1})
 FAULTY = Checkpoint(counts=Counts(read=100, applied=50, stale=50), tallies={"overflow": 3})
 
 
@@ -28,6 +29,8 @@ FAULTY = Checkpoint(counts=Counts(read=100, applied=50, stale=50), tallies={"ove
         ({"checkpoint": HOLDING, "committed_ms": NOW - 40_000}, ["stalled"]),
         ({"checkpoint": Checkpoint(position=3), "start": 5, "end": 5}, ["position_lost"]),
         ({"checkpoint": FAULTY}, ["buffer_full", "many_stale"]),
+        ({"checkpoint": ONE_FAILED}, ["internal_error"]),
+        ({"checkpoint": Checkpoint(tallies={"internal_error": 1})}, ["internal_error"]),
         ({"checkpoint": FAULTY, "earlier": FAULTY}, ["healthy"]),
     ],
 )

@@ -51,6 +51,7 @@ def test_a_worker_serves_its_metrics_and_health_and_logs_json(instance):
         ({}, {}, None, None),
         ({"progressed_at": 69}, {}, "No progress on partition 0 for 31 s.", "No progress on partition 0 for 31 s."),
         ({}, {"in_touch_at": 50}, "No answer from Kafka for 50 s.", "No answer from Kafka for 50 s."),
+        ({}, {"has_failed": True}, *["Stopping after an error: its log has the cause and the cure."] * 2),
         ({}, {"assigned": False}, None, "Waiting for its share of the partitions."),
         (
             {"checkpoint": None, "restored": 2, "to_restore": 8},

@@ -1,10 +1,14 @@
 """With a real broker and worker, `status` and `explain` name each cause."""
 
 import json
+import re
 import time
 
 from stream_app.kafka.clients import new_producer, partition_of
-from stream_app.operate.status.report import status_report
+from stream_app.kafka.deliveries import ConfirmedWriter
+from stream_app.kafka.topics import ensure_topics
+from stream_app.operate.status import letters
+from stream_app.operate.status.report import status_report, status_text
 from stream_app.operate.status.snapshot import take_snapshot
 from stream_app.ways_out.dead_letters import DeadLetters
 from stream_app.ways_out.revision import revision_of
@@ -76,9 +80,42 @@ def test_too_short_a_wait_a_wrong_clock_and_a_wrong_partitioner(instance):
 
 def test_a_wrong_clock_is_named_although_send_kept_it_out_of_the_log(instance):
     line = json.dumps({"bus": 7, "seen": time.time() + 7200})
-    instance.cli("send", "-", "--id-field", "bus", "--time-field", "seen", input=line, status=3)
-    assert "wrong_clock" in findings(status(instance))
+    sent = instance.cli("send", "-", "--id-field", "bus", "--time-field", "seen", input=line, status=3)
+    assert f"Made a new instance, {instance.settings.name}:" in sent.stderr
+    report = status(instance)
+    assert "wrong_clock" in findings(report)
+    assert (report["total"]["read"], report["total"]["rejected"], report["tallies"]) == (
+        1,
+        1,
+        {"rejected.future_time": 1},
+    )
+    assert re.search(r"\nways in +- +1( +-){4} +1 ", status_text(report))
     assert [row["rejected_as"] for row in explained(instance, "7")["events"]] == ["future_time"]
+
+
+def test_only_a_new_instance_is_announced_with_the_name_that_was_probably_meant(instance, caplog):
+    meant = instance.settings.name
+    ensure_topics(instance.settings, may_be_new=True)
+    ensure_topics(instance.settings)
+    ensure_topics(instance.settings.model_copy(update={"name": f"{meant}s"}))
+    (warning,) = caplog.messages
+    assert warning.startswith(f"Made a new instance, {meant}s:") and warning.endswith(f"Did you mean {meant}?")
+
+
+def test_refusals_are_counted_once_and_a_count_that_is_cut_says_so(instance, monkeypatch):
+    instance.config["partitions"] = 1
+    topic, refusals = instance.create_topics()["dead-letter"].name, letters.Refusals()
+
+    def counted_after(*values):
+        ConfirmedWriter(instance.settings, topic).write((None, value, None) for value in values)
+        refusals.count(instance.cluster)
+        return refusals.reasons["bad_row"], refusals.is_complete
+
+    refused, of_a_worker = (b'{"reason":"bad_row","stage":"%b","topic":null}' % stage for stage in (b"send", b"core"))
+    assert counted_after(refused, of_a_worker, b"no letter") == (1, True)
+    assert counted_after(refused) == (2, True)
+    monkeypatch.setattr(letters, "_OFFSETS_MAX", 2)
+    assert counted_after(*[refused] * 3) == (4, False)
 
 
 def test_a_clock_that_is_a_little_ahead_or_far_behind_is_told_apart_from_a_short_wait(instance):

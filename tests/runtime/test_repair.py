@@ -10,7 +10,9 @@ import pytest
 from confluent_kafka.admin import NewTopic
 
 from stream_app.kafka.clients import new_producer, partition_of
+from stream_app.kafka.local import LocalKafka
 from stream_app.kafka.topics import ROLES
+from stream_app.runtime.partition.damage import find_damage
 from stream_app.runtime.partition.transactions import KafkaTransactions
 from stream_app.runtime.repair import refill
 from stream_app.runtime.repair.repair import repair
@@ -318,6 +320,15 @@ def test_a_loss_is_noticed_in_what_the_last_release_stored(instance, tmp_path_fa
     wait_for(lambda: cause in verdict(instance))
     instance.cli("repair")
     goes_on(instance, expected)
+
+
+@long
+def test_a_first_worker_starts_on_a_cluster_that_has_events_and_no_group_yet(tmp_path):
+    with LocalKafka(tmp_path / "kafka") as cluster, Instance(cluster.brokers, tmp_path) as instance:
+        instance.produce(event("a", T))
+        assert find_damage(instance.cluster).lost == {}
+        instance.worker()
+        assert instance.settle()["applied"] == 1
 
 
 def test_a_replay_that_leaves_forwarded_events_unapplied_says_so(instance):

@@ -6,6 +6,8 @@ import time
 import pytest
 
 from stream_app import LiveView, StreamAppError, WorkQueue, read_revisions
+from stream_app.kafka.topic_ids import read_by_workers
+from stream_app.runtime.repair.repair import repair
 from tests.operate.support import fetch
 from tests.support.events import event, point
 from tests.support.instance import wait_for
@@ -15,6 +17,22 @@ from tests.ways_out.support import address, exported
 
 T = 1_780_000_000
 IDS = {f"v{n}" for n in range(9)}
+
+
+@pytest.mark.long
+def test_a_repair_that_has_done_one_partition_gives_no_export(instance):
+    instance.config["data_dir"] = instance.folder / "data"
+    worker = instance.worker(data_dir=instance.config["data_dir"])
+    instance.produce(*[event(name, T) for name in IDS])
+    instance.settle()
+    wait_for(lambda: read_by_workers(instance.cluster, [0, 1]) == [0, 1])
+    instance.stop(worker)
+    remake(instance, "state", "changelog")
+    steps = repair(instance.cluster)
+    assert next(step for step in steps if "published" in step).startswith("Partition 0")
+    assert "`stream-app repair`" in instance.cli("export", status=1).stderr
+    list(steps)
+    assert set(exported(instance)) == IDS
 
 
 @pytest.mark.long

@@ -4,14 +4,16 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ...core.faults import Reason
+from ...core.rules import Rules
 from ...text import counted
+from ...ways_in.snapshots.advice import advice_on_ties
 from .finding import Finding, finding_of
 
 # From this share of the recent events, stale or rejected ones give a warning.
 _WARNING_SHARE = 0.01
 
 
-def event_findings(recent: Counter[str], stale_causes: Counter[str]) -> Iterator[Finding]:
+def event_findings(recent: Counter[str], stale_causes: Counter[str], rules: Rules | None) -> Iterator[Finding]:
     events = max(1, sum(recent[name] for name in ("applied", "duplicate", "stale", "rejected")))
     failed = recent[f"rejected.{Reason.INTERNAL_ERROR}"]
     if errors := failed + recent["internal_error"]:
@@ -47,6 +49,8 @@ def event_findings(recent: Counter[str], stale_causes: Counter[str]) -> Iterator
             f"({', '.join(f'{reason} {count:,}' for reason, count in reasons[:3])}). "
             "`stream-app dead-letters` gives the cure for each reason.",
         )
+    if rules and (advice := advice_on_ties(recent, rules.ties)):
+        yield finding_of("many_ties", advice)
     if recent["stale"] >= _WARNING_SHARE * events:
         top = "; ".join(f"{count:,} {cause}" for cause, count in stale_causes.most_common(3))
         latest = f"Of the latest {stale_causes.total():,}: {top}. " if top else ""

@@ -10,6 +10,7 @@ from ...core.state.stored import Checkpoint
 from ...text import counted, partitions_text, setting_text, span
 from .event_findings import event_findings
 from .finding import Finding, finding_of
+from .polls import poll_warnings
 from .snapshot import PartitionStatus, Snapshot
 
 
@@ -19,7 +20,9 @@ def diagnose(snapshot: Snapshot, stall_ms: int) -> list[Finding]:
         return damage  # All else would be its effects, with cures that cannot work.
     recent = recent_counts(snapshot)
     findings = [*_progress_findings(snapshot, stall_ms), *_silent_sources(snapshot, stall_ms)]
-    findings += event_findings(recent, snapshot.stale_causes)
+    findings += [finding_of(*warning) for warning in poll_warnings(snapshot.polls, snapshot.now_ms)]
+    rules = next((partition.checkpoint.rules for partition in snapshot.partitions if partition.checkpoint.rules), None)
+    findings += event_findings(recent, snapshot.stale_causes, rules)
     if undelivered := snapshot.undelivered:
         message = (
             f"Undelivered: a sink or a queue gave up on {counted(undelivered.total(), 'recent revision')} "

@@ -10,6 +10,7 @@ from .. import Report
 from .finding import finding_of
 from .health import diagnose, recent_counts, slowest_sources
 from .letters import Refusals
+from .polls import poll_lines, poll_rows
 from .snapshot import FAULTS, PartitionStatus, Snapshot, take_snapshot
 
 _SUMMED = ("lag", "read", "held", *OUTCOMES, "held_bytes")
@@ -35,6 +36,7 @@ def status_report(snapshot: Snapshot, stall_ms: int) -> Report:
         "recent": {name: recent[name] for name in ("read", *OUTCOMES)},
         "tallies": dict(sorted(tallies.items())),
         "partitions": rows,
+        **({"polls": poll_rows(snapshot.polls, snapshot.now_ms)} if snapshot.polls else {}),
     }
 
 
@@ -64,6 +66,7 @@ def status_text(report: Report) -> str:
         lines.append("The ways in may have refused more: `stream-app dead-letters` counts the older dead letters too.")
     if sources := _sources(report):
         lines += ["", *table(("source", "punctuated up to", "silent for"), sources)]
+    lines += poll_lines(report.get("polls", ()))
     if report["tallies"]:
         lines += ["", "Also counted: " + ", ".join(f"{name} {count:,}" for name, count in report["tallies"].items())]
     return "\n".join(lines)

@@ -18,6 +18,7 @@ from ...kafka.topics import ROLES, Topic
 from ...runtime.partition.damage import Damage, find_damage
 from ...runtime.partition.transactions import BARRIER_KEY
 from ...settings import Settings
+from ...ways_in.poll.reports import FeedReports, read_reports
 from .letters import Refusals, edge_letters
 from .staleness import stale_cause
 
@@ -74,6 +75,7 @@ class Snapshot:
     stale_causes: Counter[str] = field(default_factory=Counter)  # Of the latest stale events.
     refusals: Refusals = field(default_factory=Refusals)  # All that the ways in have refused, not only lately.
     damage: Damage | None = None
+    polls: list[FeedReports] = field(default_factory=list)
 
 
 def take_snapshot(cluster: Cluster, refusals: Refusals | None = None) -> Snapshot:
@@ -104,6 +106,7 @@ def take_snapshot(cluster: Cluster, refusals: Refusals | None = None) -> Snapsho
         _note_workers(cluster.settings, group, snapshot)
     _note_letters(cluster, snapshot)
     _note_stale(cluster, snapshot)
+    snapshot.polls = read_reports(cluster)
     return snapshot
 
 

@@ -69,6 +69,8 @@ class Follower:
             return self._changed.wait_for(lambda: reached() or self._closing.is_set(), timeout) and reached()
 
     def _raise_if_failed(self) -> None:
+        if isinstance(self._error, StreamAppError):
+            raise StreamAppError(f"The view stopped. {self._error}") from self._error
         if self._error is not None:
             raise StreamAppError(f"The view stopped ({self._error!r}): mend that and make a new one.") from self._error
 
