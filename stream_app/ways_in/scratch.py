@@ -42,8 +42,9 @@ class ScratchTable:
         query = "SELECT max(value) FROM rows WHERE key = ?"  # With `max`, an absent key gives a null.
         return [value for key in keys for (value,) in self._database.rows(query, key)]
 
-    def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
-        for key, value in self._database.rows("SELECT key, value FROM rows WHERE key >= ? ORDER BY key", prefix):
+    def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
+        query = "SELECT key, value FROM rows WHERE key >= ? ORDER BY key"
+        for key, value in self._database.rows(query, max(prefix, start)):
             if not key.startswith(prefix):
                 return
             yield key, value
