@@ -4,11 +4,16 @@ from random import Random
 
 import pytest
 
+from stream_app.core.engine import Engine
 from stream_app.core.records import LogPartition
 from stream_app.core.rules import Rules
+from stream_app.core.state.stored import MemoryTable
+from stream_app.errors import UsageError
 from stream_app.kafka.clients import new_producer
 from stream_app.operate.analyze.advice import advice_text, advise
+from stream_app.operate.analyze.records import analyze_files
 from stream_app.operate.analyze.simulate import simulate_waits
+from stream_app.settings import Settings
 from tests.operate.support import START, at, disordered, drive, log_of, punctuation, status
 from tests.support.instance import cli
 
@@ -116,3 +121,64 @@ def test_an_empty_file_gets_a_sentence(tmp_path):
     done = cli("analyze", tmp_path / "a.jsonl")
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert "no valid events" in done.stderr
+
+
+@pytest.mark.parametrize("observed_at", [10**400 - 1, 1e308, 2**63, "9" * 64, "9999-12-31T23:59:59Z"], ids=range(5))
+def test_a_time_of_any_size_in_the_log_is_a_wrong_clock(observed_at):
+    report = advice([(1, at("a", 1)), (2, {"feature_id": "x", "observed_at": observed_at})])
+    ((name, off_seconds),) = [(clock["feature_id"], clock["off_seconds"]) for clock in report["wrong_clocks"]]
+    assert name == "x" and 200 < off_seconds / 86_400 / 365.25 < 600
+    assert max(map(len, advice_text(report | {"limited": False}).splitlines())) < 160
+
+
+def analyzed(tmp_path, records, arrival_field=None):
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
+    return analyze_files(Settings.load(), [str(tmp_path / "a.jsonl")], arrival_field, 1000)
+
+
+@pytest.mark.parametrize("huge", [10**400, -(10**400), 1e308, 2**63], ids=range(4))
+def test_a_time_of_any_size_in_a_file_is_counted_or_named(tmp_path, huge):
+    report = analyzed(tmp_path, [at("a", 1), {"feature_id": "x", "observed_at": huge}, {"punctuation": huge}])
+    assert report["events"] == 1 and report["rejected"] >= 1
+    with pytest.raises(UsageError, match=r"arrival of record 1 is wrong: .* outside the years"):
+        analyzed(tmp_path, [at("a", 1) | {"got": huge}], "got")
+
+
+def fleet_with_silences():
+    """Ten vans report every 10 s. One is off for 5 minutes, one stops for good, and one is deleted and comes back."""
+    seconds = {f"van{n}": range(0, 1000, 10) for n in range(7)}
+    seconds |= {"off": [*range(0, 310, 10), *range(600, 1000, 10)], "gone": range(0, 500, 10), "sold": [0, 10, 990]}
+    arrivals = [(second, at(name, second)) for name in seconds for second in seconds[name]]
+    return [*arrivals, (20, at("sold", 20, op="delete"))]
+
+
+def test_expire_after_is_advised_at_twice_the_usual_gap():
+    report = advice(fleet_with_silences(), expire_after_ms=400_000)
+    assert report["expiry"] == {
+        "expire_after": "400s",
+        "gaps": 7 * 99 + 70 + 49 + 2,
+        "gap_seconds": {"median": 10, "p90": 10, "p99": 10, "max": 300},
+        "recommended": {"expire_after": "21s", "returns": 1, "silent_at_end": 1},
+        "now": {"expire_after": "400s", "returns": 0, "silent_at_end": 1},
+    }
+    assert 'expire_after = "21s". A feature would expire and come back 1 time' in advice_text(
+        report | {"limited": False}
+    )
+
+
+def test_the_advice_on_expiry_is_what_the_core_then_does():
+    arrivals = sorted(fleet_with_silences(), key=lambda arrival: arrival[0])
+    effect = advice(arrivals)["expiry"]["recommended"]
+    engine = Engine(MemoryTable(), Rules(max_wait_ms=0, expire_after_ms=21_000))
+    engine.process(log_of(*arrivals))
+    assert engine.checkpoint.tallies["expired"] == effect["returns"] + effect["silent_at_end"] == 2
+
+
+def test_a_backlog_that_arrives_at_once_does_not_shorten_the_advice_on_expiry():
+    backlog = [(1000 + second / 1000, one) for second, one in fleet_with_silences()]
+    assert advice(backlog)["expiry"]["recommended"]["expire_after"] == "21s"
+
+
+def test_a_few_gaps_give_no_advice_on_expiry():
+    report = advice([(n, at("a", n)) for n in range(9)])
+    assert report["expiry"]["recommended"] is None and "too few gaps" in advice_text(report | {"limited": False})

@@ -1,4 +1,4 @@
-"""The report of `analyze`: lateness, the curve of `max_wait`, wrong clocks and a recommendation. No I/O."""
+"""The report of `analyze`: lateness, the curve of `max_wait`, wrong clocks and recommendations. No I/O."""
 
 import math
 from collections import defaultdict
@@ -7,17 +7,21 @@ from statistics import median_low
 
 import numpy as np
 
+from ...core.formats.times import EARLIEST_NS, LATEST_NS, NS_PER_MS
 from ...core.rules import MIB, Rules
 from ...text import counted, setting_text, size_text, span, table, wait_above
 from .. import Report
 from ..status.staleness import AHEAD_MS, FAR_OFF_MS
-from .simulate import LOST, ON_TIME, Numbers, Simulation
+from .silences import advise_on_expiry, expiry_lines
+from .simulate import LOST, ON_TIME, Numbers, Simulation, quantiles_s
 
 # The recommendation keeps this share of the events that any wait could keep.
 _TARGET = 0.999
 _WAITS_MS = tuple(1000 * s for s in (0, 1, 2, 5, 10, 30, 60, 120, 300, 900, 3600, 6 * 3600, 86_400))
 # A held event's bytes in a worker beyond its record's size, by tracemalloc on small points of distinct features.
 _EVENT_OVERHEAD = 600
+# A refused time may have any number of digits. No two times that are kept are further apart than this.
+_SKEW_MAX_MS = (LATEST_NS - EARLIEST_NS) // NS_PER_MS
 _CLOCKS_SHOWN = 10
 _BAR_WIDTH = 30
 
@@ -47,16 +51,14 @@ def advise(simulations: list[Simulation], rules: Rules, refused: list[tuple[str,
         "rejected": sum(simulation.counts.rejected for simulation in simulations),
         "arrival_estimated": estimated,
         "late": len(lateness),
-        "late_seconds": {
-            name: float(np.quantile(lateness, share, method="higher")) / 1000 if len(lateness) else None
-            for name, share in (("median", 0.5), ("p90", 0.9), ("p99", 0.99), ("max", 1.0))
-        },
+        "late_seconds": quantiles_s(lateness),
         "stale_at_any_wait": int((~keepable).sum()),
         "patches_and_merges": sum(simulation.partial for simulation in simulations),
         "max_wait": setting_text(rules.max_wait_ms),
         "recommended": curve[best_ms],
         "curve": list(curve.values()),
         "wrong_clocks": clocks,
+        "expiry": advise_on_expiry(simulations, rules, suspects),
     }
 
 
@@ -87,6 +89,7 @@ def advice_text(report: Report) -> str:
             f"{partial:,} are patches or merges. A late one may still apply, so the shares are the least kept."
         )
     lines += ["", *_curve_lines(report), "", _recommendation(report["recommended"])]
+    lines += ["", *expiry_lines(report["expiry"])]
     if clocks := report["wrong_clocks"]:
         rows = [
             (clock["feature_id"], clock["events"], f"{span(abs(off := clock['off_seconds']) * 1000)} "
@@ -128,7 +131,7 @@ def _wrong_clocks(
     """Features with events dated after their own arrival, or far from what is usual in this stream. The worst first."""
     skews: defaultdict[str, list[int]] = defaultdict(list)
     for feature, skew in chain(refused, *(simulation.from_the_future for simulation in simulations)):
-        skews[feature].append(skew)
+        skews[feature].append(min(skew, _SKEW_MAX_MS))
     if features:
         skew_ms = np.concatenate([simulation.skew_ms for simulation in simulations])
         low, usual, high = np.quantile(skew_ms, (0.25, 0.5, 0.75))

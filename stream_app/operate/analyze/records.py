@@ -9,9 +9,9 @@ from itertools import chain, islice
 import numpy as np
 from msgspec.structs import replace
 
-from ...core.faults import InvalidEvent, Reason
+from ...core.faults import InvalidEvent, Reason, shown
 from ...core.formats.codecs import from_json
-from ...core.formats.times import NS_PER_MS, parse_time
+from ...core.formats.times import EARLIEST_NS, LATEST_NS, NS_PER_MS, parse_time
 from ...core.records import LogPartition, LogRecord, Message
 from ...errors import StreamAppError, UsageError
 from ...kafka.clients import partition_of
@@ -99,7 +99,8 @@ def analyze_files(settings: Settings, names: Sequence[str], arrival_field: str |
 
 def _event_time_ms(mapped: MappedRecord, zone: tzinfo) -> int:
     members = from_json(mapped.value or b"")
-    return parse_time(members.get("observed_at", members.get("punctuation")), zone) // NS_PER_MS
+    time_ns = parse_time(members.get("observed_at", members.get("punctuation")), zone)
+    return min(max(time_ns, EARLIEST_NS), LATEST_NS) // NS_PER_MS  # A punctuation may name any time.
 
 
 def _arrival_ms(mapped: MappedRecord, name: str, dates: Dates) -> int:
@@ -111,9 +112,14 @@ def _arrival_ms(mapped: MappedRecord, name: str, dates: Dates) -> int:
             f"Record {source.offset} has no field `{name}`: set --arrival-field to one of {finder.listing()}."
         )
     try:
-        return parse_time(dates.read(found.value)) // NS_PER_MS
+        arrival_ns = parse_time(dates.read(found.value))
     except InvalidEvent as fault:
         raise UsageError(f"The arrival of record {source.offset} is wrong: {fault.message}") from None
+    if not EARLIEST_NS <= arrival_ns <= LATEST_NS:
+        raise UsageError(
+            f"The arrival of record {source.offset} is wrong: {shown(found.value)} is outside the years 1678 to 2261."
+        )
+    return arrival_ns // NS_PER_MS
 
 
 def _estimate_arrivals(records: list[LogRecord]) -> None:

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from ...core.engine import Engine
-from ...core.event import PATCH, RESET, Event
+from ...core.event import DELETE, PATCH, RESET, Event
 from ...core.faults import Reason
 from ...core.formats.codecs import from_json
 from ...core.formats.times import NS_PER_MS
@@ -46,6 +46,8 @@ class Simulation:
     late_ms: Numbers
     skew_ms: Numbers  # Its own time less its arrival.
     size: Numbers
+    append_ms: Numbers
+    lives: Numbers  # 0 for a delete or a reset, and else 1.
     left_before: Numbers  # The index of the first event that arrived after the watermark, or its version, released it.
     partial: int  # Patches and merges: a late one may still give a revision.
     from_the_future: list[tuple[str, int]]  # The feature and skew of each event that was rejected for its date.
@@ -66,9 +68,17 @@ class Simulation:
         return Peak(int(events.max()), int(size.max()))
 
 
+def quantiles_s(spans_ms: Numbers) -> dict[str, float | None]:
+    return {
+        name: float(np.quantile(spans_ms, share, method="higher")) / 1000 if len(spans_ms) else None
+        for name, share in (("median", 0.5), ("p90", 0.9), ("p99", 0.99), ("max", 1.0))
+    }
+
+
 def simulate_waits(batches: Iterable[Sequence[LogRecord]], rules: Rules, place: LogPartition) -> Simulation:
     seen, table = _Observations(), MemoryTable()
     unlimited = replace(rules, max_wait_ms=None, max_held=sys.maxsize, max_held_bytes=sys.maxsize, references={})
+    unlimited = replace(unlimited, expire_after_ms=None, expires_field=None)
     engine = seen.engine = Engine(table, unlimited, place, observer=seen.observe)
     from_the_future = []
     for records in batches:
@@ -78,14 +88,15 @@ def simulate_waits(batches: Iterable[Sequence[LogRecord]], rules: Rules, place: 
             for letter in (from_json(value or b"") for _, value, _ in result.dead_letters):
                 if letter["reason"] == Reason.FUTURE_TIME:
                     from_the_future.append(future_skew(letter, arrivals[letter["offset"]], rules))
-    columns = np.array(seen.rows, dtype=np.int64).reshape(-1, 4).T
+    columns = np.array(seen.rows, dtype=np.int64).reshape(-1, 6).T
     left_before = np.full(len(seen.rows), len(seen.rows))
     left_before[list(seen.left_before)] = list(seen.left_before.values())
-    clock_ms, late_ms, skew_ms, size = columns
+    clock_ms, late_ms, skew_ms, size, append_ms, lives = columns
     counts = engine.checkpoint.counts
     return Simulation(
-        counts, seen.features, clock_ms, late_ms, skew_ms, size, left_before, seen.partial, from_the_future
-    )
+        counts, seen.features, clock_ms, late_ms, skew_ms, size, append_ms, lives, left_before, seen.partial,
+        from_the_future,
+    )  # fmt: skip
 
 
 class _Observations:
@@ -93,7 +104,7 @@ class _Observations:
 
     def __init__(self) -> None:
         self.features: list[str] = []
-        self.rows: list[tuple[int, int, int, int]] = []
+        self.rows: list[tuple[int, ...]] = []
         self.left_before: dict[int, int] = {}
         self.partial = 0
         self._last_offset = -1  # Of the last row.
@@ -120,6 +131,7 @@ class _Observations:
 
     def _add(self, event: Event, late_ms: int) -> None:
         self._row_of[event.arrival], self._last_offset = len(self.rows), event.offset
-        skew_ms = event.observed_ns // NS_PER_MS - (self.engine.checkpoint.append_ms or 0)
+        append_ms = self.engine.checkpoint.append_ms or 0
+        skew_ms = event.observed_ns // NS_PER_MS - append_ms
         self.features.append(event.feature_id)
-        self.rows.append((event.held_since_ms, late_ms, skew_ms, event.size))
+        self.rows.append((event.held_since_ms, late_ms, skew_ms, event.size, append_ms, event.op < DELETE))
