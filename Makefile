@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-long lint chaos bench
+.PHONY: demo test test-long lint chaos fuzz bench
 
 demo: .venv/.all
 	@$(BIN)/stream-app demo
@@ -24,6 +24,12 @@ lint: .venv/.dev
 SEEDS ?= 1 2 3
 chaos: .venv/.dev
 	$(BIN)/python -m tests.chaos $(SEEDS)
+
+# make fuzz TARGETS=geometry FUZZ_SECONDS=600
+TARGETS ?= events mapping geometry
+FUZZ_SECONDS ?= 120
+fuzz: .venv/.fuzz
+	for target in $(TARGETS); do $(BIN)/python -m tests.fuzz $$target $(FUZZ_SECONDS) || exit 1; done
 
 # make bench ARGS="latency cost --other-rounds 5"
 bench: .venv/.bench
