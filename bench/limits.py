@@ -1,0 +1,92 @@
+"""What the hardest inputs cost the core, at two sizes: `python -m bench.limits`. It needs no broker.
+
+Each input runs in a process of its own, one record to a batch. The memory is what that process grew by. No record may
+take much more than 2 s or 300 MiB, and ten times the events should be about ten times the work.
+"""
+
+import multiprocessing
+import os
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import click
+
+from stream_app.core.formats.codecs import to_json
+from stream_app.extensions import core_description
+from tests.core.drive import Driver
+from tests.support import heavy_shapes as heavy
+from tests.support.events import box, event
+
+from .stage import peak_memory_mib
+
+SEGMENT = heavy.geometry("LineString", [[13.4, 52.4], [13.4, 52.6]])
+
+
+def merges(*geometries):
+    return [event("a", second, geometry=each, resolution_hint="merge") for second, each in enumerate(geometries)]
+
+
+def patches(count):
+    return [event("a", n, {f"p{n}": n, f"p{n - 1}": None}, op="patch") for n in range(count)]
+
+
+def editors(count):
+    def edit(second, east, vector):
+        return event("a", second, geometry=box(0, 0, east, 1), resolution_hint="merge", version_vector=vector)
+
+    return [edit(0, 1, {"office": 1}), *(edit(n, 1 + n / 1000, {"office": 1, f"e{n}": 1}) for n in range(1, count + 1))]
+
+
+def growing_fire(positions):
+    rings = (heavy.closed(heavy.shore(positions, 5 + n / 9)) for n in range(50))
+    first, *later = merges(box(20, 40, 30, 41), *(heavy.geometry("Polygon", [ring]) for ring in rings))
+    return [*later, first]
+
+
+# Each input's events from a size, and its larger size. The real shapes then have nearly 5 MiB.
+INPUTS = {
+    "A parked vehicle's track, and a merge": (lambda n: merges(heavy.parked_track(n), SEGMENT), 3000),
+    "A comb": (lambda n: merges(heavy.comb(n)), 20_000),
+    "Patches that each replace a property": (patches, 3000),
+    "Concurrent editors of one box": (editors, 200),
+    "A coastline": (lambda n: merges(heavy.coastline(n)), 235_000),
+    "A coastline, and a merge": (lambda n: merges(heavy.coastline(n), box(20, 40, 30, 50)), 235_000),
+    "A coastline that needs repair": (lambda n: merges(heavy.twisted(heavy.coastline(n))), 235_000),
+    "A burn scar of pixels": (lambda n: merges(heavy.burn_scar(int((6 * n) ** 0.5))), 245_000),
+    "A comb just within the budget": (lambda n: merges(heavy.comb(n)), 5200),
+    "Fifty merges of a growing fire, and a late one": (growing_fire, 4000),
+}
+
+
+def measure(records):
+    """CPU seconds in all and for the slowest record, the growth in MiB, and the reasons of the dead letters."""
+    Driver(max_wait_ms=0).send(*merges(box(0, 0, 2, 2), heavy.geometry("LineString", [[0, 0], [1, 1]])))  # Imports.
+    driver, seconds, reasons = Driver(max_wait_ms=0), [], set()
+    before_mib = peak_memory_mib(os.getpid())
+    for record in records:
+        started = time.process_time()
+        driver.send(record)
+        seconds.append(time.process_time() - started)
+        reasons |= {letter["reason"] for letter in driver.dead_letters}
+        driver.results.clear()
+    return sum(seconds), max(seconds), peak_memory_mib(os.getpid()) - before_mib, reasons
+
+
+@click.command()
+@click.option("--scale", default=1.0, show_default=True, help="What each size is multiplied by.")
+def main(scale: float) -> None:
+    print(f"With the {core_description()}.\n")
+    print("| Input | Size | Largest record | CPU in all | Slowest record | Memory | Outcome |")
+    print("|---|---|---|---|---|---|---|")
+    for name, (make, larger) in INPUTS.items():
+        for size in round(larger * scale / 10), round(larger * scale):
+            records = [to_json(each) for each in make(size)]
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                total_s, slowest_s, mib, reasons = pool.submit(measure, records).result()
+            outcome = ", ".join(f"`{reason}`" for reason in sorted(reasons)) or "Taken"
+            figures = f"{max(map(len, records)) / 1024:,.1f} KiB | {total_s:.2f} s | {slowest_s:.3f} s | {mib:.0f} MiB"
+            print(f"| {name} | {size:,} | {figures} | {outcome} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
