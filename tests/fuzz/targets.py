@@ -66,7 +66,8 @@ def event_seeds():
         [event("p", 1, {"zone_id": "z", "until": 5}, point(500_000, 10), crs_epsg=32633), event("z", 2, {"n": 1}),
          {"control": "tell", "target": "z", "view": '{"id":"z"}'}, {"control": "ask", "target": "z", "partition": 0},
          {"type": "Feature", "id": 7, "updated_at": 1.5, "revision": 2, "geometry": point(1, 2), "properties": None}],
-        [{"fence": "f", "geometry": box(0, 0, 2, 2)}, {"fence": 2, "geometry": point(1, 1), "properties": {"radius": 9}},
+        [{"fence": "f", "geometry": box(0, 0, 2, 2)},
+         {"fence": 2, "geometry": point(1, 1), "properties": {"radius": 9}},
          event("a", 1, None, point(1, 1)), event("a", 2, None, line), event("a", 3, op="delete")],
     ]  # fmt: skip
     return [lines_of(number, *story) for number in range(len(RULES)) for story in stories]

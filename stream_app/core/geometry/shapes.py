@@ -39,8 +39,9 @@ def to_shape_within_budget(geometry: bytes) -> Shape:
 def from_shape(shape: Shape) -> Geometry:
     """In normal form, with outer rings counter-clockwise as RFC 7946 asks. It spends from the record's budget."""
     budget.spend(_WRITE_STEPS * shapely.get_num_coordinates(shape), _MANY)
-    if shape.has_z and np.isnan(shapely.get_coordinates(shape, include_z=True)).any():
-        shape = shapely.force_2d(shape)  # An operand had no Z, and JSON has no NaN.
+    if not np.isfinite(shapely.get_coordinates(shape, include_z=True)).all():
+        # An operand had no Z, and JSON has no NaN. `force_2d` leaves a shape alone if its first position has no Z.
+        shape = shapely.transform(shape, lambda xy: xy)
     return decode_geometry(shapely.to_geojson(shapely.orient_polygons(shapely.normalize(shape))))
 
 
