@@ -17,19 +17,18 @@ import sys
 import threading
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import confluent_kafka
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from ...core.formats.codecs import from_json, to_json
 from ...core.formats.times import format_time, parse_time
 from ...core.rules import MIB
 from ...errors import StreamAppError, TransientError
-from ...kafka.clients import DEADLINE_S, answer, connect, is_forbidden, new_consumer
+from ...kafka.clients import DEADLINE_S, is_forbidden, new_consumer
 from ...kafka.reading import OUT_OF_RANGE
 from ...kafka.writing import DEAD_S, Guard, TransactionalWriter, still_open, within
 from ...settings import Settings
@@ -132,10 +131,10 @@ class Member:
             return self._plan.cluster.closes_within(targets, timeout_s)
 
         def is_unconfirmed(place: SourcePartition) -> bool:
-            admin = connect(self._settings)  # Unlike the consumer, it answers while offsets are open.
-            request = confluent_kafka.ConsumerGroupTopicPartitions(self._group, [TopicPartition(*place)])
-            found = answer(admin.list_consumer_group_offsets([request], request_timeout=DEADLINE_S)[self._group])
-            return _progress(found.topic_partitions)[place].unconfirmed
+            # Such a consumer answers while offsets are open. The admin client would crash if the coordinator moved.
+            config = {"group.id": self._group, "isolation.level": "read_uncommitted"}
+            with closing(new_consumer(self._settings, config)) as consumer:
+                return _progress(consumer.committed([TopicPartition(*place)], DEADLINE_S))[place].unconfirmed
 
         must_commit = {f"{self._group}.{place[0]}-{place[1]}": partial(is_unconfirmed, place) for place in places}
         self._guard = Guard({one.name: range(one.partitions) for one in targets}, is_closed, must_commit, self._group)
