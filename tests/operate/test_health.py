@@ -31,6 +31,10 @@ FAULTY = Checkpoint(counts=Counts(read=100, applied=50, stale=50), tallies={"ove
         ({"checkpoint": FAULTY}, ["buffer_full", "many_stale"]),
         ({"checkpoint": ONE_FAILED}, ["internal_error"]),
         ({"checkpoint": Checkpoint(tallies={"internal_error": 1})}, ["internal_error"]),
+        (
+            {"checkpoint": Checkpoint(tallies={"stays_overflow": 1, "bad_expires": 1})},
+            ["too_many_fences", "bad_expires"],
+        ),
         ({"checkpoint": FAULTY, "earlier": FAULTY}, ["healthy"]),
     ],
 )
@@ -53,6 +57,13 @@ def test_a_stale_event_is_blamed_only_on_what_can_have_released_the_newer_one(ru
     checkpoint = Checkpoint(rules=Rules(**rules), watermark_ns=watermark_s and watermark_s * 10**9)
     assert stale_cause(json.dumps(times | {"kind": "stale"}).encode(), NOW, checkpoint) == cause
     assert stale_cause(json.dumps(times | {"kind": "tie"}).encode(), NOW, checkpoint) is None
+
+
+@pytest.mark.parametrize(("unread", "expected"), [(0, "fences_differ"), (1, "healthy")])
+def test_fences_differ_only_between_partitions_that_have_read_their_log(unread, expected):
+    first, second = (Checkpoint(rules=Rules(), fences=1, fences_digest=digest) for digest in (1, 2))
+    snapshot = Snapshot("features", NOW, [PartitionStatus(0, first), PartitionStatus(1, second, end=unread)], workers=1)
+    assert [finding.code for finding in diagnose(snapshot, 30_000)] == [expected]
 
 
 def test_the_docs_have_every_finding():

@@ -12,9 +12,9 @@ from confluent_kafka.admin import NewTopic
 from stream_app.kafka.clients import new_producer, partition_of
 from stream_app.kafka.local import LocalKafka
 from stream_app.kafka.topics import ROLES
+from stream_app.runtime.partition import chunks
 from stream_app.runtime.partition.damage import find_damage
 from stream_app.runtime.partition.transactions import KafkaTransactions
-from stream_app.runtime.repair import refill
 from stream_app.runtime.repair.repair import repair
 from tests.operate.support import address_of, fetch, findings
 from tests.released import release
@@ -167,15 +167,17 @@ def test_a_store_that_is_behind_catches_up_from_the_log_and_repeats_no_output(in
     killed = start(instance)
     instance.produce(b"not JSON", event("v1", T, {"late": True}))
     send_round(instance, 3)
+    instance.produce(b"after the last revision")
+    instance.settle()
     killed.kill()  # Its stores lose what they had not flushed.
     killed.wait()
     instance.produce(*[event(name, T + 4, {"round": 4}) for name in IDS])
     remake(instance, "changelog")
     instance.cli("repair")
-    assert (len(instance.messages("dead-letter")), len(instance.messages("audit"))) == (1, 1)
     instance.worker()
     assert send_round(instance, 5)["applied"] == 5 * len(IDS) + 2
     assert [revisions(instance)[name] for name in IDS] == [[1, 2, 3, 4, 5]] * len(IDS)
+    assert (len(instance.messages("dead-letter")), len(instance.messages("audit"))) == (2, 1)
 
 
 @long
@@ -214,7 +216,7 @@ def test_a_refill_that_is_cut_short_counts_as_lost_and_is_done_again(instance, m
     trim_log(instance)
     remake(instance, "changelog")
     commit, calls = KafkaTransactions.commit, iter(range(99))
-    monkeypatch.setattr(refill, "_CHUNK_BYTES", 500)
+    monkeypatch.setattr(chunks, "_CHUNK_BYTES", 500)
     monkeypatch.setattr(KafkaTransactions, "commit", lambda *call: 1 / (3 - next(calls)) and commit(*call))
     with pytest.raises(ZeroDivisionError):
         list(repair(instance.cluster))

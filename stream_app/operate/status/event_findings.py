@@ -28,6 +28,18 @@ def event_findings(recent: Counter[str], stale_causes: Counter[str], rules: Rule
             f"Buffer full: {counted(recent['overflow'], 'recent event')} left early, which can make others stale. "
             "Raise `max_held` or `max_held_size`, or lower `max_wait`.",
         )
+    if withheld := recent["stays_overflow"]:
+        yield finding_of(
+            "too_many_fences",
+            f"Too many fences: {counted(withheld, 'recent enter')} went unpublished, since a feature was inside as "
+            "many fences as it can be. Remove fences that overlap, or split the feature.",
+        )
+    if bad := recent["bad_expires"]:
+        yield finding_of(
+            "bad_expires",
+            f"Unreadable expiry: in {counted(bad, 'recent revision')} the value of `expires_field` is no time, and is "
+            "ignored. Correct the source, or the setting.",
+        )
     if recent["forwarded"]:
         yield finding_of(
             "wrong_partitioner",

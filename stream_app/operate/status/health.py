@@ -20,6 +20,7 @@ def diagnose(snapshot: Snapshot, stall_ms: int) -> list[Finding]:
         return damage  # All else would be its effects, with cures that cannot work.
     recent = recent_counts(snapshot)
     findings = [*_progress_findings(snapshot, stall_ms), *_silent_sources(snapshot, stall_ms)]
+    findings += _fence_findings(snapshot)
     findings += [finding_of(*warning) for warning in poll_warnings(snapshot.polls, snapshot.now_ms)]
     rules = next((partition.checkpoint.rules for partition in snapshot.partitions if partition.checkpoint.rules), None)
     findings += event_findings(recent, snapshot.stale_causes, rules)
@@ -108,6 +109,17 @@ def _progress_findings(snapshot: Snapshot, stall_ms: int) -> Iterator[Finding]:
             "falling_behind",
             f"Falling behind: {counted(sum(p.lag for p in behind), 'record')} unread, the oldest for "
             f"{span(max(_overdue_ms(p, now_ms) for p in behind))}. If that does not shrink, {remedy}.",
+        )
+
+
+def _fence_findings(snapshot: Snapshot) -> Iterator[Finding]:
+    """A load reaches the partitions one after another, so only those that have read their whole log count."""
+    at_rest = [p.checkpoint for p in snapshot.partitions if not p.lag and p.checkpoint.rules is not None]
+    if len({(checkpoint.fences, checkpoint.fences_digest) for checkpoint in at_rest}) > 1:
+        yield finding_of(
+            "fences_differ",
+            "Fences differ: the partitions do not have the same ones, as after a load that was cut short. "
+            "Run `stream-app fences load` again; `stream-app fences list` shows them.",
         )
 
 

@@ -36,6 +36,7 @@ def status_report(snapshot: Snapshot, stall_ms: int) -> Report:
         "recent": {name: recent[name] for name in ("read", *OUTCOMES)},
         "tallies": dict(sorted(tallies.items())),
         "partitions": rows,
+        **({"fences": fences} if (fences := max(one.checkpoint.fences for one in snapshot.partitions)) else {}),
         **({"polls": poll_rows(snapshot.polls, snapshot.now_ms)} if snapshot.polls else {}),
     }
 
@@ -67,6 +68,8 @@ def status_text(report: Report) -> str:
     if sources := _sources(report):
         lines += ["", *table(("source", "punctuated up to", "silent for"), sources)]
     lines += poll_lines(report.get("polls", ()))
+    if "fences" in report:
+        lines += ["", f"Fences: {report['fences']:,}"]
     if report["tallies"]:
         lines += ["", "Also counted: " + ", ".join(f"{name} {count:,}" for name, count in report["tallies"].items())]
     return "\n".join(lines)

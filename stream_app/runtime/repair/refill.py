@@ -1,45 +1,25 @@
 """Fills one partition of a changelog that was lost, from the local store or, failing that, from the whole log."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import chain
 from pathlib import Path
-from typing import TypeVar
 
 from msgspec.structs import replace
 
 from ...core.engine import Engine
 from ...core.formats.codecs import to_json
 from ...core.result import Result
-from ...core.rules import MIB
 from ...core.state.stored import CHECKPOINT_KEY, SETUP_KEY, Checkpoint, MemoryTable, Setup, Table, read_json
 from ...kafka.cluster import Cluster
 from ...kafka.topic_ids import TopicIds
+from ..partition.chunks import chunks, value_size
 from ..partition.origin import stored_origin
 from ..partition.restore import POSITION_KEY
 from ..partition.store import RocksStore, Store
 from ..partition.transactions import KafkaTransactions
 from .catch_up import catch_up
 from .published import is_newer, last_revisions, read_published
-
-# One transaction takes about this much, counting a little for each record, so that it stays far from its timeout.
-_CHUNK_BYTES, _RECORD_BYTES = 8 * MIB, 128
-
-R = TypeVar("R", bound=tuple[object, bytes | None, *tuple[object, ...]])
-
-
-def chunks(records: Iterable[R]) -> Iterator[list[R]]:
-    """Changes or messages, a transaction's worth at a time."""
-    chunk, size = [], 0
-    for record in records:
-        chunk.append(record)
-        size += _RECORD_BYTES + len(record[1] or b"")
-        if size > _CHUNK_BYTES:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
-        yield chunk
 
 
 def has_state(table: Table) -> bool:
@@ -63,7 +43,7 @@ def refill(cluster: Cluster, transactions: KafkaTransactions, number: int, store
             tempfile.TemporaryDirectory(prefix=".repair-", dir=settings.data_dir) as folder,
             closing(RocksStore(Path(folder))) as table,
         ):
-            for rows in chunks(row for row in source.scan(b"") if row[0] != POSITION_KEY):
+            for rows in chunks((row for row in source.scan(b"") if row[0] != POSITION_KEY), value_size):
                 table.write(rows)
             setup = table.get_many([SETUP_KEY])[0]
             rules = read_json(setup, Setup).history[-1][1] if setup and under_its_rules else settings.rules
@@ -89,7 +69,7 @@ def _write(transactions: KafkaTransactions, table: Table, ahead: Result, ids: To
     # A worker may have committed to the new topic before it noticed, and an earlier refill may have been cut short.
     strays = {key for changes, _ in transactions.read_to_barrier(0) for key, _ in changes}
     deletes = ((key, None) for key in sorted(strays) if table.get_many([key])[0] is None)
-    for changes in chunks(chain(deletes, table.scan(b""))):
+    for changes in chunks(chain(deletes, table.scan(b"")), value_size):
         transactions.commit(Result(changes=[*changes, checkpoint]))
     transactions.ids, ahead.changes = ids, [checkpoint]
     transactions.commit(ahead)

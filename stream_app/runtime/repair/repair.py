@@ -15,13 +15,14 @@ from ...kafka.cluster import Cluster, TopicMissing
 from ...kafka.topic_ids import REPUBLISHED_KEY, Republished, TopicIds
 from ...kafka.topics import ROLES, describe_topics, ensure_topics, move_on_text
 from ...text import counted, partitions_text
+from ..partition.chunks import chunks, value_size
 from ..partition.committer import PartitionCommitter, open_partition, open_store, store_path
 from ..partition.damage import find_damage
 from ..partition.origin import Origin, stored_origin
 from ..partition.store import Store
 from ..partition.transactions import KafkaTransactions
 from .published import is_newer, last_revisions, read_published
-from .refill import chunks, has_state, refill
+from .refill import has_state, refill
 
 
 class _Mending(KafkaTransactions):
@@ -130,7 +131,8 @@ def _republish(cluster: Cluster, partition: PartitionCommitter, transactions: _M
     state, engine, number = transactions.topics["state"], partition.engine, partition.engine.place.partition
     published, count = read_published(cluster, state, number), 0
     checkpoint = engine.process([]).changes[-1]
-    for revisions in chunks(one for one in last_revisions(partition.store, engine) if is_newer(one, published)):
+    lacking = (one for one in last_revisions(partition.store, engine) if is_newer(one, published))
+    for revisions in chunks(lacking, value_size):
         partition.commit(Result(revisions=revisions, changes=[checkpoint]))
         count += len(revisions)
     mark = Republished(state.id, cluster.end_offsets(state, [number])[number], engine.checkpoint.position or 0)

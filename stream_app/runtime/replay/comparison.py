@@ -15,8 +15,9 @@ class Published(NamedTuple):
 
 
 class Difference(Exception):
-    def __init__(self, where: str, published: Message | None, replayed: Message | None) -> None:
+    def __init__(self, where: str, published: Message | None, replayed: Message | None, role: str = "state") -> None:
         super().__init__(f"{where}\n  published: {_shown(published)}\n  replayed:  {_shown(replayed)}")
+        self.role = role  # Of the topic that differs.
 
 
 class Comparison(NamedTuple):
@@ -59,6 +60,25 @@ def compare(published: Iterable[Published], replayed: Iterator[tuple[Message, bo
             raise Difference("a revision is missing at the end", None, expected)
     # Compaction removes a tombstone too, in the end, so a missing one needs no later record.
     return Comparison(equal, compacted, {key: one for key, one in unexplained.items() if one[1] is not None})
+
+
+class Uncompacted:
+    """Compares a topic that must have every record of the replay, in order."""
+
+    def __init__(self, role: str, published: Iterator[Published]) -> None:
+        self._role, self._published = role, published
+
+    def check_next(self, replayed: Iterable[Message], is_committed: bool) -> None:
+        for expected in replayed:
+            found = next(self._published, None)
+            if found is None and is_committed:
+                raise Difference("a record is missing at the end", None, expected, self._role)
+            if found is not None and found.message != expected:
+                raise Difference(f"offset {found.offset} differs", found.message, expected, self._role)
+
+    def check_ended(self) -> None:
+        if (found := next(self._published, None)) is not None:
+            raise Difference(f"offset {found.offset} is not in the replay", found.message, None, self._role)
 
 
 def _shown(message: Message | None) -> str:

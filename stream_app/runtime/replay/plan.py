@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from ...core.formats.codecs import canonical_json
 from ...core.rules import FIXED_FOR_LIFE, Rules
-from ...core.state.stored import History, Setup
+from ...core.state.stored import Checkpoint, History, Setup
 from ...errors import StreamAppError, UsageError
 from ...kafka.cluster import Cluster, is_offset_list
 from ...kafka.reading import Offsets, format_offsets
@@ -29,6 +29,7 @@ class Share:
     release: bool
     live_position: int  # The source's workers have forwarded and answered everything before this.
     is_done: bool
+    source: Settings | None  # Set if fences may have been loaded there before the range.
 
 
 def plan_replay(
@@ -39,7 +40,7 @@ def plan_replay(
     if into == source.name:
         raise UsageError(f"A replay cannot go into {source.name} itself: give --into a new name.")
     log = cluster.topic("events")
-    setups, positions = _source_state(cluster)
+    setups, checkpoints = _source_state(cluster)
     _check_log(cluster, log, setups, has_start=start is not None)
     latest = next(iter(setups.values())).history[-1][1] if setups else source.rules
     changed = _changed_rules(source, latest, flagged)
@@ -60,19 +61,20 @@ def plan_replay(
         Share(
             *(target, log, new_log, number, ranges[number], histories[number]),
             release=until is not None,
-            live_position=positions.get(number, 0),
+            live_position=checkpoints.get(number, Checkpoint()).position or 0,
+            source=source if start is not None and checkpoints.get(number, Checkpoint()).fences else None,
             is_done=number in begun and not begun[number].is_replaying,
         )
         for number in sorted(ranges)
     ]
 
 
-def _source_state(cluster: Cluster) -> tuple[dict[int, Setup], Offsets]:
+def _source_state(cluster: Cluster) -> tuple[dict[int, Setup], dict[int, Checkpoint]]:
     """Nothing, if no worker has run or the changelog is lost."""
     if cluster.find_topic(cluster.settings.topic("changelog")) is None:
         return {}, {}
-    positions = {number: checkpoint.position or 0 for number, checkpoint in cluster.checkpoints().items()}
-    return cluster.setups(), positions
+    checkpoints = cluster.checkpoints()
+    return cluster.setups(), checkpoints
 
 
 def _check_log(cluster: Cluster, log: Topic, setups: dict[int, Setup], *, has_start: bool) -> None:

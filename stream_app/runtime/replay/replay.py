@@ -8,7 +8,9 @@ from ...core.records import LogRecord
 from ...core.state.stored import Counts
 from ...errors import StreamAppError
 from ...kafka.cluster import Cluster
+from ...kafka.fences import stored_fences
 from ...kafka.reading import PositionLost, read, read_range
+from ..partition.chunks import chunks
 from ..partition.committer import PartitionCommitter, open_partition
 from ..partition.origin import Origin, stored_origin
 from .plan import Share
@@ -29,6 +31,8 @@ def replay_share(share: Share, report: Report) -> Counts:
             partition.commit(first, Origin(share.log.name, share.log.id, wanted))
         elif not origin.is_replaying:
             return partition.engine.checkpoint.counts
+        if share.source is not None and partition.engine.checkpoint.last_offset < 0:
+            _adopt_fences(partition, share, Cluster(share.source, cluster.admin))
         position = partition.engine.checkpoint.position or 0
         # Up to the live worker's position, the forwarded and control records are in the log already.
         middle = max(position, min(share.live_position, wanted.end))
@@ -48,6 +52,14 @@ def replay_share(share: Share, report: Report) -> Counts:
             _process(partition, [], wanted.end, keep_to_log=True)
         partition.commit(partition.engine.move_to_new_log(), Origin(share.new_log.name, share.new_log.id, wanted))
         return partition.engine.checkpoint.counts
+
+
+def _adopt_fences(partition: PartitionCommitter, share: Share, source: Cluster) -> None:
+    """Take the source's fences that were set before the range. After a kill, taking one again changes nothing."""
+    fences = stored_fences(source, share.number).values()
+    earlier = (one for one in fences if one.topic != share.log.name or one.offset < share.range.start)
+    for chunk in chunks(earlier, lambda fence: fence.size):
+        partition.commit(partition.engine.adopt_fences(chunk))
 
 
 def _process(partition: PartitionCommitter, records: Sequence[LogRecord], position: int, *, keep_to_log: bool) -> None:

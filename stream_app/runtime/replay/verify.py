@@ -16,14 +16,14 @@ from ...errors import StreamAppError
 from ...kafka.cluster import Cluster
 from ...kafka.reading import format_offsets, read, read_range
 from ...kafka.topic_ids import REPUBLISHED_KEY, Republished
-from ...kafka.topics import Topic
+from ...kafka.topics import Topic, optional_topics
 from ...settings import Settings
 from ..partition.committer import log_errors, naming_the_offset
 from ..partition.damage import find_damage
 from ..partition.origin import ORIGIN_KEY, Origin
 from ..partition.store import RocksStore
 from ..repair.published import last_revisions
-from .comparison import Comparison, Difference, Published, compare
+from .comparison import Comparison, Difference, Published, Uncompacted, compare
 from .process_pool import Report
 
 # The broker's clock, and the worker's that stamped the record, may be ahead of ours.
@@ -44,20 +44,48 @@ class Check:
     state_start: int
     state_end: int
     republished: Republished | None  # Set if `state` begins with what `repair` gave it.
+    crossings_end: int | None  # None if retention has removed the first of them.
+
+
+class _Replay:
+    """The clean replay of one partition. It compares the crossings as it goes."""
+
+    def __init__(self, check: Check, store: RocksStore, report: Report) -> None:
+        self._check, self._report, self.store = check, report, store
+        self.engine = Engine(store, check.history[-1][1], check.log.log_partition(check.number), history=check.history)
+        self.crossings = Uncompacted("crossings", _published(check, 0, check.crossings_end or 0, role="crossings"))
+
+    def revisions(self, first: int, last: int) -> Iterator[tuple[Message, bool]]:
+        """Those of this range of the log, each with whether it is known to be committed."""
+        check, engine = self._check, self.engine
+        middle, name = max(first, min(check.committed, last)), f"partition {check.number} of {check.settings.name}"
+        for start, end, is_committed in (first, middle, True), (middle, last, False):
+            for records, reached in read_range(check.settings, check.log.name, check.number, start, end):
+                with naming_the_offset(name, lambda: engine.checkpoint.position, engine):
+                    for result in engine.results(records, reached):
+                        log_errors(result, name)
+                        self.store.write(result.changes)
+                        if check.crossings_end is not None:
+                            self.crossings.check_next(result.crossings, is_committed)
+                        yield from ((message, is_committed) for message in result.revisions)
+                self._report(min(reached, check.committed))
 
 
 def plan_checks(cluster: Cluster) -> list[Check]:
     settings, log, state = cluster.settings, cluster.topic("events"), cluster.topic("state")
     # In this order, since workers may be moving all of them.
     checkpoints = cluster.checkpoints()
+    crossings = optional_topics(settings, cluster.admin).get("crossings")
+    crossings_ends = cluster.end_offsets(crossings) if crossings else {}
     state_ends, log_ends = cluster.end_offsets(state), cluster.end_offsets(log)
     setups, state_starts = cluster.setups(), cluster.start_offsets(state)
+    crossings_starts = cluster.start_offsets(crossings) if crossings else {}
     _check_repeatable(cluster, log)
     marks = {
         n: mark for n, mark in cluster.last_values(REPUBLISHED_KEY, Republished).items() if mark.state_id == state.id
     }
     committed = {
-        number: max(0, found.last_offset) if found.leaving or found.fan_out else found.position or 0
+        number: max(0, found.last_offset) if found.is_busy else found.position or 0
         for number, found in checkpoints.items()
     }
     return [
@@ -68,6 +96,7 @@ def plan_checks(cluster: Cluster) -> list[Check]:
             state_start=state_starts[number],
             state_end=state_ends[number],
             republished=marks.get(number),
+            crossings_end=None if crossings_starts.get(number) else crossings_ends.get(number, 0),
         )
         for number in range(log.partitions)
     ]
@@ -78,12 +107,14 @@ def run_check(check: Check, folder: Path, report: Report) -> Comparison | str:
     logs.configure(check.settings)
     with tempfile.TemporaryDirectory(dir=folder) as scratch, closing(RocksStore(Path(scratch))) as store:
         try:
-            engine = Engine(store, check.history[-1][1], check.log.log_partition(check.number), history=check.history)
-            mark = check.republished or Republished(check.state.id, check.state_start, 0)
-            absent = _check_republished(check, mark, engine, store, report) if check.republished else {}
-            replayed = _replayed(check, engine, store, mark.log_position, check.log_end, report)
-            published = _published(check, mark.state_offset, check.state_end, absent)
-            found = compare(published, replayed, mark.state_offset)
+            replay, mark = _Replay(check, store, report), check.republished
+            absent = {} if mark is None else _check_republished(check, mark, replay)
+            state_start, log_start = (check.state_start, 0) if mark is None else (mark.state_offset, mark.log_position)
+            replayed = replay.revisions(log_start, check.log_end)
+            found = compare(_published(check, state_start, check.state_end, absent), replayed, state_start)
+            if check.crossings_end:  # A fence that changes gives crossings after the last revision.
+                deque(replayed, maxlen=0)
+                replay.crossings.check_ended()
             found.unexplained.update(absent)
             if found.unexplained:  # What replaced them may have been published since the check began.
                 end = Cluster(check.settings).end_offsets(check.state, [check.number])[check.number]
@@ -92,18 +123,16 @@ def run_check(check: Check, folder: Path, report: Report) -> Comparison | str:
             for message in found.unexplained.values():
                 raise Difference("a feature's last revision is missing", None, message)
         except Difference as difference:
-            return f"In partition {check.number} of {check.state.name}, {difference}"
+            return f"In partition {check.number} of {check.settings.topic(difference.role)}, {difference}"
     return found
 
 
-def _check_republished(
-    check: Check, mark: Republished, engine: Engine, store: RocksStore, report: Report
-) -> dict[bytes | None, Message]:
+def _check_republished(check: Check, mark: Republished, replay: _Replay) -> dict[bytes | None, Message]:
     """Compare the start of `state` with each feature's last revision as of the repair. Returns those that it lacks."""
-    deque(_replayed(check, engine, store, 0, mark.log_position, report), maxlen=0)
+    deque(replay.revisions(0, mark.log_position), maxlen=0)
     last = {one.message[0]: one for one in _published(check, check.state_start, mark.state_offset)}
     absent = {}
-    for expected in last_revisions(store, engine):
+    for expected in last_revisions(replay.store, replay.engine):
         if (found := last.pop(expected[0], None)) is not None and found.message != expected:
             raise Difference(f"offset {found.offset} differs", found.message, expected)
         if found is None and expected[1] is not None:
@@ -114,26 +143,12 @@ def _check_republished(
     return absent
 
 
-def _replayed(
-    check: Check, engine: Engine, store: RocksStore, first: int, last: int, report: Report
-) -> Iterator[tuple[Message, bool]]:
-    middle, name = max(first, min(check.committed, last)), f"partition {check.number} of {check.settings.name}"
-    for start, end, is_committed in (first, middle, True), (middle, last, False):
-        for records, reached in read_range(check.settings, check.log.name, check.number, start, end):
-            with naming_the_offset(name, lambda: engine.checkpoint.position, engine):
-                for result in engine.results(records, reached):
-                    log_errors(result, name)
-                    store.write(result.changes)
-                    yield from ((message, is_committed) for message in result.revisions)
-            report(min(reached, check.committed))
-
-
 def _published(
-    check: Check, start: int, end: int, absent: dict[bytes | None, Message] | None = None
+    check: Check, start: int, end: int, absent: dict[bytes | None, Message] | None = None, role: str = "state"
 ) -> Iterator[Published]:
     """It takes each key that it meets out of `absent`, since a later record explains why an earlier one is gone."""
     lag_ms = int(check.state.config["min.compaction.lag.ms"])
-    for messages in read(check.settings, check.state.name, {check.number: start}, {check.number: end}):
+    for messages in read(check.settings, check.settings.topic(role), {check.number: start}, {check.number: end}):
         settled_ms = time.time() * 1000 - lag_ms + _SKEW_MS
         for message in messages:
             record = message.key(), message.value(), message.headers() or None

@@ -26,6 +26,9 @@ METRICS = {
     "geometry_repairs": ("counter", "Mended geometries by repair."),
     "overflow_events": ("counter", "Events that left early because the buffer was full."),
     "internal_errors": ("counter", "Unforeseen failures on one record or feature, after which the work went on."),
+    "crossings": ("counter", "Crossings of fences, by kind."),
+    "expired": ("counter", "Features that expired."),
+    "fences": ("gauge", "The fences that the partition has."),
     "lag_records": ("gauge", "Offsets of the log that are not read yet."),
     "held_events": ("gauge", "Events that are held."),
     "held_bytes": ("gauge", "The size of their records."),
@@ -37,7 +40,11 @@ METRICS = {
     "commit_seconds": ("histogram", "How long commits took."),
 }
 # A tally's family, and the metric and label that show it.
-_TALLIES = {"merge": ("resolutions", "strategy"), "repair": ("geometry_repairs", "repair")}
+_TALLIES = {
+    "merge": ("resolutions", "strategy"),
+    "repair": ("geometry_repairs", "repair"),
+    "crossing": ("crossings", "kind"),
+}
 
 Sample = tuple[str, dict[str, str], float]
 
@@ -93,6 +100,10 @@ def _counts(checkpoint: Checkpoint) -> Iterator[Sample]:
         yield "conflicts", {"kind": kind}, count
     yield "overflow_events", {}, tallies.get("overflow", 0)
     yield "internal_errors", {}, tallies.get("internal_error", 0) + tallies.get(f"rejected.{Reason.INTERNAL_ERROR}", 0)
+    if "expired" in tallies:
+        yield "expired", {}, tallies["expired"]
+    if checkpoint.fences:
+        yield "fences", {}, checkpoint.fences
     for tally, count in tallies.items():
         family, _, detail = tally.partition(".")
         if family in _TALLIES:
