@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from contextlib import closing
 
 from stream_app.kafka.clients import new_producer, partition_of
 from stream_app.kafka.deliveries import ConfirmedWriter
@@ -12,6 +13,7 @@ from stream_app.operate.status.report import status_report, status_text
 from stream_app.operate.status.snapshot import take_snapshot
 from stream_app.ways_out.dead_letters import DeadLetters
 from stream_app.ways_out.revision import revision_of
+from stream_app.web.map_poller import MapPoller
 from tests.operate.support import at, explained, findings, punctuation, status
 from tests.support.events import event
 from tests.support.instance import wait_for
@@ -90,6 +92,9 @@ def test_a_wrong_clock_is_named_although_send_kept_it_out_of_the_log(instance):
         {"rejected.future_time": 1},
     )
     assert re.search(r"\nways in +- +1( +-){4} +1 ", status_text(report))
+    with closing(MapPoller(instance.settings)) as poller:
+        poller.ensure_started()
+        assert wait_for(poller.report)["total"]["rejected"] == 1
     assert [row["rejected_as"] for row in explained(instance, "7")["events"]] == ["future_time"]
 
 

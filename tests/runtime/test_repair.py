@@ -18,7 +18,7 @@ from stream_app.runtime.partition.transactions import KafkaTransactions
 from stream_app.runtime.repair.repair import repair
 from tests.operate.support import address_of, fetch, findings
 from tests.released import release
-from tests.support.events import event, point
+from tests.support.events import box, event, point
 from tests.support.instance import Instance, wait_for
 from tests.support.mistakes import add_partition, delete, remake, trim_log
 from tests.ways_out.support import exported
@@ -178,6 +178,33 @@ def test_a_store_that_is_behind_catches_up_from_the_log_and_repeats_no_output(in
     assert send_round(instance, 5)["applied"] == 5 * len(IDS) + 2
     assert [revisions(instance)[name] for name in IDS] == [[1, 2, 3, 4, 5]] * len(IDS)
     assert (len(instance.messages("dead-letter")), len(instance.messages("audit"))) == (2, 1)
+
+
+@long
+def test_crossings_and_expiries_outlive_a_repair_and_verify_names_a_forged_crossing(instance):
+    instance.config["expires_field"] = "until"
+    instance.stop(begin(instance))
+    killed = start(instance)
+    instance.produce(event("brief", T, {"until": T}))
+    instance.settle()
+    fence = json.dumps({"type": "Feature", "id": "depot", "geometry": box(0, 0, 3, 3), "properties": {}})
+    instance.cli("fences", "load", "-", input=fence)
+    instance.settle()
+    killed.kill()  # Its stores lack the fence, whose crossings came after the last revision.
+    killed.wait()
+    for role in "changelog", "state":
+        remake(instance, role)
+        instance.cli("repair")
+    start(instance)
+    send_round(instance, 3)
+    assert set(exported(instance)) == set(IDS)
+    assert sorted(one["id"] for one in instance.records("crossings")) == sorted(IDS)
+    assert "Fences: 1" in instance.cli("status").stdout
+    instance.cli("verify")
+    producer = new_producer(instance.settings)
+    producer.produce(instance.settings.topic("crossings"), b'{"forged": true}', b"v3")
+    producer.flush(30)
+    assert re.search(r"crossings, offset \d+ is not in the replay", instance.cli("verify", status=1).stdout)
 
 
 @long
