@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from ..core.rules import Rules
 from ..errors import UsageError
+from .archive import Archive
 from .cluster import Connection, Layout, Limits, LocalBroker, Security, flat_security
 from .http import HttpAccess, Listening
 from .mapping import Files, NamedMappings, RecordMapping, SchemaRegistry
@@ -34,6 +35,7 @@ RULE_OF = {
 
 
 class Settings(
+    Archive,
     MapPage, Logs, Health, Outputs, HttpAccess, Listening, SchemaRegistry, NamedMappings, Files, RecordMapping,
     Polling, Snapshots, LocalBroker, Membership, Folder, Fencing, Tracking,
     WebhookSigning, Conflicts, Holding, Clock, Limits, Layout, Connection,

@@ -1,0 +1,52 @@
+"""An archiver's Prometheus metrics."""
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Metric, start_http_server
+from prometheus_client.registry import Collector
+
+from ...errors import StreamAppError
+from .archiver import Archiver
+from .from_log import log
+
+PREFIX = "stream_app_archive_"
+METRICS = {
+    "read_until_seconds": "Every record that was appended before this Unix time is archived.",
+    "log_retention_seconds": "How long `events` keeps a record. +Inf for ever.",
+    "lost_records": "Offsets that retention deleted before they were archived.",
+}
+
+
+class _ArchiverMetrics(Collector):
+    def __init__(self, archiver: Archiver) -> None:
+        self._archiver = archiver
+
+    def collect(self) -> Iterator[Metric]:
+        archiver = self._archiver
+        kept_ms = int(archiver.topic.config.get("retention.ms", -1))
+        families = [Metric(PREFIX + name, text, "gauge") for name, text in METRICS.items()]
+        for number, progress in archiver.progress.items():
+            lost = sum(gap.end - gap.start for gap in progress.gaps if gap.since_ms is not None)
+            values = (
+                (progress.read_until_ms or progress.began_ms) / 1000,
+                kept_ms / 1000 if kept_ms > 0 else "inf",
+                lost,
+            )
+            for family, value in zip(families, values, strict=True):
+                family.add_sample(family.name, {"name": archiver.settings.name, "partition": str(number)}, float(value))
+        yield from families
+
+
+def registry_of(archiver: Archiver) -> CollectorRegistry:
+    registry = CollectorRegistry()
+    registry.register(_ArchiverMetrics(archiver))
+    return registry
+
+
+def serve_metrics(archiver: Archiver) -> None:
+    host, port = archiver.settings.host, archiver.settings.port or 0
+    try:
+        server, _ = start_http_server(port, host, registry_of(archiver))
+    except OSError as error:
+        raise StreamAppError(f"Cannot serve on {host}:{port} ({error.strerror}): choose another --port.") from None
+    log.info("Serving /metrics on %s:%d.", host, server.server_port)
