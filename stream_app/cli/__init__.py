@@ -7,7 +7,9 @@ import sys
 import click
 
 from ..exits import exit_with
-from . import fences, inputs, instance, operating, outputs, replaying  # noqa: F401 (each adds its commands to `cli`)
+
+# Each of these modules adds its commands to `cli`.
+from . import fences, history, inputs, instance, operating, outputs, replaying  # noqa: F401
 from .options import cli
 
 

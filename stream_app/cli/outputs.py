@@ -1,14 +1,17 @@
 """Commands that take revisions out."""
 
 import sys
+from functools import partial
 from importlib.util import find_spec
 
 import click
 
-from ..errors import StreamAppError
+from ..errors import StreamAppError, UsageError
 from ..settings import Settings
+from ..settings.archive import ArchivePath
 from ..settings.cluster import Connection
 from ..settings.outputs import WebhookSigning
+from .history import known_at_option, report
 from .options import REJECTED, cli, command
 
 _start = click.option(
@@ -31,19 +34,34 @@ def tail(settings: Settings, topic: str, start: str, follow: bool) -> None:
     printing.tail(settings, topic, start, sys.stdout.buffer, follow=follow)
 
 
-@command(Connection)
+@command(Connection, ArchivePath)
 @click.option("--format", "layout", type=click.Choice(["geojson", "jsonl"]), default="geojson", show_default=True,
               help="One FeatureCollection, or a Feature on each line.")  # fmt: skip
 @click.option("--bbox", metavar="W,S,E,N", help="Only features that meet this box, in degrees.")
 @click.option("--for-gis", is_flag=True, help="Copy id, time and revision into the properties, where QGIS shows them.")
-def export(settings: Settings, layout: str, bbox: str | None, for_gis: bool) -> None:
-    """Print the current features as GeoJSON, ordered by id."""
+@click.option("--as-of", metavar="TIME", help="From the archive: the features that lived at this event time.")
+@known_at_option
+@click.option("--max-age", metavar="DURATION", help="With --as-of: leave out what had been silent for longer.")
+def export(
+    settings: Settings, layout: str, bbox: str | None, for_gis: bool, as_of: str | None, **of_the_past: str | None
+) -> None:
+    """Print the current features as GeoJSON, ordered by id; or those of a past time."""
     from ..text import counted
     from ..ways_out import printing
     from ..ways_out.view.box import parse_box
 
-    box = None if bbox is None else parse_box(bbox)
-    count = printing.export(settings, sys.stdout.buffer, lines=layout == "jsonl", box=box, for_gis=for_gis)
+    write = partial(printing.write_features, output=sys.stdout.buffer, lines=layout == "jsonl", for_gis=for_gis)
+    if as_of is not None:
+        from ..operate.history.history import History
+
+        answer = History(settings).as_of(
+            as_of, bbox=bbox, known_at=of_the_past["known_at"], max_age=of_the_past["max_age"]
+        )
+        report(answer, f"Exported {counted(write(entry.json for entry in answer), 'feature')}.")
+        return
+    if any(value is not None for value in of_the_past.values()):
+        raise UsageError("--known-at and --max-age ask about the past: add --as-of TIME, or --as-of now.")
+    count = write(printing.current_features(settings, None if bbox is None else parse_box(bbox)))
     sys.stdout.flush()
     click.echo(f"Exported {counted(count, 'feature')}.", err=True)
 

@@ -1,6 +1,6 @@
 """`tail` and `export`: a topic's records, or the current features, written to a file."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import BinaryIO
 
@@ -24,28 +24,27 @@ def tail(settings: Settings, role: str, start: str, output: BinaryIO, *, follow:
         output.flush()
 
 
-def export(settings: Settings, output: BinaryIO, *, lines: bool, box: Box | None, for_gis: bool) -> int:
-    """Write the current features, and return their number."""
+def current_features(settings: Settings, box: Box | None) -> Iterator[bytes]:
     with closing(CurrentFeatures(DiskStore)) as current:
         for step in follow(Cluster(settings), until_caught_up=True):
             current.apply(step)
-        features = (revision.json for revision in current.select(box))
-        return _write(map(_with_columns, features) if for_gis else features, output, lines=lines)
+        yield from (revision.json for revision in current.select(box))
+
+
+def write_features(features: Iterable[bytes], output: BinaryIO, *, lines: bool, for_gis: bool) -> int:
+    """Returns their number. If the first cannot be had, nothing is written."""
+    count, opening = 0, b'{"type":"FeatureCollection","features":['
+    for count, feature in enumerate(map(_with_columns, features) if for_gis else features, 1):
+        output.write(feature + b"\n" if lines else (opening + b"\n" if count == 1 else b",\n") + feature)
+    if not lines:
+        output.write(b"\n]}\n" if count else opening + b"\n]}\n")
+    return count
 
 
 def _with_columns(line: bytes) -> bytes:
-    """With the id, time and revision among the properties. A property of the same name wins."""
+    """With the id, the time and any revision among the properties. A property of the same name wins."""
     feature = from_json(line)
-    own = {"feature_id": feature["id"], "observed_at": feature["observed_at"], "revision": feature["revision"]}
+    own = {"feature_id": feature["id"]} | {
+        name: feature[name] for name in ("observed_at", "revision") if name in feature
+    }
     return to_json(feature | {"properties": own | (feature["properties"] or {})})
-
-
-def _write(features: Iterable[bytes], output: BinaryIO, *, lines: bool) -> int:
-    count = 0
-    if not lines:
-        output.write(b'{"type":"FeatureCollection","features":[')
-    for count, feature in enumerate(features, 1):
-        output.write(feature + b"\n" if lines else (b"\n" if count == 1 else b",\n") + feature)
-    if not lines:
-        output.write(b"\n]}\n")
-    return count

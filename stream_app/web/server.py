@@ -1,4 +1,4 @@
-"""The server of `serve`: the webhook, the feed and the map, behind one access check."""
+"""The server of `serve`: the webhook, the feed, the map and the past, behind one access check."""
 
 import asyncio
 import signal
@@ -11,7 +11,7 @@ from ..errors import StreamAppError, UsageError
 from ..kafka.topics import ensure_topics
 from ..settings import Settings
 from ..ways_in.async_producer import ACKNOWLEDGE_S
-from . import feed, webhook
+from . import feed, history, webhook
 from . import map as live_map
 from .access import WEBHOOK, Access, is_loopback
 
@@ -25,7 +25,7 @@ def build(settings: Settings) -> web.Application:
     if access.is_open and not is_loopback(settings.host):
         raise UsageError(f"On {settings.host} anyone could write and read: set `token` or `hmac_secret`.")
     app = web.Application(middlewares=[access.guard], client_max_size=int(settings.max_record_size))
-    for part in (webhook, feed, live_map):
+    for part in (webhook, feed, live_map, history):
         part.setup(app, settings)
     return app
 

@@ -12,7 +12,8 @@ from tests.support.instance import wait_for
 
 def export(instance, **options):
     output = io.BytesIO()
-    printing.export(instance.settings, output, **{"lines": False, "box": None, "for_gis": False} | options)
+    features = printing.current_features(instance.settings, options.pop("box", None))
+    printing.write_features(features, output, **{"lines": False, "for_gis": False} | options)
     return json.loads(output.getvalue())["features"]
 
 

@@ -1,0 +1,146 @@
+"""Commands that keep and ask the archive."""
+
+import signal
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ..core.records import Record
+from ..errors import StreamAppError, UsageError
+from ..settings import Settings
+from ..settings.archive import ArchivePath, Archiving
+from ..settings.cluster import Connection
+from ..settings.http import Listening
+from ..settings.mapping import RecordMapping
+from ..text import counted, instant_ms, printable
+from .options import REJECTED, command, flagged_settings
+
+if TYPE_CHECKING:
+    from ..operate.history.answers import Answer
+
+_since = click.option("--since", metavar="TIME", help="The earliest event time, itself included.")
+_until = click.option("--until", metavar="TIME", help="The latest event time, itself included.")
+known_at_option = click.option("--known-at", metavar="TIME", help="Count only the events that had arrived by then.")
+
+
+@command(Archiving, Listening, Connection)
+@click.option("--follow/--no-follow", default=True, help="Wait for more, or end after what is there.")
+def archive(settings: Settings, follow: bool) -> None:
+    """Keep every accepted event, once, as GeoParquet.
+
+    Run it several times to share the partitions. With --port it serves /metrics.
+    """
+    from .. import logs
+    from ..ways_out.archive import require_extra
+
+    require_extra()
+    from ..ways_out.archive.archiver import Archiver
+    from ..ways_out.archive.catalog import gap_warnings
+    from ..ways_out.archive.metrics import serve_metrics
+
+    logs.configure(settings)
+    archiver = Archiver(settings)
+    if "port" in flagged_settings():  # A port from the settings file is that of `serve` or of a worker.
+        serve_metrics(archiver)
+    if follow:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: archiver.stop.set())
+        archiver.follow()
+    else:
+        archiver.catch_up()
+        catalog = archiver.catalog
+        _report(
+            f"Archived {counted(archiver.added, 'event')}.", catalog.read_until_ms(), gap_warnings(catalog.partitions)
+        )
+
+
+@command(ArchivePath)
+@click.argument("feature_id", metavar="[ID]", required=False)
+@click.option("--all", "of_all", is_flag=True, help="Every feature's timeline, in the order of their ids.")
+@_since
+@_until
+@known_at_option
+@click.option("--track", is_flag=True, help="Print lines through the positions, with their times.")
+@click.option("--max-gap", metavar="DURATION", help="A longer silence splits a track.  [default: 10min]")
+def history(
+    settings: Settings, feature_id: str | None, of_all: bool, track: bool, max_gap: str | None, **times: str | None
+) -> None:
+    """Print a feature's timeline from the archive, as JSON Lines.
+
+    It has the state as of each time of the feature's events, however late they arrived.
+    """
+    from ..operate.history.history import History, span_ns
+    from ..operate.history.tracks import tracks
+
+    if (feature_id is None) != of_all:
+        raise UsageError("Give either a feature's id or --all.")
+    if max_gap is not None and not track:
+        raise UsageError("--max-gap splits a track: add --track.")
+    answer = History(settings).timeline(feature_id, **times)
+    count = _print(tracks(answer, span_ns(max_gap or "10min")) if track else (entry.json for entry in answer))
+    if not count and feature_id is not None and not any(times.values()):
+        report(answer, "Printed nothing.")
+        raise StreamAppError(
+            f"The archive has no event of {printable(feature_id)}: check the id, or see `stream-app explain`."
+        )
+    report(answer, f"Printed {counted(count, 'line')}.")
+
+
+@command(ArchivePath, RecordMapping)
+@click.argument("ids", nargs=-1, metavar="[ID]...")
+@click.option("--fences", "files", multiple=True, required=True, metavar="FILE", help="As `fences load` reads them.")
+@_since
+@_until
+@known_at_option
+def visits(settings: Settings, ids: tuple[str, ...], files: tuple[str, ...], **times: str | None) -> int:
+    """Print each stay in a fence from the archive, as JSON Lines.
+
+    It counts uploads that came too late for `crossings`. With no ID it looks at every feature.
+    """
+    from ..operate.history.history import History
+    from ..ways_in.fences.files import read_fences
+
+    history, fences = History(settings), read_fences(files, settings, flagged_settings())
+    answer = history.visits(fences, ids or None, **times)
+    report(answer, f"Printed {counted(_print(visit.json for visit in answer), 'stay')}.")
+    return REJECTED if fences.rejected else 0
+
+
+@contextmanager
+def archive_of_run(settings: Settings) -> Iterator[Callable[[Sequence[Record]], None] | None]:
+    """What `run` gives its records to. None without the flag, since a settings file names the live archive."""
+    if "archive_path" not in flagged_settings():
+        yield None
+        return
+    from ..ways_out.archive import require_extra
+
+    require_extra()
+    from ..ways_out.archive.from_files import RunArchive
+
+    archive = RunArchive(settings.archive_path, settings.rules)
+    yield archive.add
+    click.echo(f"Archived {counted(archive.finish(), 'new event')} in {settings.archive_path}.", err=True)
+
+
+def report(answer: "Answer[Any]", done: str) -> None:
+    """Say what was done, how far the archive has read, and what it lacks."""
+    until = answer.read_until
+    _report(done, None if until is None else round(until.timestamp() * 1000), answer.warnings)
+
+
+def _report(done: str, read_until_ms: int | None, warnings: list[str]) -> None:
+    sys.stdout.flush()
+    reach = (
+        f"has what arrived before {instant_ms(read_until_ms)}" if read_until_ms else "has not read every partition yet"
+    )
+    click.echo("\n".join([f"{done} The archive {reach}.", *(f"Warning: {text}" for text in warnings)]), err=True)
+
+
+def _print(lines: Iterable[bytes]) -> int:
+    count = 0
+    for count, line in enumerate(lines, 1):  # noqa: B007
+        sys.stdout.buffer.write(line + b"\n")
+    return count

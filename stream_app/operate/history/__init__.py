@@ -1,0 +1,1 @@
+"""Questions to the archive: timelines, the map as of a time, tracks and visits."""

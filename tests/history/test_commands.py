@@ -1,0 +1,51 @@
+"""`history` and `export --as-of`."""
+
+import json
+
+import pytest
+
+from stream_app.operate.history.tracks import tracks
+from tests.history.support import archived
+from tests.support.events import box, event, point
+from tests.support.instance import cli
+
+
+def test_a_track_is_split_at_silences_deletes_and_the_antimeridian(tmp_path):
+    places = {0: point(1), 10: box(1, -1, 3, 1), 21: point(3), 22: point(179), 23: point(-179), 24: None, 25: point(6)}
+    events = [event("a", time, {}, geometry) for time, geometry in places.items()]
+    history = archived(
+        tmp_path, [*events, event("a", 26, op="delete"), event("a", 27, {}, point(7)), event("b", 28, {}, point(8))]
+    )
+    found = list(map(json.loads, tracks(history.timeline(), 10 * 10**9)))
+    assert [(one["id"], one["geometry"]["coordinates"]) for one in found] == [
+        ("a", [[1, 0], [2, 0]]), ("a", [[3, 0], [179, 0]]), ("a", [-179, 0]), ("a", [6, 0]),
+        ("a", [7, 0]), ("b", [8, 0])
+    ]  # fmt: skip
+    assert found[0]["properties"]["times"] == ["1970-01-01T00:00:00Z", "1970-01-01T00:00:10Z"]
+
+
+def test_the_commands_need_no_broker_and_say_how_far_the_archive_has_read(tmp_path):
+    archived(tmp_path / "archive", [event("a", "2026-07-13T08:00:00Z", {"n": 1}), event("a", "2026-07-13T09:00:00Z")])
+    done = cli("export", "--as-of", "2026-07-13 10:30", "--timezone", "Europe/Berlin", "--for-gis", cwd=tmp_path)
+    [feature] = json.loads(done.stdout)["features"]
+    assert feature["properties"] == {"feature_id": "a", "observed_at": "2026-07-13T08:00:00Z", "n": 1}
+    assert done.stderr == "Exported 1 feature. The archive has what arrived before 2027-01-15T08:00:00Z.\n"
+    unknown = cli("history", "b", cwd=tmp_path)
+    assert unknown.returncode == 1 and "The archive has no event of b" in unknown.stderr
+    next((tmp_path / "archive").glob("day=*/*")).write_bytes(b"?")
+    damaged = cli("export", "--as-of", "now", cwd=tmp_path)
+    assert (damaged.returncode, damaged.stdout) == (1, "") and "is damaged" in damaged.stderr
+
+
+@pytest.mark.parametrize(
+    ("call", "why"),
+    [
+        ("history", "either a feature's id or --all"),
+        ("history a", "There is no archive at archive"),
+        ("export --max-age 1h", "add --as-of"),
+        ("history a --archive-path gs://maps", "name a folder, or write s3://"),
+    ],
+)
+def test_a_wrong_call_is_refused(tmp_path, call, why):
+    done = cli(*call.split(), cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "") and why in done.stderr
