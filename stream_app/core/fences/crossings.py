@@ -8,7 +8,7 @@ from ..formats.messages import feature_json
 from ..formats.times import NS_PER_MS, format_time
 from ..geometry.globe import step_between
 from ..geometry.points import point_of
-from ..geometry.shapes import to_shape
+from ..geometry.shapes import Shape, to_shape
 from ..records import Message
 from ..rules import MIB, Rules
 from ..state.features import Feature
@@ -16,6 +16,7 @@ from ..state.stored import Stays
 from .fence import STAYS_MAX
 from .fences import Fences
 from .index import Area, FenceIndex
+from .work import within_budget
 
 # Each crossing repeats its feature. Past this many bytes, the rest of a revision's are written without content.
 _WHOLE_BYTES_MAX: Final = 8 * MIB
@@ -73,16 +74,19 @@ class Crossings:
         if area is None:
             return [False] * len(features)
         if self._changed is None or self._changed[0] is not area:
-            self._changed = area, FenceIndex([area])
+            self._changed = area, FenceIndex({fence_id: area})
         index = self._changed[1]
         geometries = [NULL if feature.current is None else feature.current.geometry for feature in features]
         points = {at: point for at, geometry in enumerate(geometries) if (point := point_of(geometry)) is not None}
-        found = index.meeting_points([point[0] for point in points.values()], [point[1] for point in points.values()])
-        inside = {at for nth, at in enumerate(points) if nth in found}
-        return [
-            at in inside if at in points else geometry != NULL and bool(index.meeting(to_shape(geometry)))
-            for at, geometry in enumerate(geometries)
-        ]
+        found, _ = index.meeting_points([one[0] for one in points.values()], [one[1] for one in points.values()])
+        places, meets = list(points), [False] * len(features)
+        for nth in found:
+            meets[places[nth]] = True
+        for at, geometry in enumerate(geometries):
+            if at not in points and geometry != NULL:
+                with within_budget():
+                    meets[at] = bool(index.meeting(to_shape(geometry)))
+        return meets
 
     def after_change(self, fence_id: str, feature: Feature, meets: bool) -> Move:
         """The crossing, if any, of a feature that stands still. A second call finds none."""
@@ -91,9 +95,10 @@ class Crossings:
             return move
         if meets:
             self._add_enters(move, stays, [fence_id], state)
-        elif fence_id in stays and self._has_left(fence_id, state):
-            move.crossings.append(Crossing("exit", fence_id, stays[fence_id][0]))
-        self._write(move, state, feature.revision)
+        elif fence_id in stays:
+            self._add_exits(move, stays, [fence_id], state)
+        if move.crossings:
+            self._write(move, state, feature.revision)
         return move
 
     def record(self, feature: Feature, move: Move) -> None:
@@ -120,21 +125,26 @@ class Crossings:
     def _follow(self, move: Move, stays: Stays, inside: list[str], before: Event | None, state: Event) -> None:
         kept = len([fence_id for fence_id in inside if fence_id in stays])
         if kept < len(stays):
-            left = [fence_id for fence_id in sorted(stays.keys() - inside) if self._has_left(fence_id, state)]
-            move.crossings += [Crossing("exit", fence_id, stays[fence_id][0]) for fence_id in left]
+            self._add_exits(move, stays, sorted(stays.keys() - inside), state)
         if self._pass_ns is not None and before and abs(state.observed_ns - before.observed_ns) <= self._pass_ns:
             passed = self._on_the_way(before, state) - stays.keys() - set(inside)
             move.crossings += [Crossing("pass", fence_id, None) for fence_id in sorted(passed)]
         if kept < len(inside):
             self._add_enters(move, stays, inside, state)
 
-    def _has_left(self, fence_id: str, state: Event) -> bool:
-        """Of a feature that is in the fence, and does not meet it. A null or empty geometry changes nothing."""
+    def _add_exits(self, move: Move, stays: Stays, unmet: list[str], state: Event) -> None:
+        """`unmet` are fences that the feature is in, and does not meet."""
+        if self._margin_m or point_of(state.geometry) is None:
+            shape = None if state.geometry == NULL else to_shape(state.geometry)
+            with within_budget():
+                unmet = [fence_id for fence_id in unmet if self._has_left(fence_id, shape)]
+        move.crossings += [Crossing("exit", fence_id, stays[fence_id][0]) for fence_id in unmet]
+
+    def _has_left(self, fence_id: str, shape: Shape) -> bool:
+        """A null or empty geometry leaves only a fence that is removed."""
         area = self.fences.areas.get(fence_id)
-        if area is None or (not self._margin_m and point_of(state.geometry) is not None):
-            return True
-        if state.geometry == NULL or (shape := to_shape(state.geometry)).is_empty:
-            return False
+        if area is None or shape is None or shape.is_empty:
+            return area is None
         return not (self._margin_m and area.is_within(shape, self._margin_m))
 
     def _on_the_way(self, before: Event, state: Event) -> set[str]:
@@ -142,7 +152,7 @@ class Crossings:
         if start is None or end is None or start[:2] == end[:2]:
             return set()
         lines = step_between(start[0], start[1], end[0], end[1])
-        return {fence_id for line in lines for fence_id in self.fences.index().meeting(line)}
+        return {fence_id for line in lines for fence_id in self.fences.index.meeting(line)}
 
     def _add_enters(self, move: Move, stays: Stays, inside: list[str], state: Event) -> None:
         entered = [fence_id for fence_id in inside if fence_id not in stays]

@@ -1,6 +1,6 @@
 """What a fence is, and how many a partition takes."""
 
-from typing import Final
+from typing import Any, Final
 from zlib import crc32
 
 from msgspec import Struct
@@ -19,6 +19,8 @@ RADIUS_M_MAX: Final = 1_000_000
 
 MEMBERS: Final = {"fence", "op", "geometry", "properties", "crs_epsg"}
 
+Bounds = tuple[float, float, float, float]  # West, south, east and north.
+
 
 class Fence(Struct, array_like=True, gc=False):
     """As it is stored. One with a null geometry is a removal."""
@@ -30,6 +32,7 @@ class Fence(Struct, array_like=True, gc=False):
     # The record that set it, by which a replay of part of the log knows which fences came before that part.
     topic: str | None = None
     offset: int = -1
+    bounds: Bounds = (0.0, 0.0, 0.0, 0.0)  # Of the geometry.
 
     @property
     def size(self) -> int:
@@ -48,8 +51,8 @@ def to_fence(event: Event) -> Fence:
         return Fence(event.feature_id)
     geometry, radius_m = from_json(event.geometry) or {}, 0.0
     kind = geometry.get("type", "null")
-    if kind not in ("Polygon", "MultiPolygon", "Point") or not geometry["coordinates"]:
-        what = "empty" if geometry.get("coordinates") == [] else kind
+    if kind not in ("Polygon", "MultiPolygon", "Point") or _is_empty(geometry["coordinates"]):
+        what = "empty" if _is_empty(geometry.get("coordinates")) else kind
         raise InvalidEvent(
             Reason.BAD_GEOMETRY,
             f"The fence's geometry is {what}: give it a polygon, a multipolygon, or a point with a `radius`.",
@@ -63,7 +66,19 @@ def to_fence(event: Event) -> Fence:
                 f"give it a number of metres, above 0 and up to {RADIUS_M_MAX:,}.",
             )
         radius_m = float(radius)
-    return Fence(event.feature_id, event.geometry, event.properties, radius_m)
+    return Fence(
+        event.feature_id, event.geometry, event.properties, radius_m, bounds=_bounds(kind, geometry["coordinates"])
+    )
+
+
+def _is_empty(coordinates: object) -> bool:
+    return isinstance(coordinates, list) and all(map(_is_empty, coordinates))
+
+
+def _bounds(kind: str, coordinates: list[Any]) -> Bounds:
+    polygons = {"Point": [[[coordinates]]], "Polygon": [coordinates]}.get(kind, coordinates)
+    lons, lats, *_ = zip(*[position for rings in polygons for ring in rings[:1] for position in ring], strict=False)
+    return min(lons), min(lats), max(lons), max(lats)
 
 
 def check_room(count: int, size: int) -> None:

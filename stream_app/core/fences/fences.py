@@ -14,6 +14,7 @@ from ..state.stored import FENCE, Change, Checkpoint, Table, pack, unpack
 from .extents import Extents
 from .fence import Fence, check_room
 from .index import Area, FenceIndex
+from .work import within_budget
 
 _decoder: Final = msgspec.msgpack.Decoder(Fence)
 _NONE: Final[list[str]] = []
@@ -26,7 +27,6 @@ class Fences:
         self._features, self._checkpoint = features, checkpoint
         self._changes: dict[bytes, bytes | None] = {}
         self._removed: Fence | None = None  # Its exits still need its properties.
-        self._index: FenceIndex | None = None
         self._edition = 0  # It rises with each change, which voids the locations that were found before.
         self._size = 0
         for _, value in table.scan(FENCE):
@@ -36,16 +36,18 @@ class Fences:
             else:
                 self.areas[fence.id] = Area(fence)
                 self._size += fence.size
+        self.index = FenceIndex(self.areas)
 
     def change(self, fence: Fence) -> bool:
         """Add, replace or remove one. Returns whether that moves any boundary. May raise InvalidEvent."""
         old, new = self.areas.get(fence.id), None if fence.geometry == NULL else Area(fence)
+        has_moved = old is None or new is None or not old.has_boundary_of(new)
         if new is None:
             if old is None:
                 return False
             fence = self._removed = Fence(fence.id, NULL, old.properties)
             del self.areas[fence.id]
-        elif old is not None and (old.digest, old.properties, old.shape) == (new.digest, new.properties, new.shape):
+        elif old is not None and not has_moved and (old.digest, old.properties) == (new.digest, new.properties):
             return False
         else:
             check_room(len(self.areas) + (old is None), self._size + new.size - (0 if old is None else old.size))
@@ -56,10 +58,10 @@ class Fences:
                 self._checkpoint.fences_digest ^= area.digest
         self._checkpoint.fences = len(self.areas)
         self._changes[FENCE + fence.id.encode()] = pack(fence)
-        if old is not None and new is not None and (old.shape, old.radius_m) == (new.shape, new.radius_m):
-            return False
-        self._index, self._edition = None, self._edition + 1
-        return True
+        if has_moved:
+            self.index.on_change(fence.id)
+            self._edition += 1
+        return has_moved
 
     def on_settled(self) -> None:
         """The last change has given all of its crossings."""
@@ -72,11 +74,6 @@ class Fences:
         if area is not None:
             return area.properties
         return removed.properties if removed is not None and removed.id == fence_id else NULL
-
-    def index(self) -> FenceIndex:
-        if self._index is None:
-            self._index = FenceIndex(list(self.areas.values()))
-        return self._index
 
     def locate_ahead(self, events: list[Event]) -> None:
         """Find the fences of these events' points in one call, so that `location_of` has them at hand."""
@@ -94,10 +91,16 @@ class Fences:
                     event.location = Location(-1, _NONE, point[0], point[1], point[0], point[1])
                     chosen.append(event.location)
         if chosen and self.areas:
-            found = self.index().meeting_points([one.west for one in chosen], [one.south for one in chosen])
-            for at, fence_ids in found.items():
-                chosen[at].fence_ids = fence_ids
+            found, fence_ids = self.index.meeting_points([one.west for one in chosen], [one.south for one in chosen])
+            for at, fence_id in zip(found, fence_ids):  # noqa: B905 (mypyc compiles zip only without `strict`)
+                one = chosen[at]
+                if one.fence_ids:
+                    one.fence_ids.append(fence_id)
+                else:
+                    one.fence_ids = [fence_id]
         for one in chosen:
+            if len(one.fence_ids) > 1:
+                one.fence_ids.sort()
             one.edition = self._edition
 
     def location_of(self, state: Event) -> Location | None:
@@ -112,12 +115,14 @@ class Fences:
         if shape.is_empty:
             return None
         west, south, east, north = shape.bounds
-        return Location(self._edition, self.index().meeting(shape), west, south, east, north)
+        with within_budget():
+            fence_ids = self.index.meeting(shape)
+        return Location(self._edition, fence_ids, west, south, east, north)
 
     def concerned_by(self, fence_id: str) -> list[str]:
         """The features that are in this fence or may now be, in the order of their ids."""
         extents, area = self.extents or self._read_extents(), self.areas.get(fence_id)
-        near = set() if area is None else extents.meeting(*area.outline.bounds)
+        near = set() if area is None else extents.meeting(*area.bounds)
         return sorted(near | extents.staying_in(fence_id))
 
     def flush(self, changes: list[Change]) -> None:

@@ -27,12 +27,12 @@ def metres_apart(shape: Shape, other: Shape) -> float:
     return min(_metres_apart(shape, one) for one in shifted)
 
 
-def box_around(lon: float, lat: float, radius_m: float) -> Shape:
+def box_around(lon: float, lat: float, radius_m: float) -> tuple[float, float, float, float]:
     """It holds every position within the radius. Near a pole or the antimeridian it goes round the globe."""
     height = radius_m / _DEGREE_M_MIN
     width = 360.0 if abs(lat) + height >= 90 else height / math.cos(math.radians(abs(lat) + height))
     west, east = (-180.0, 180.0) if abs(lon) + width >= 180 else (lon - width, lon + width)
-    return shapely.box(west, lat - height, east, lat + height)
+    return west, lat - height, east, lat + height
 
 
 def step_between(lon: float, lat: float, to_lon: float, to_lat: float) -> list[Shape]:
