@@ -66,6 +66,7 @@ def test_gzip_is_asked_for_and_unpacked(feed, fetch, answer):
         (b"\n<!DOCTYPE html><title>Log in</title>", "a web page"),
         ({"error": {"code": 498, "message": "Bad token query-secret or header-secret"}}, "498 Bad token"),
         ((302, {"Location": "/again?key=query-secret"}, b""), "redirects more than"),
+        ((200, {"Link": '<http://[bad?key=query-secret>; rel="next"'}, BODY), "damaged"),
         ((302, {"Location": "ftp:data"}, b""), "no HTTP address"),
         (collection({"a": 1}, links=[{"rel": "next", "href": "/same"}]), "never end"),
         (lambda request: time.sleep(3) or BODY, "raise `poll_timeout`"),

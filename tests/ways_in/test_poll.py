@@ -12,11 +12,14 @@ import pytest
 
 from stream_app.errors import StreamAppError
 from stream_app.operate.status.polls import poll_lines, poll_rows, poll_warnings
+from stream_app.operate.status.report import status_report, status_text
+from stream_app.operate.status.snapshot import take_snapshot
 from stream_app.settings import Settings
 from stream_app.ways_in.poll.poller import Poller
 from stream_app.ways_in.poll.reports import FeedReports, PollReport, read_reports
 from stream_app.ways_in.snapshots.stored import StoredLayer
 from tests.operate.support import fetch
+from tests.support.events import event
 from tests.support.instance import wait_for
 from tests.ways_in.feeds import ArcGis, Feed
 from tests.ways_in.layers import collection, exported, logged, numbered, save, sent, values
@@ -140,6 +143,21 @@ def test_the_command_waits_as_it_is_told_and_shows_its_last_success(instance, fe
     (reports,) = read_reports(instance.cluster)
     assert reports.latest.every_ms is None and reports.success
     assert "secret" not in process.log.read_text() + metrics + str([m.value() for m in instance.messages("snapshots")])
+
+
+def test_status_shows_polls_and_names_the_cure_for_ties(instance, feed):
+    instance.produce(*(event(number, 1, {"v": value}) for number in range(10) for value in (1, 2)))
+    instance.worker()
+    feed.answer = collection({"a": 1})
+    poller(instance, feed.url).poll()
+    feed.answer = 404, {}, b""
+    with pytest.raises(StreamAppError):
+        Poller(instance.settings, feed.url, "lost", 30_000).poll()
+    instance.settle()
+    report = status_report(take_snapshot(instance.cluster), 60_000)
+    assert {"many_ties", "poll_failing"} <= {finding["code"] for finding in report["findings"]}
+    assert [(one["source"], bool(one["last_success"])) for one in report["polls"]] == [(None, True), ("lost", False)]
+    assert re.search(r"127.0.0.1:\d+ +- +30 s +[\d.]+ m?s ago +succeeded", status_text(report))
 
 
 @pytest.mark.parametrize(

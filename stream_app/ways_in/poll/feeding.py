@@ -51,7 +51,7 @@ class Feeder:
             for number, page in enumerate(fetched.pages, 1)
         ]
         if not (feed or settings.snapshot):
-            return self._send_events(parts, settings, producer)
+            return self._send_events(parts, fetched.is_followed, settings, producer)
         mapping = self._mapping(feed is not None)
         reader = SnapshotReader((), settings, "poll", self._source, mapping=mapping, tell=log.warning)
         if feed and feed.time_ns and settings.snapshot_time == "now":
@@ -69,21 +69,21 @@ class Feeder:
         snapshot.doubt = fetched.doubt or snapshot.doubt
         if feed and feed.replaced is not None:
             snapshot.limit_to(feed.replaced)
+        elif reader.rejected and not snapshot.rows:
+            raise _all_refused(reader)
         if feed and feed.entity_ids and not (snapshot.rows or reader.rejected):
             log.warning("%s has no vehicle positions: it may be a feed of trip updates or alerts.", self._host)
         comparison = self._layer.commit(snapshot, mapping.max_shrink)
         self._left = comparison.head
         level = logging.WARNING if comparison.problem else logging.INFO if comparison.events else logging.DEBUG
         log.log(level, "%s", comparison)
-        if reader.rejected and not snapshot.rows:
-            raise _all_refused(reader)
         return comparison.problem, reader.is_clean and not comparison.problem
 
     @cached_property
     def _layer(self) -> StoredLayer:
         return StoredLayer(self._settings, self._source)
 
-    def _send_events(self, parts: list[Part], settings: Settings, producer: EventProducer) -> Sent:
+    def _send_events(self, parts: list[Part], is_followed: bool, settings: Settings, producer: EventProducer) -> Sent:
         if not self._has_hinted:
             self._has_hinted = True
             log.info("A feature that leaves the feed stays. If each poll has the whole layer, add --snapshot.")
@@ -91,6 +91,7 @@ class Feeder:
         try:
             for part in parts:
                 file = part.open(settings, self._ingester.mapper)
+                file.is_page = is_followed
                 for batch in file.batches():
                     producer.write_all(reader.accepted(reader.admit(file, batch, producer.write_letter)))
         finally:

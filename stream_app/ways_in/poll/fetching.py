@@ -102,7 +102,8 @@ class Fetcher:
             cause = error.os_error
             why = os.strerror(cause.errno or 0) if isinstance(cause, ConnectionError) else cause.strerror
             raise self.failure(f"cannot be reached ({why}): check the address and the network.") from None
-        except (aiohttp.ClientError, EOFError, zlib.error, gzip.BadGzipFile) as error:  # Its text may hold the address.
+        except (aiohttp.ClientError, ValueError, EOFError, zlib.error, gzip.BadGzipFile) as error:
+            # The error's own text may hold the address.
             raise self.failure(f"gave an answer that is cut short or damaged ({type(error).__name__}).") from None
         raise self.failure(f"redirects more than {_REDIRECTS_MAX} times: check the address.")
 
@@ -120,6 +121,7 @@ class Fetcher:
     def without_secrets(self, text: str) -> str:
         """For a server's own words, which may repeat what it was sent."""
         secrets = [*(word for value in self._headers.values() for word in value.split()), *self._url.query.values()]
+        secrets.append(self._url.password or "")
         for secret in sorted((one for one in secrets if len(one) > 5), key=len, reverse=True):
             text = text.replace(secret, "***")
         return text
