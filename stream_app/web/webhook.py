@@ -181,7 +181,8 @@ class Webhook:
 
 
 def _items(request: web.Request, body: bytes, count_max: int) -> list[InputRecord]:
-    items = _split(body, count_max)
+    is_one_event = "ce-specversion" in request.headers and body.lstrip().startswith(b"[")
+    items = [InputRecord(0, body)] if is_one_event else _split(body, count_max)
     if "ce-specversion" in request.headers:  # A CloudEvent, whose content type says whether these headers count.
         headers = [("content-type", request.headers.get("content-type", "").encode(errors="replace"))] + [
             (f"ce_{name[3:].lower()}", unquote_to_bytes(value.encode(errors="replace")))
