@@ -134,7 +134,8 @@ def test_the_command_waits_as_it_is_told_and_shows_its_last_success(instance, fe
     if promtool := shutil.which("promtool"):
         subprocess.run([promtool, "check", "metrics"], input=metrics.encode(), check=True)
         alert = example("polling.md", "alert:")
-        subprocess.run([promtool, "check", "rules"], input=alert.encode(), check=True)
+        (rules := instance.folder / "alert.yml").write_text(alert)
+        subprocess.run([promtool, "check", "rules", rules], check=True)
         assert all(name in metrics for name in re.findall(r"stream_app_\w+", alert))
     assert time.time() - float(re.search(r"last_success_timestamp_seconds{.*} (.*)", metrics)[1]) < 60
     assert re.search(r'polls_total{.*outcome="failed".*} 1.0', metrics)
