@@ -158,6 +158,8 @@ class Ingester:
                 return
             # A batch of wrapped records is opened record by record.
             parts = message if isinstance(message, list) and not is_row(message, self._mapping) else [message]
+            if parts is message and self._unwrapper.is_binary_cloud_event(delivery):  # The array is one event's data.
+                parts = [message]
         except Exception as error:
             yield MappedRecord(item, fault=record_fault(error))
             return

@@ -161,3 +161,9 @@ def test_killing_the_broker_under_load_gives_503_and_loses_no_acknowledged_event
             one.result()
         assert statuses.keys() == {(202, None), (503, "5")}
         assert stored(instance, acknowledged) == [one["feature_id"] for one in acknowledged]
+
+
+def test_the_members_of_a_binary_cloudevents_array_keep_their_own_ids(served):
+    headers = {"ce-specversion": "1.0", "ce-subject": "fleet", "content-type": "application/json"}
+    status, answer = served.server.post([{"id": name, "time": 1720872000} for name in ("one", "two")], headers)
+    assert (status, [one["feature_id"] for one in answer["accepted"]]) == (202, ["one", "two"])
