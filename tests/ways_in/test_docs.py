@@ -1,6 +1,7 @@
 """The examples of the pages about the ways in, and of the README."""
 
 import json
+import re
 import shlex
 from pathlib import Path
 
@@ -55,6 +56,11 @@ def test_the_example_of_the_readme(instance):
     del instance.config["max_wait"]
     (instance.folder / "vans.csv").write_text(example("../README.md", "id,timestamp"))
     assert (
-        run_example(instance, "../README.md", "stream-app run").strip()
-        == example("../README.md", '"revision":1').strip()
+        run_example(instance, "../README.md", "stream-app run vans.csv\n").strip()
+        == example("../README.md", '"revision":1}').strip()
     )
+    (instance.folder / "depots.csv").write_text(example("../README.md", "radius"))
+    run_example(instance, "../README.md", "--fences")
+    shown = example("../README.md", '"crossing":').strip()
+    written = (instance.folder / "crossings.jsonl").read_text().strip()
+    assert re.fullmatch(".*".join(map(re.escape, shown.split("…"))), written)
