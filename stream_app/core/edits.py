@@ -17,6 +17,7 @@ from typing import Final
 
 from .event import PATCH, Event
 from .formats.codecs import NULL, canonical_json, from_json, to_json
+from .vectors import Vector
 
 EMPTY: Final = b"{}"
 # What an edit takes in the table beside its content.
@@ -51,6 +52,8 @@ class KeptEdits:
         self.shapes: list[Event] = []  # The patches that have a geometry.
         self.owners: dict[str, Event] = {}  # The patch that names each property.
         self.size = self.merges_size = self.vectors = 0  # Of `edits`.
+        # What `fold.count_concurrent` gives for these edits, with its `common`, if the last event has worked that out.
+        self.concurrent: tuple[int, Vector] | None = None
         for edit in self.edits:
             self._index(edit)
 
@@ -75,7 +78,7 @@ class KeptEdits:
 
     def add(self, event: Event) -> Event | None:
         """Take an event that is newer than the base. Returns the part of it that is kept, if any is."""
-        self.stored = []
+        self.stored, self.concurrent = [], None
         if event.replaces():
             self._drop(bisect_left(self.edits, event))
             self.ancestors = []

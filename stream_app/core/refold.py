@@ -7,7 +7,7 @@ from .event import PATCH, Event
 from .fold import ancestor_of, count_concurrent, fold, merge_concurrent
 from .formats.codecs import NULL, canonical_json, from_json
 from .rules import Rules
-from .vectors import common_to, covers
+from .vectors import Vector, common_to, covers
 
 
 def content_with(event: Event, kept: KeptEdits, state: Event | None, rules: Rules) -> tuple[Content, str | None]:
@@ -16,6 +16,7 @@ def content_with(event: Event, kept: KeptEdits, state: Event | None, rules: Rule
     `state` is their content so far, or None to fold them all again.
     """
     is_last_patch = state is not None and event.op == PATCH and _touches_only_last_patches(event, kept)
+    concurrent = kept.concurrent
     part = kept.add(event)
     counts = part is not None and kept.counts(part)
     edits, ancestors, known_from = kept.edits[:], kept.ancestors, kept.shape_known_from()
@@ -31,7 +32,7 @@ def content_with(event: Event, kept: KeptEdits, state: Event | None, rules: Rule
         elif event.resolution == "merge" and (not event.vector or covers(event.vector, state.vector or {})):
             content = content_of(event)
         elif combined <= 1:
-            content = _with_concurrent(state, edits, ancestors, known_from, kept)
+            content = _with_concurrent(state, edits, ancestors, known_from, kept, concurrent)
     strategies = None if content is None else content.strategies
     if content is None:
         content = fold(kept.edits, kept.ancestors, kept.shape_known_from())
@@ -42,15 +43,19 @@ def content_with(event: Event, kept: KeptEdits, state: Event | None, rules: Rule
 
 
 def _with_concurrent(
-    state: Event, edits: list[Event], ancestors: list[Event], known_from: Event | None, kept: KeptEdits
-) -> Content | None:
+    state: Event, edits: list[Event], ancestors: list[Event], known_from: Event | None, kept: KeptEdits,
+    concurrent: tuple[int, Vector] | None,
+) -> Content | None:  # fmt: skip
     """The state merged with the last edit, if that is one of several editors of one ancestor.
 
     `kept` is the edits once they are within bounds. That must have left the ancestor as it was.
     """
     event = edits[-1]
     common = common_to(state.vector or {}, event.vector or {})
-    count = count_concurrent(edits, common)
+    if concurrent is not None and concurrent[1] == common and event.resolution == "merge" and event.vector != common:
+        count = concurrent[0] + 1
+    else:
+        count = count_concurrent(edits, common)
     if count < 2 or kept.edits[-1] is not event:
         return None
     ancestor, is_past_history = ancestor_of(edits[: len(edits) - count + 1], ancestors, known_from, common)
@@ -59,6 +64,7 @@ def _with_concurrent(
         after, is_past_history = ancestor_of(earlier, kept.ancestors, kept.shape_known_from(), common)
         if _written(after) != _written(ancestor):
             return None
+    kept.concurrent = min(count, len(kept.edits)), common
     content = merge_concurrent(ancestor, content_of(state), content_of(event))
     content.is_past_history = is_past_history
     return content

@@ -111,7 +111,9 @@ def test_ten_times_the_edits_of_one_feature_are_about_ten_times_the_work(job):
     count, events, properties = HISTORIES[job]
     first, small, large = (fed(events(n), resolution="merge", max_wait_ms=0) for n in (5, count, 10 * count))
     finish(first)
-    assert lines_run(lambda: finish(large)) < 14 * lines_run(lambda: finish(small))
+    # Past the 100th editor each takes two merges: its own, and that of the oldest edit as it leaves the history.
+    most = 16 if job == "concurrent editors" else 13
+    assert lines_run(lambda: finish(large)) < most * lines_run(lambda: finish(small))
     assert large.final["a"]["properties"] == properties
 
 

@@ -9,10 +9,10 @@ from ..event import DELETE, OP_NAMES, PATCH, RESET, UPSERT, Event, Extras, Punct
 from ..faults import InvalidEvent, Reason, as_fault, shown, too_large
 from ..fences.fence import MEMBERS, Fence, to_fence
 from ..geometry.screen import Screen
-from ..geometry.structure import to_geometry
+from ..geometry.structure import decode_geometry, to_geometry
 from ..records import LogRecord, Record
 from ..rules import Rules
-from .codecs import NULL, canonical_json, from_json, to_json
+from .codecs import NULL, canonical_json, to_json
 from .control import bad_control, is_tell, to_control
 from .revisions import revision_members
 from .schemas import OPTIONAL_MEMBERS, Control, Count, Members, decode_members
@@ -216,7 +216,7 @@ class Parser:
         from ..geometry.repair import repair
 
         original = event.geometry
-        geometry = to_geometry(from_json(original))
+        geometry = decode_geometry(original)
         if epsg is not None and epsg != 4326:
             from ..geometry.crs import transform
 
