@@ -11,6 +11,7 @@ import click
 
 from ..errors import UsageError
 from ..settings import Settings
+from ..settings.archive import Archive, ArchivePath
 from ..settings.cluster import Connection, Limits
 from ..settings.http import HttpAccess, Listening
 from ..settings.kinds import duration_ms
@@ -20,6 +21,7 @@ from ..settings.outputs import Outputs
 from ..settings.processing import Clock, Conflicts, Holding, Membership
 from ..settings.snapshots import Polling, Snapshots
 from ..settings.tracking import Fencing, Tracking
+from .history import archive_of_run
 from .options import REJECTED, command
 
 if TYPE_CHECKING:
@@ -93,7 +95,7 @@ def poll(settings: Settings, url: str, every: str, once: bool, source: str | Non
     return 0 if poller.run() else REJECTED
 
 
-@command(RecordMapping, Files, Snapshots, Clock, Holding, Conflicts, Tracking, Fencing, Limits)
+@command(RecordMapping, Files, Snapshots, Clock, Holding, Conflicts, Tracking, Fencing, ArchivePath, Limits)
 @_files
 @_source
 @click.option("--final", is_flag=True, help="Print only the last revision of each feature that is not deleted.")
@@ -116,6 +118,7 @@ def run(
     """Process files with no broker, and print the revisions.
 
     It reads what `send` reads. All records arrive at the moment that it starts, and the end releases everything.
+    With --archive-path it also adds the events to that archive, for `history`, `visits` and `export --as-of`.
     """
     from ..ways_in import running
     from ..ways_in.fences.files import FenceFiles, read_fences
@@ -133,7 +136,7 @@ def run(
         )
         runner = running.Run(
             settings, sys.stdout.buffer, final=final, audit=audits, dead_letters=dead_letters,
-            fences=fences.fences, crossings=crossed,
+            fences=fences.fences, crossings=crossed, archive=stack.enter_context(archive_of_run(settings)),
         )  # fmt: skip
         counts = runner.process(reader)
         if reports is not None:
@@ -188,7 +191,9 @@ def intake(settings: Settings, topics: tuple[str, ...], start: str | None, follo
     return REJECTED if rejected and not follow else 0
 
 
-@command(Listening, HttpAccess, Outputs, MapPage, RecordMapping, Snapshots, NamedMappings, Clock, Limits, Connection)
+@command(
+    Listening, HttpAccess, Outputs, MapPage, Archive, RecordMapping, Snapshots, NamedMappings, Clock, Limits, Connection
+)
 def serve(settings: Settings) -> None:
     """Serve the webhook, the feed and the map.
 

@@ -4,7 +4,7 @@ import logging
 import time
 from array import array
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import BinaryIO
 
 from msgspec import structs
@@ -37,6 +37,7 @@ class Run:
         dead_letters: BinaryIO | None,
         fences: Sequence[Fence] = (),
         crossings: BinaryIO | None = None,
+        archive: Callable[[Sequence[LogRecord]], None] | None = None,
     ) -> None:
         new_table = ScratchTable if settings.snapshot else MemoryTable  # A whole layer may not fit in memory.
         self._table = new_table()
@@ -46,6 +47,7 @@ class Run:
         if fences:
             self._table.write(self._engine.adopt_fences(list(fences)).changes)
         self._output, self._audit, self._dead_letters, self._crossings = output, audit, dead_letters, crossings
+        self._archive = archive
         self._final = new_table() if final else None
         self._warned: set[str] = set()
         # Where each record came from, by its offset: the core may refuse a merge long after it was read.
@@ -61,6 +63,8 @@ class Run:
                 self._files.append((first, file))
             self._lines.extend(one.item.offset for one in accepted)
             records = [LogRecord(at, started_ms, one.key, one.value) for at, one in enumerate(accepted, first)]
+            if self._archive is not None:
+                self._archive(records)
             self._drive(records, reader)
             self._output.flush()
         self._engine.release_all()
