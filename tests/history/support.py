@@ -1,7 +1,12 @@
 """Archives made without a broker, and reading an archive with none of the product's code."""
 
 import json
+import os
+import signal
+import time
 from collections import Counter
+from contextlib import suppress
+from pathlib import Path
 
 import duckdb
 
@@ -81,3 +86,27 @@ def check_each_event_once(folder, events):
     assert not missing, f"{missing.total()} events are not in the archive, such as {next(iter(missing))}"
     assert not extra, f"{extra.total()} rows are doubled or were never sent, such as {next(iter(extra))}"
     return len(rows)
+
+
+def kill_while_joining(process, folder, timeout=30):
+    """Kill the folder's only archiver between writing a joined file and putting it in place. False if it wrote none."""
+    began_ns, deadline = time.time_ns(), time.monotonic() + timeout
+
+    def is_joining():
+        for path in Path(folder, "_stream-app/locks").glob("*.tmp"):
+            with suppress(FileNotFoundError), path.open("rb") as file:
+                if file.read(4) == b"PAR1" and os.fstat(file.fileno()).st_mtime_ns > began_ns:
+                    return True
+        return False
+
+    while time.monotonic() < deadline and process.poll() is None:
+        if is_joining():
+            process.send_signal(signal.SIGSTOP)
+            os.waitpid(process.pid, os.WUNTRACED)
+            if is_joining():
+                process.kill()
+                process.wait()
+                return True
+            process.send_signal(signal.SIGCONT)
+        time.sleep(0.0002)
+    return False

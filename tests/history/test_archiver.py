@@ -16,7 +16,7 @@ from stream_app.operate.history.lag import archive_faults
 from stream_app.settings import Settings
 from stream_app.ways_out.archive import archiver
 from stream_app.ways_out.archive.archiver import Archiver
-from tests.history.support import DAY, by_id, catalog_of, check_each_event_once, select
+from tests.history.support import DAY, by_id, catalog_of, check_each_event_once, kill_while_joining, select
 from tests.history.test_files import EVENTS
 from tests.support.events import event, point
 from tests.support.instance import wait_for
@@ -110,6 +110,7 @@ def test_a_late_start_and_a_gap_are_filled_from_state_and_told(instance, folder)
         assert re.match(r"Archive behind: .* Kafka keeps one for 60 s\. Start `stream", behind["archive_behind"])
     trim_log(instance)
     assert list(faults(instance)) == ["archive_overtaken"]
+    assert "Archive overtaken: retention has deleted records" in instance.cli("status", status=None).stdout
     assert catch_up(instance) == 1
     assert list(faults(instance)) == list(faults(instance, archive_path="elsewhere")) == ["archive_gap"]
     assert by_id(history.as_of("now")) == current(instance)
@@ -164,6 +165,21 @@ def test_archivers_share_the_partitions_and_outlast_each_other(instance, folder)
     began = now_ms()
     wait_for(lambda: catalog_of(folder).read_until_ms() > began, what="an idle archive to say that it is current")
     assert instance.stop(first) == 0
+
+
+@pytest.mark.long
+def test_kills_in_the_middle_of_a_join_lose_and_double_nothing(instance, folder):
+    events = [event(f"f{n % 50}", n * 7919 % (40 * DAY), {"n": n}, point(1)) for n in range(4000)]
+    instance.worker()
+    for end in 1000, 2000, 3000, 4000:
+        instance.produce(*events[end - 1000 : end])
+        instance.settle()
+        if end > 1000:
+            assert kill_while_joining(instance.spawn("archive", "--no-follow"), folder)
+            rows = select(folder, "properties")
+            assert end - 1000 <= len(rows) == len(set(rows)) < end
+        catch_up(instance)
+        check_each_event_once(folder, events[:end])
 
 
 @pytest.mark.long

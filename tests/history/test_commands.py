@@ -4,7 +4,10 @@ import json
 
 import pytest
 
+from stream_app.core.rules import Rules
+from stream_app.operate.history.history import History
 from stream_app.operate.history.tracks import tracks
+from stream_app.ways_out.archive.from_files import RunArchive
 from tests.history.support import archived
 from tests.support.events import box, event, point
 from tests.support.instance import cli
@@ -49,3 +52,16 @@ def test_the_commands_need_no_broker_and_say_how_far_the_archive_has_read(tmp_pa
 def test_a_wrong_call_is_refused(tmp_path, call, why):
     done = cli(*call.split(), cwd=tmp_path)
     assert (done.returncode, done.stdout) == (2, "") and why in done.stderr
+
+
+def test_run_writes_an_archive_only_with_the_flag_and_adds_nothing_twice(tmp_path):
+    (tmp_path / "vans.csv").write_text("id,timestamp,lat,lon\na,20,1,2\na,10,3,4\na,20,1,2\nb,noon,0,0\n")
+    assert cli("run", "vans.csv", cwd=tmp_path, env={"STREAM_APP_ARCHIVE_PATH": "kept"}).returncode == 3
+    assert not (tmp_path / "kept").exists()
+    for count in 2, 0:
+        done = cli("run", "vans.csv", "--archive-path", "kept", cwd=tmp_path)
+        assert done.returncode == 3 and f"Archived {count} new events in kept." in done.stderr
+    answer = History(tmp_path / "kept").timeline()
+    assert [entry.geometry for entry in answer] == [point(4, 3), point(2, 1)] and not answer.warnings
+    RunArchive(str(tmp_path / "kept"), Rules())
+    assert "`run` that wrote to the archive has not ended" in History(tmp_path / "kept").timeline().warnings[0]

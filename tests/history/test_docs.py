@@ -42,3 +42,12 @@ def test_the_geopandas_example(capsys):
 def test_every_column_and_metric_is_listed():
     assert re.findall(r"^\| `(\w+)` \|", PAGE.partition("## The files")[2], re.M) == SCHEMA.names
     assert all(f"| `{name}` | {text.split('.')[0]}" in PAGE for name, text in METRICS.items())
+
+
+def test_the_python_example(capsys):
+    exec(examples("python")[0])
+    assert capsys.readouterr().out.splitlines() == [
+        "2024-07-13 12:00:00+00:00 {'type': 'Point', 'coordinates': [-73.9857, 40.7484]} {'status': 'parked'}",
+        "2024-07-13 12:00:10+00:00 {'type': 'Point', 'coordinates': [-73.9851, 40.749]} {'status': 'moving'}",
+        "['van-7'] 2027-01-15 08:00:00+00:00 []",
+    ]

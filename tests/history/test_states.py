@@ -228,6 +228,7 @@ PUBLIC = {
 
 
 @pytest.mark.long
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("name", PUBLIC)
 def test_public_data_as_of_any_time_is_what_run_gives_up_to_then(shared, tmp_path, name):
     flags = PUBLIC[name].split() + ["--time-format", "%d/%m/%Y %I:%M:%S %p"] * (name == "fires-nsw-rfs")
