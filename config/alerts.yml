@@ -82,3 +82,21 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Many events of {{ $labels.name }} are rejected: stream-app dead-letters gives the reasons."
+      - alert: StreamAppArchiveBehind
+        # The last value is kept for a week, so that this also fires when the archiver has stopped.
+        expr: >-
+          time() - min by (name) (max by (name, partition) (max_over_time(stream_app_archive_read_until_seconds[7d])))
+          > clamp_max(min by (name) (last_over_time(stream_app_archive_log_retention_seconds[7d])) / 4, 2 * 86400)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Retention is catching up with the archive of {{ $labels.name }}: start the archiver, or read its log."
+      - alert: StreamAppArchiveGap
+        # An archiver that was overtaken while it was stopped starts with its gap, so a first value counts as a rise.
+        expr: >-
+          sum by (name) (max by (name, partition) (stream_app_archive_lost_records)) > 0
+          unless sum by (name) (max by (name, partition) (stream_app_archive_lost_records))
+          <= sum by (name) (max by (name, partition) (max_over_time(stream_app_archive_lost_records[7d] offset 1d)))
+        labels: {severity: warning}
+        annotations:
+          summary: "The archive of {{ $labels.name }} lacks events that retention deleted: raise retention."

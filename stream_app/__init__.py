@@ -14,6 +14,10 @@ _choose_core()
 # libraries that it needs.
 if _typing.TYPE_CHECKING:
     from .errors import StreamAppError as StreamAppError
+    from .operate.history.answers import Answer as Answer
+    from .operate.history.answers import Entry as Entry
+    from .operate.history.answers import Visit as Visit
+    from .operate.history.history import History as History
     from .settings import Settings as Settings
     from .ways_in.sender import Sender as Sender
     from .ways_out.crossings import Crossing as Crossing
@@ -28,6 +32,8 @@ if _typing.TYPE_CHECKING:
 else:
     _MODULES = {
         ".errors": ("StreamAppError",),
+        ".operate.history.answers": ("Answer", "Entry", "Visit"),
+        ".operate.history.history": ("History",),
         ".settings": ("Settings",),
         ".ways_in.sender": ("Sender",),
         ".ways_out.crossings": ("Crossing", "Crossings", "read_crossings"),

@@ -29,6 +29,12 @@ tests:
       - {series: 'up{job="stream-app",name="never started"}', values: 0x30}
       - {series: 'stream_app_internal_errors_total{name="well"}', values: 2x30}
       - {series: 'stream_app_internal_errors_total{name="bug"}', values: 0x25 1x5}
+      - {series: 'stream_app_archive_read_until_seconds{name="well",partition="0"}', values: 0+60x30}
+      - {series: 'stream_app_archive_log_retention_seconds{name="well",partition="0"}', values: 3600x30}
+      - {series: 'stream_app_archive_lost_records{name="well",partition="0"}', values: 0x30}
+      - {series: 'stream_app_archive_read_until_seconds{name="archiver gone",partition="0"}', values: 0+60x3}
+      - {series: 'stream_app_archive_log_retention_seconds{name="archiver gone",partition="0"}', values: 3600x3}
+      - {series: 'stream_app_archive_lost_records{name="overtaken",partition="0"}', values: _x20 9x9}
     promql_expr_test:
       - expr: count by (alertname, name) (ALERTS{alertstate="firing"})
         eval_time: 30m
@@ -45,3 +51,5 @@ tests:
           - {labels: '{alertname="StreamAppWrongClock",name="clock"}', value: 1}
           - {labels: '{alertname="StreamAppManyStale",name="stale"}', value: 1}
           - {labels: '{alertname="StreamAppManyRejected",name="bad"}', value: 1}
+          - {labels: '{alertname="StreamAppArchiveBehind",name="archiver gone"}', value: 1}
+          - {labels: '{alertname="StreamAppArchiveGap",name="overtaken"}', value: 1}

@@ -13,6 +13,7 @@ from stream_app.logs import FewRepeats, TextLines
 from stream_app.runtime.worker.metrics import METRICS, PREFIX, WorkerMetrics
 from stream_app.runtime.worker.stats import PartitionStats, WorkerStats, why_not_ready, why_unhealthy
 from stream_app.settings import Settings
+from stream_app.ways_out.archive.metrics import METRICS as ARCHIVE_METRICS
 from tests.operate.support import START, address_of, at, fetch, punctuation
 from tests.support.events import box, event
 from tests.support.instance import wait_for
@@ -80,7 +81,7 @@ def test_promtool_accepts_the_metrics_and_each_alert_fires_on_its_cause(promtool
 def test_the_docs_list_every_metric_and_alert_and_the_alerts_use_no_other_metric():
     alerts, docs = (ROOT / "config/alerts.yml").read_text(), (ROOT / "docs/monitoring.md").read_text()
     served = {name + "_total" * (kind == "counter") for name, (kind, _) in METRICS.items()}
-    assert set(re.findall(rf"{PREFIX}(\w+)", alerts)) <= served
+    assert set(re.findall(rf"{PREFIX}(\w+)", alerts)) <= served | {f"archive_{name}" for name in ARCHIVE_METRICS}
     assert [name for name in [*served, *re.findall(r"alert: (\w+)", alerts)] if f"`{name}`" not in docs] == []
 
 

@@ -21,6 +21,7 @@ def diagnose(snapshot: Snapshot, stall_ms: int) -> list[Finding]:
     recent = recent_counts(snapshot)
     findings = [*_progress_findings(snapshot, stall_ms), *_silent_sources(snapshot, stall_ms)]
     findings += _fence_findings(snapshot)
+    findings += [finding_of(*fault) for fault in snapshot.archive_faults]
     findings += [finding_of(*warning) for warning in poll_warnings(snapshot.polls, snapshot.now_ms)]
     rules = next((partition.checkpoint.rules for partition in snapshot.partitions if partition.checkpoint.rules), None)
     findings += event_findings(recent, snapshot.stale_causes, rules)

@@ -1,4 +1,4 @@
-"""How an instance stands now, read from Kafka alone, so that it needs no running worker."""
+"""How an instance stands now, read from Kafka and the archive, so that it needs no running worker."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -19,6 +19,7 @@ from ...runtime.partition.damage import Damage, find_damage
 from ...runtime.partition.transactions import BARRIER_KEY
 from ...settings import Settings
 from ...ways_in.poll.reports import FeedReports, read_reports
+from ..history.lag import archive_faults
 from .letters import Refusals, edge_letters
 from .staleness import stale_cause
 
@@ -76,6 +77,7 @@ class Snapshot:
     refusals: Refusals = field(default_factory=Refusals)  # All that the ways in have refused, not only lately.
     damage: Damage | None = None
     polls: list[FeedReports] = field(default_factory=list)
+    archive_faults: list[tuple[str, str]] = field(default_factory=list)  # The code and the message of each.
 
 
 def take_snapshot(cluster: Cluster, refusals: Refusals | None = None) -> Snapshot:
@@ -107,6 +109,7 @@ def take_snapshot(cluster: Cluster, refusals: Refusals | None = None) -> Snapsho
     _note_letters(cluster, snapshot)
     _note_stale(cluster, snapshot)
     snapshot.polls = read_reports(cluster)
+    snapshot.archive_faults = archive_faults(cluster, events)
     return snapshot
 
 
