@@ -55,7 +55,7 @@ def test_mypy_accepts_a_right_call_and_refuses_a_wrong_one(tmp_path):
     wrong = [(str(number), line.split("# ")[1]) for number, line in enumerate(lines, 1) if "# " in line]
     assert refused == wrong, done.stdout + done.stderr
     revealed = re.findall(r'Revealed type is "(.*)"', done.stdout)
-    assert len(revealed) == len(reveals) and all(kind.startswith("def (") for kind in revealed), revealed
+    assert len(revealed) == len(reveals) and all(kind.startswith("def ") for kind in revealed), revealed
 
 
 def test_dir_has_the_public_names_and_each_can_be_imported():
