@@ -25,7 +25,7 @@ class Timelines:
         return EARLIEST_NS if kept_from_us is None else kept_from_us * 1000
 
     def warnings(self) -> list[str]:
-        partitions = self._partitions(self.ids)
+        partitions = self.partitions(self.ids)
         warnings = gap_warnings(partitions)
         if any(one.topic is None and one.read_until_ms is None for one in partitions):
             warnings.append("A `run` that wrote to the archive has not ended, so some of its events may be missing.")
@@ -65,7 +65,7 @@ class Timelines:
         while True:
             before, damage = self.catalog, None
             with ExitStack() as stack:
-                query = stack.enter_context(closing(Query(before, self._partitions(ids), ids, self._known_ms)))
+                query = stack.enter_context(closing(Query(before, self.partitions(ids), ids, self._known_ms)))
                 try:
                     query.choose(None if since_ns == EARLIEST_NS else since_ns, until_ns)
                 except Damaged as error:
@@ -79,7 +79,7 @@ class Timelines:
             self.catalog = now
             self.check_kept(since_ns)
 
-    def _partitions(self, ids: Collection[str] | None) -> list[Progress]:
+    def partitions(self, ids: Collection[str] | None) -> list[Progress]:
         if ids is None:
             return self.catalog.partitions
         counts = {one.partitions for one in self.catalog.partitions}
