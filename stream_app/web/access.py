@@ -24,13 +24,15 @@ def is_loopback(host: str | None) -> bool:
 class Refusal(web.HTTPError):
     """Raise it to answer with this status, and the message as JSON."""
 
-    def __init__(self, status: int, message: str, headers: dict[str, str] | None = None) -> None:
-        self.status_code = status
-        super().__init__(text=json.dumps({"error": message}), content_type="application/json", headers=headers)
+    def __init__(self, status: int, message: str, headers: dict[str, str] | None = None, **members: object) -> None:
+        self.status_code, self.message = status, message
+        super().__init__(
+            text=json.dumps({"error": message} | members), content_type="application/json", headers=headers
+        )
 
 
-def unauthorised(message: str) -> Refusal:
-    return Refusal(401, message, {"WWW-Authenticate": 'Bearer realm="stream-app"'})
+def unauthorised(message: str, **members: object) -> Refusal:
+    return Refusal(401, message, {"WWW-Authenticate": 'Bearer realm="stream-app"'}, **members)
 
 
 class Access:
@@ -57,8 +59,11 @@ class Access:
                 raise Refusal(403, "Another site's page may not post here: set `token`, and send it.")
         elif not (self._has_token(request) or (reads and _is_static_file(request)) or self._is_signed_post(request)):
             if self._token is None:
-                raise unauthorised(f"Sign a post in {SIGNATURE}; for anything else, start the server with `token`.")
-            raise unauthorised("Send the header `Authorization: Bearer TOKEN`, with the server's `token`.")
+                cure = f"Sign a post in {SIGNATURE}; for anything else, start the server with `token`."
+                raise unauthorised(cure, has_token=False)
+            raise unauthorised(
+                "Send the header `Authorization: Bearer TOKEN`, with the server's `token`.", has_token=True
+            )
         return await handler(request)
 
     def _is_signed_post(self, request: web.Request) -> bool:

@@ -1,56 +1,67 @@
-"""Which features have changed since a browser last asked, for `/map/changes`."""
+"""What a browser must draw in its box, or change there since it last asked, for `/map/changes`."""
 
-import secrets
-import threading
-from itertools import islice, takewhile
+import re
+from collections.abc import Iterable
 
-from ..core.formats.codecs import to_json
-from ..ways_out.revision import Revision, geometry_json
-from ..ways_out.view.current import CurrentFeatures
-from ..ways_out.view.stores import MemoryStore
+from msgspec import Raw, Struct, json
 
-# An answer ends once it is this large, whatever its limit.
-ANSWER_BYTES = 8 * 1024 * 1024
-# Deleted ids are kept for browsers that have not asked yet. Past this many they are dropped, and every browser reloads.
-_DELETES_MAX = 100_000
+from ..ways_out.revision import Revision
+from ..ways_out.view.box import Box
+from ..ways_out.view.stored import StoredView
+from ..ways_out.view.thinning import numbers_in
+from .paging import ANSWER_BYTES
+
+# The database's epoch, the last change that the browser has, and whether it has a sample.
+_CURSOR = re.compile(r"(\w+)-([0-9]{1,18})(-thinned)?")
+
+_Row = tuple[str, Raw, Raw | None] | tuple[str]
 
 
-class Changes:
-    """The current features, with a number for each one's last change. One thread may write while others read."""
+class Changes(Struct):
+    cursor: str
+    fresh: bool  # The browser must drop whatever is not among the changes.
+    thinned: bool
+    count: int  # Of all the features.
+    changes: list[_Row]  # An id with its geometry and one property's value, or an id alone that is to be dropped.
 
-    def __init__(self) -> None:
-        self.features = CurrentFeatures(MemoryStore, self._note)
-        self._lock = threading.Lock()
-        self._numbers: dict[str, int] = {}  # By id, in rising order. Deleted features are there too.
-        self._last_number = 0
-        self._epoch = secrets.token_hex(4)  # A cursor with another epoch is another server's, or may miss deletes.
 
-    def since(self, cursor: str, limit: int) -> bytes:
-        """JSON with each feature that changed after the cursor, as its id and geometry, or its id alone if deleted.
+class _Drawn(Struct):
+    geometry: Raw
+    properties: dict[str, Raw] | None
 
-        `fresh` tells the browser to drop what it has, because its cursor is not valid here.
-        """
-        epoch, _, text = cursor.partition("-")
-        with self._lock:
-            fresh = epoch != self._epoch or not (text.isdecimal() and len(text) < 20)
-            seen, epoch = 0 if fresh else int(text), self._epoch
-            newer = list(takewhile(lambda change: change[1] > seen, reversed(self._numbers.items())))
-        rows, size = [], 0
-        for feature_id, number in islice(reversed(newer), limit):
-            revision = self.features.store.get(feature_id)
-            geometry = None if revision is None else geometry_json(revision)
-            rows.append((feature_id,) if geometry is None else (feature_id, geometry))
-            seen, size = number, size + len(geometry or b"")
-            if size > ANSWER_BYTES:
-                break
-        return to_json({"cursor": f"{epoch}-{seen}", "fresh": fresh, "more": len(rows) < len(newer), "changes": rows})
 
-    def _note(self, revision: Revision) -> None:
-        store = self.features.store
-        with self._lock:
-            self._last_number += 1
-            self._numbers.pop(revision.id, None)
-            self._numbers[revision.id] = self._last_number
-            if len(self._numbers) - len(store) > max(_DELETES_MAX, len(store)):
-                self._numbers = {key: number for key, number in self._numbers.items() if key in store}
-                self._epoch = secrets.token_hex(4)
+_decode = json.Decoder(_Drawn).decode
+
+
+def changes_since(view: StoredView, cursor: str, box: Box, limit: int, name: str | None) -> Changes:
+    # The number is taken before the features are read, so a change may be sent twice, but none is missed.
+    database, given = view.database, _CURSOR.fullmatch(cursor)
+    now = f"{database.epoch}-{database.last_change}"
+    changed = database.changed_since(int(given[2])) if given and given[1] == database.epoch else None
+    was_thinned = bool(given and given[3])
+    with view.reading() as queries:
+        if changed is not None and not changed:
+            return Changes(cursor, False, was_thinned, queries.count, [])
+        if changed and not was_thinned and max(len(changed), queries.count_in(box, limit + 1)) <= limit:
+            rows, is_cut = _rows(queries.with_ids(changed, box), name)
+            if not is_cut:
+                rows += [(feature_id,) for feature_id in changed.difference(row[0] for row in rows)]
+                return Changes(now, False, False, queries.count, rows)
+        numbers, is_thinned = numbers_in(queries, box, limit)
+        rows, is_cut = _rows(queries.with_numbers(numbers), name)
+        return Changes(now + "-thinned" * (is_thinned or is_cut), True, is_thinned or is_cut, queries.count, rows)
+
+
+def _rows(features: Iterable[Revision], name: str | None) -> tuple[list[_Row], bool]:
+    """Those that fit in an answer, and whether any did not."""
+    rows: list[_Row] = []
+    size = 0
+    for feature in features:
+        if size > ANSWER_BYTES:
+            return rows, True
+        drawn = _decode(feature.json)
+        value = None if name is None else (drawn.properties or {}).get(name)
+        # A `Raw` that is not copied keeps the whole feature in memory.
+        rows.append((feature.id, drawn.geometry.copy(), None if value is None else value.copy()))
+        size += len(drawn.geometry) + len(value or b"")
+    return rows, False

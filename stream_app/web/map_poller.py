@@ -4,6 +4,8 @@ import logging
 import threading
 import time
 
+from confluent_kafka import KafkaException
+
 from ..errors import StreamAppError
 from ..kafka import clients
 from ..kafka.cluster import Cluster
@@ -14,20 +16,22 @@ from ..operate.status.report import status_report
 from ..operate.status.snapshot import take_snapshot
 from ..settings import Settings
 from ..ways_out.view.live import Follower
-from .changes import Changes
+from ..ways_out.view.stored import StoredView
 
 log = logging.getLogger("stream_app.map")
 
 _EVERY_S = 2.0
 # Reports are taken only for this long after a browser last asked for one.
 _INTEREST_S = 30.0
+# A thread that waits for Kafka is left behind, which does the view's file no harm.
+_CLOSING_S = 2.0
 
 
 class MapPoller:
     """It starts with the first request, so a server whose map nobody opens keeps no copy of the features."""
 
     def __init__(self, settings: Settings) -> None:
-        self.changes = Changes()
+        self.view: StoredView | None = None
         self.cluster: Cluster | None = None
         self.fault: str | None = None  # Why the last poll failed.
         self._settings = settings
@@ -44,12 +48,14 @@ class MapPoller:
 
     def close(self) -> None:
         self._closing.set()
+        if self._thread.is_alive():
+            self._thread.join(_CLOSING_S)
 
     @property
     def caught_up(self) -> bool:
-        follower = self._follower
+        follower, view = self._follower, self.view
         try:
-            return follower is not None and follower.caught_up
+            return follower is not None and view is not None and not view.is_damaged and follower.caught_up
         except StreamAppError:
             return False
 
@@ -58,26 +64,49 @@ class MapPoller:
         self._asked_at = time.monotonic()
         return self._report
 
+    def explain(self, error: Exception) -> str:
+        """One sentence, with the brokers' address if none answers. Finding that out takes some seconds."""
+        if isinstance(error, KafkaException):
+            try:
+                clients.connect(self._settings)
+            except StreamAppError as unreachable:
+                return str(unreachable)
+        return clients.explain(error) or repr(error)
+
     def _run(self) -> None:
         keep_trying(self._poll_until_closed, self._note_fault, self._closing)
         if self._follower is not None:
             self._follower.close()
+        if self.view is not None:
+            self.view.close()
 
     def _poll_until_closed(self) -> None:
         while not self._closing.is_set():
             cluster = self.cluster = self.cluster or Cluster(self._settings)
-            self._keep_following()
+            self._keep_following(cluster)
             if time.monotonic() - self._asked_at < _INTEREST_S:
+                self._check_brokers(cluster)
                 self._report = status_report(take_snapshot(cluster, self._refusals), self._settings.stall_after)
             else:
                 self._report = None
             self.fault = None
             self._closing.wait(_EVERY_S if self._report else 0.2)
 
-    def _keep_following(self) -> None:
+    def _check_brokers(self, cluster: Cluster) -> None:
+        """A report takes much longer to fail, and the last one would say "Healthy" meanwhile."""
+        try:
+            cluster.admin.describe_cluster(request_timeout=2).result(3)
+        except (KafkaException, TimeoutError):
+            clients.connect(self._settings)
+
+    def _keep_following(self, cluster: Cluster) -> None:
         if self._follower is None:
-            self.changes = Changes()
-            self._follower = Follower(self._settings, self.changes.features).start()
+            cluster.topic("state")
+            if (old := self.view) is not None:
+                self.view = None
+                old.close()
+            self.view = StoredView(self._settings.data_dir / self._settings.name)
+            self._follower = Follower(self._settings, self.view, self.view.position).start()
         try:
             _ = self._follower.caught_up
         except StreamAppError:  # The follower's thread has ended, so the next poll starts another.
@@ -86,5 +115,5 @@ class MapPoller:
 
     def _note_fault(self, error: Exception) -> None:
         """Any error replaces the last report, which would otherwise go on saying "Healthy"."""
-        self.fault, self._report = clients.explain(error) or repr(error), None
+        self.fault, self._report = self.explain(error), None
         log.warning("The map is waiting. %s", self.fault)

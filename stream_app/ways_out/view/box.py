@@ -1,7 +1,9 @@
 """Bounding boxes: how a user writes one, and which features meet it."""
 
 from collections.abc import Iterable, Iterator
+from itertools import compress, islice
 
+from ...core.formats.codecs import NULL
 from ...errors import UsageError
 from ..revision import Revision, geometry_json
 
@@ -19,16 +21,23 @@ def parse_box(text: str) -> Box:
     raise UsageError(f"{text!r} is no box: write WEST,SOUTH,EAST,NORTH in degrees, such as -74.1,40.6,-73.8,40.9.")
 
 
-def meeting(box: Box, features: Iterable[Revision]) -> Iterator[Revision]:
-    """The features whose geometry has a point in the box or on its edge."""
+def sides(box: Box) -> list[Box]:
+    """The box itself, or its two parts if it crosses the antimeridian."""
+    west, south, east, north = box
+    return [box] if west <= east else [(west, south, 180.0, north), (-180.0, south, east, north)]
+
+
+def meeting(box: Box, features: Iterable[Revision], with_unplaced: bool = False) -> Iterator[Revision]:
+    """The features whose geometry has a point in the box or on its edge, and perhaps those that have no geometry."""
     import shapely
 
-    west, south, east, north = box
-    spans = [(west, east)] if west <= east else [(west, 180.0), (-180.0, east)]
     # A box with no width or height is not a valid polygon. The hull of its corners is the line or point that it means.
-    areas = [shapely.multipoints([(x, y) for x in span for y in (south, north)]).convex_hull for span in spans]
+    corners = [[(x, y) for x in side[::2] for y in side[1::2]] for side in sides(box)]
+    areas = shapely.convex_hull(shapely.multipoints(corners))
     shapely.prepare(areas)
-    for feature in features:
-        geometry = bytes(geometry_json(feature))
-        if geometry != b"null" and shapely.intersects(areas, shapely.from_geojson(geometry)).any():
-            yield feature
+    features = iter(features)
+    while some := list(islice(features, 64)):
+        texts = [bytes(geometry_json(feature)) for feature in some]
+        shapes = shapely.from_geojson([None if text == NULL else text for text in texts])
+        meets = shapely.intersects(areas[:, None], shapes).any(axis=0)
+        yield from compress(some, meets | shapely.is_missing(shapes) if with_unplaced else meets)

@@ -3,25 +3,29 @@
 import threading
 from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
 from contextlib import closing
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from ...errors import StreamAppError, UsageError
 from ...kafka.cluster import Cluster
 from ...settings import Settings
-from ..following import StatePosition, follow, log
+from ..following import StatePosition, Step, follow, log
 from ..revision import Revision
 from .current import CurrentFeatures
 from .stores import MemoryStore
 
 
+class _Features(Protocol):
+    def apply(self, step: Step) -> None: ...
+
+
 class Follower:
     """Applies `state` to `features` on a thread of its own, between `start()` and `close()`. An error ends it."""
 
-    def __init__(self, settings: Settings, features: CurrentFeatures[MemoryStore]) -> None:
+    def __init__(self, settings: Settings, features: _Features, position: StatePosition | None = None) -> None:
         self._settings = settings
         self._features = features
         self._changed = threading.Condition()
-        self._position: StatePosition | None = None
+        self._position = position
         self._caught_up = False
         self._error: BaseException | None = None
         self._closing = threading.Event()
@@ -76,7 +80,7 @@ class Follower:
 
     def _run(self) -> None:
         try:
-            with closing(follow(self._cluster)) as steps:
+            with closing(follow(self._cluster, self._position)) as steps:
                 for step in steps:
                     if self._closing.is_set():
                         break
@@ -103,12 +107,13 @@ class LiveView(Follower, Mapping[str, Revision]):
     def __init__(
         self, settings: Settings | None = None, *, on_change: Callable[[Revision], object] | None = None
     ) -> None:
-        super().__init__(settings or Settings.load(), CurrentFeatures(MemoryStore, on_change))
+        self._current = CurrentFeatures(MemoryStore, on_change)
+        super().__init__(settings or Settings.load(), self._current)
 
     def snapshot(self) -> dict[str, Revision]:
         """A copy that does not change."""
         self._raise_if_failed()
-        return self._features.store.copy()
+        return self._current.store.copy()
 
     @property
     def __geo_interface__(self) -> dict[str, Any]:
@@ -116,11 +121,11 @@ class LiveView(Follower, Mapping[str, Revision]):
 
     def __getitem__(self, feature_id: str) -> Revision:
         self._raise_if_failed()
-        return self._features.store[feature_id]
+        return self._current.store[feature_id]
 
     def __len__(self) -> int:
         self._raise_if_failed()
-        return len(self._features.store)
+        return len(self._current.store)
 
     # These iterate over a copy, since the thread may add or delete a feature in the middle of a loop.
     def __iter__(self) -> Iterator[str]:

@@ -1,0 +1,127 @@
+"""The current features in `data_dir`, where a restart finds them. The files are only a copy of `state`."""
+
+import fcntl
+import sqlite3
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from itertools import count
+from pathlib import Path
+
+import msgspec
+
+from ...errors import StreamAppError, TransientError
+from ..following import StatePosition, Step, log
+from ..revision import revision_of
+from .database import Damaged, Database
+from .queries import Queries
+
+
+class StoredView:
+    """One thread applies steps while others read.
+
+    After a step that starts over, the topic is read into a second file, which replaces the first once it has caught up.
+    """
+
+    def __init__(self, parent: Path) -> None:
+        self._resources = ExitStack()
+        self._switching = threading.Lock()
+        self._damage: str | None = None
+        self._next: Database | None = None
+        try:
+            self._folder = self._claim_folder(parent)
+        except OSError as error:
+            log.warning("Cannot use %s (%s), so a restart reads every feature again: set `data_dir`.", parent, error)
+            self._folder = Path(self._resources.enter_context(tempfile.TemporaryDirectory(prefix="stream-app-view-")))
+        try:
+            with self._noticing_faults():
+                self.database = self._newest() or self._new_database()
+        except BaseException:
+            self._resources.close()
+            raise
+
+    @property
+    def position(self) -> StatePosition | None:
+        return self.database.position
+
+    @property
+    def is_damaged(self) -> bool:
+        return self._damage is not None
+
+    def apply(self, step: Step) -> None:
+        if self._damage is not None:
+            raise TransientError(self._damage)
+        revisions = list(map(revision_of, step.messages))
+        with self._noticing_faults():
+            if step.start_over:
+                if self._next is not None:
+                    _remove(self._next)
+                self._next = self._new_database()
+            (self._next or self.database).write(revisions, step.position)
+        if self._next is not None and step.caught_up:
+            with self._switching:
+                old, self.database, self._next = self.database, self._next, None
+            _remove(old)
+
+    @contextmanager
+    def reading(self) -> Iterator[Queries]:
+        """The features as they are now. Later writes do not show."""
+        with self._noticing_faults():
+            with self._switching:
+                queries = Queries(self.database.path)
+            with closing(queries):
+                yield queries
+
+    def close(self) -> None:
+        for database in filter(None, (self.database, self._next)):
+            _remove(database) if self.is_damaged else database.close()
+        self._resources.close()
+
+    def _claim_folder(self, parent: Path) -> Path:
+        """The first that no other process has. The system drops the lock however the process ends."""
+        for number in count():
+            folder = parent / f"view-{number}"
+            folder.mkdir(parents=True, exist_ok=True)
+            lock = self._resources.enter_context((folder / "lock").open("w"))
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                lock.close()
+        return folder
+
+    def _newest(self) -> Database | None:
+        """It removes every other file."""
+        paths = sorted(self._folder.glob("features-*.sqlite"))
+        database, self._files_made = None, 0
+        try:
+            if paths:
+                database, self._files_made = Database(paths[-1]), int(paths[-1].stem.removeprefix("features-"))
+        except (Damaged, sqlite3.DatabaseError, ValueError, TypeError) as error:
+            log.warning("%s cannot be used (%s): reading the features again.", paths[-1], error)
+        for path in self._folder.glob("features-*"):
+            if database is None or not path.name.startswith(database.path.name):
+                path.unlink()
+        return database
+
+    def _new_database(self) -> Database:
+        self._files_made += 1
+        return Database(self._folder / f"features-{self._files_made:09}.sqlite")
+
+    @contextmanager
+    def _noticing_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.DatabaseError, msgspec.DecodeError, FileNotFoundError) as error:
+            name = getattr(error, "sqlite_errorname", "SQLITE_CORRUPT")
+            if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_IOERR_SHORT_READ")):
+                self._damage = f"The features in {self._folder} are damaged ({error}), so they are being read again."
+                raise TransientError(self._damage) from None
+            raise StreamAppError(f"Cannot use {self._folder} ({error}): make room, or move `data_dir`.") from None
+
+
+def _remove(database: Database) -> None:
+    database.close()
+    for path in database.path.parent.glob(f"{database.path.name}*"):
+        path.unlink(missing_ok=True)
