@@ -7,6 +7,7 @@ import click
 from ..errors import StreamAppError, UsageError
 from ..settings import Settings
 from ..settings.cluster import Connection, Limits
+from ..settings.http import Listening
 from ..settings.mapping import Files, RecordMapping
 from ..settings.operating import Logs
 from ..text import counted, printable
@@ -69,15 +70,20 @@ def list_command(settings: Settings) -> None:
     click.echo(f"Every partition has the same {counted(count, 'fence')}.", err=True)
 
 
-@command(Limits, Logs, Connection, parent=fences)
+@command(Limits, Listening, Logs, Connection, parent=fences)
 @click.argument("source", metavar="NAME")
 @click.option("--until-caught-up", is_flag=True, help="End once the fences equal the features that exist now.")
 def follow(settings: Settings, source: str, until_caught_up: bool) -> int:
-    """Keep the fences equal to the living features of the instance NAME."""
+    """Keep the fences equal to the living features of the instance NAME.
+
+    With --port it serves /healthz, /readyz and /metrics.
+    """
     from .. import logs
     from ..operate.fences import FenceFollower
 
     logs.configure(settings)
     follower = FenceFollower(settings, source)
+    if "port" in flagged_settings():
+        follower.probes.serve()
     follower.run(until_caught_up=until_caught_up)
     return REJECTED if follower.refused else 0

@@ -15,6 +15,7 @@ from ..kafka.clients import describe, is_forbidden
 from ..kafka.cluster import Cluster
 from ..kafka.fences import fences_by_partition
 from ..kafka.retry import keep_trying
+from ..probes import CATCHING_UP, Probes
 from ..settings import Settings
 from ..text import counted
 from ..ways_in.fences.records import checked_fence
@@ -23,6 +24,9 @@ from ..ways_out import following
 from ..ways_out.revision import Revision, revision_of
 
 log = logging.getLogger(__name__)
+
+# A follower that writes more slowly than this is stuck.
+_SLOWEST_FENCES_PER_S = 100
 
 
 def list_fences(settings: Settings, output: BinaryIO) -> tuple[int, list[str]]:
@@ -54,6 +58,7 @@ class FenceFollower:
         self._settings, self._source = settings, settings.model_copy(update={"name": source_name})
         self._parser = Parser(settings.rules)
         self.refused: set[str] = set()  # The features that cannot be fences as they now are.
+        self.probes = Probes(settings, "fences follow", [self._source.topic("state"), settings.topic("events")])
 
     def run(self, *, until_caught_up: bool) -> None:
         source = Cluster(self._source)
@@ -63,6 +68,7 @@ class FenceFollower:
             if until_caught_up or is_forbidden(error) or not isinstance(error, KafkaException | TransientError):
                 raise error
             log.warning("Following was interrupted (%s): trying again.", describe(error))
+            self.probes.note_failure()
 
         keep_trying(lambda: self._follow(source, until_caught_up), on_failure)
 
@@ -75,10 +81,12 @@ class FenceFollower:
                 newest, writer = {}, None
             newest |= {revision.id: revision for revision in map(revision_of, step.messages)}
             if step.caught_up and (newest or writer is None):
+                self.probes.allow(len(newest) / _SLOWEST_FENCES_PER_S)
                 is_first, writer = writer is None, writer or FenceWriter(self._settings)
                 if changed := writer.write(map(self._as_fence, newest.values()), replace=is_first):
                     log.info("Changed %s.", counted(len(changed), "fence"))
                 newest = {}
+            self.probes.note(None if step.caught_up else CATCHING_UP)
 
     def _as_fence(self, revision: Revision) -> Fence:
         try:

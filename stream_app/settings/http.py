@@ -19,7 +19,9 @@ Secret = Annotated[SecretStr, AfterValidator(_printable_secret)]
 
 class Listening(Group):
     host: Text = setting("127.0.0.1", "The address on which to serve HTTP.")
-    port: int | None = setting(None, "The HTTP port: 8080 for `serve`, 6066 for a worker.", ge=0, le=65535)
+    port: int | None = setting(
+        None, "The HTTP port: 8080 for `serve`, 6066 for a worker, and none for other commands.", ge=0, le=65535
+    )
 
 
 class HttpAccess(Group):

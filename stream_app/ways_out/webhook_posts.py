@@ -16,6 +16,7 @@ _CONNECTIONS = 16
 _ANSWER_S = 15.0
 # No post begins this long after its round did, so that the caller can store its position and stay in its group.
 _ROUND_S = 5.0
+LONGEST_ROUND_S = _ROUND_S + _ANSWER_S
 # These answers blame the record. One that gets them this often is given up, or it would hold back all the rest.
 _REFUSALS, _REFUSALS_MAX = (400, 413, 422), 5
 

@@ -18,11 +18,12 @@ from ..kafka.clients import DEADLINE_S, new_consumer
 from ..kafka.cluster import Cluster
 from ..kafka.reading import Offsets, PositionLost, raise_unless_transient
 from ..kafka.retry import BackOff
+from ..probes import JOINING, Probes
 from ..settings import Settings
 from ..settings.outputs import signing_key
 from .dead_letters import DeadLetters
 from .revision import revision_of
-from .webhook_posts import Post, Receiver
+from .webhook_posts import LONGEST_ROUND_S, Post, Receiver
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +53,9 @@ class WebhookSink:
         self._stored: Offsets = {}
         self._is_assigned = False
         self.posted = self.refused = 0
+        self.probes = Probes(
+            settings, "sink webhook", [self._topic.name], lambda: {"posted": self.posted, "refused": self.refused}
+        )
 
     def run(self, *, until_caught_up: bool) -> None:
         if self._settings.webhook_secret is None:
@@ -71,15 +75,21 @@ class WebhookSink:
         return Receiver(self._url, signing_key(self._settings))
 
     def _deliver(self, consumer: Consumer, runner: asyncio.Runner, receiver: Receiver, ends: Offsets | None) -> None:
-        back_off, resume_at = BackOff(), 0.0
+        back_off, resume_at, failure = BackOff(), 0.0, None
         while ends is None or not self._is_assigned or any(self._stored.get(n, -1) < ends[n] for n in self._read_to):
             self._read(consumer, 0 if self._waiting and time.monotonic() >= resume_at else 0.1)
+            if not self._is_assigned:
+                self.probes.note(JOINING)
+            else:
+                self.probes.note("The receiver does not take the posts." if self._waiting and failure else None)
             if self._waiting and time.monotonic() >= resume_at:
+                self.probes.allow(LONGEST_ROUND_S)
                 runner.run(receiver.post_round(self._waiting))
                 failure = next((post.failure for post in self._waiting if post.failure), None)
                 if self._settle() or failure is None:
                     back_off = BackOff()
                 if failure is not None:
+                    self.probes.note_failure()
                     wait_s = max(back_off.note_failure(time.monotonic()), receiver.asked_wait_s)
                     if ends is not None and back_off.failures >= _FAILURES_MAX:
                         raise StreamAppError(f"{self._host} {failure}: check it, and run this again. Nothing is lost.")

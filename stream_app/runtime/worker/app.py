@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
-import socket
+import warnings
 from collections.abc import AsyncIterable
 from functools import cache
 from importlib.metadata import version
 
 import uvloop
+from faust.exceptions import AlreadyConfiguredWarning
 
 from ... import logs
 from ...core.state.stored import Setup
@@ -16,6 +17,7 @@ from ...exits import exit_with
 from ...extensions import core_description
 from ...kafka.cluster import Cluster
 from ...kafka.topics import ensure_topics
+from ...probes import listen
 from ...settings import Settings
 from ..partition.damage import find_damage
 from ..partition.origin import ORIGIN_KEY, Origin, unfinished_replay
@@ -104,7 +106,9 @@ def _prepare(app: App) -> None:
     log.info("stream-app %s starts (%s).", version("stream-app"), core_description())
     if app.conf.web_enabled:
         wanted = 0 if settings.port == 0 else app.conf.web_port
-        app.conf.web_port = _free_port(app.conf.web_bind, wanted, or_any=settings.port is None)
+        # Faust warns of any setting that is set after it was read. Its web server reads this one later.
+        with warnings.catch_warnings(action="ignore", category=AlreadyConfiguredWarning):
+            app.conf.web_port = _free_port(app.conf.web_bind, wanted, or_any=settings.port is None)
         log.info("Metrics and health are at http://%s:%d/metrics.", app.conf.web_bind, app.conf.web_port)
     aiokafka_patches.silence_routine_notes()
     aiokafka_patches.hand_over_whole_batches()
@@ -113,9 +117,9 @@ def _prepare(app: App) -> None:
 
 def _free_port(host: str, port: int, *, or_any: bool) -> int:
     try:
-        with socket.create_server((host, port), family=socket.getaddrinfo(host, port)[0][0]) as probe:
-            return int(probe.getsockname()[1])
-    except OSError as error:
+        with listen(host, port) as listener:
+            return int(listener.getsockname()[1])
+    except StreamAppError:
         if or_any:  # A second worker on one machine should need no setting.
             return _free_port(host, 0, or_any=False)
-        raise StreamAppError(f"Cannot listen on {host}:{port} ({error.strerror}): change `host` or `port`.") from None
+        raise

@@ -8,6 +8,7 @@ import os
 import re
 import time
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -63,7 +64,10 @@ def host_of(url: URL) -> str:
 
 
 class Fetcher:
-    def __init__(self, session: aiohttp.ClientSession, settings: Settings, url: URL, folder: Path) -> None:
+    def __init__(
+        self, session: aiohttp.ClientSession, settings: Settings, url: URL, folder: Path, on_request: Callable[[], None]
+    ) -> None:
+        self._on_request = on_request
         self._session, self._settings, self._url, self._folder = session, settings, url, folder
         self._headers = {name: value.get_secret_value() for name, value in settings.poll_headers.items()}
         if url.user is not None:
@@ -83,6 +87,7 @@ class Fetcher:
         """None if the server says that the `conditions` still hold."""
         try:
             for _ in range(_REDIRECTS_MAX):
+                self._on_request()
                 headers = (self._headers if self._is_trusted(url) else {}) | (conditions or {})
                 async with self._session.get(url.with_user(None), headers=headers, allow_redirects=False) as response:
                     if response.status in _REDIRECTS and "Location" in response.headers:

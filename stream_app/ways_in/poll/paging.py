@@ -1,7 +1,7 @@
 """All the pages of a feed: those of an ArcGIS feature service, or those that `next` links lead to."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,10 +53,16 @@ def first_address(url: URL) -> URL:
     return url.with_path(url.path[: found.end(1)] + "/query").with_query(query)
 
 
-async def fetch_all(settings: Settings, url: URL, folder: Path, conditions: dict[str, str]) -> Fetched | None:
+async def fetch_all(
+    settings: Settings,
+    url: URL,
+    folder: Path,
+    conditions: dict[str, str],
+    on_request: Callable[[], None] = lambda: None,
+) -> Fetched | None:
     """None if the feed has not changed. If any page fails, the whole fetch does."""
     async with Fetcher.new_session(settings) as session:
-        fetcher = Fetcher(session, settings, url, folder)
+        fetcher = Fetcher(session, settings, url, folder, on_request)
         if (first := await fetcher.get(url, conditions)) is None:
             return None
         outline = _outline(first, fetcher)

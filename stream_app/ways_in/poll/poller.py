@@ -6,6 +6,7 @@ import logging
 import tempfile
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from confluent_kafka import KafkaException
@@ -15,6 +16,7 @@ from ...core.formats.codecs import to_json
 from ...errors import StreamAppError, UsageError
 from ...kafka.clients import explain, is_forbidden, now_ms
 from ...kafka.cluster import Cluster
+from ...probes import Probes
 from ...settings import Settings
 from ...text import span
 from ..event_producer import EventProducer
@@ -28,6 +30,8 @@ log = logging.getLogger(__name__)
 
 # After failures the time between polls doubles, up to this or to --every, whichever is longer.
 _BACK_OFF_MAX_S = 600.0
+# A poller that sends what it has fetched more slowly than this is stuck.
+_SLOWEST_BYTES_PER_S = 100_000
 
 
 @dataclass
@@ -45,7 +49,8 @@ class Poller:
         self._url = first_address(feed_address(url))
         self._host = host_of(self._url)
         self._feeder = Feeder(settings, self._host, source)
-        self._metrics = PollMetrics(settings, self._host, source, every_ms)
+        self._probes = Probes(settings, "poll", [settings.topic("events")])
+        self._metrics = PollMetrics(self._probes.registry, settings, self._host, source, every_ms)
         self._producer: EventProducer | None = EventProducer(settings)
         self._reports = ReportWriter(Cluster(settings))
         self._sent: _Sent | None = None
@@ -56,8 +61,7 @@ class Poller:
         if self._every_ms is None:
             return self.poll()
         if self._settings.port is not None:
-            port = self._metrics.serve(self._settings.host, self._settings.port)
-            log.info("Serving metrics at http://%s:%d/metrics", self._settings.host, port)
+            self._probes.serve()
         log.info("Polling %s every %s.", self._host, span(self._every_ms))
         failures = 0
         try:
@@ -73,6 +77,7 @@ class Poller:
                     asked_s = error.retry_after_s if isinstance(error, FetchFailed) else 0
                     wait_s = pause_s(self._every_ms / 1000, failures, asked_s)
                     log.warning("The poll failed, and the next is in %s. %s", span(wait_s * 1000), explain(error))
+                self._probes.allow(max(0, wait_s))
                 time.sleep(max(0, wait_s))
         except (KeyboardInterrupt, SystemExit):
             if self._latest is not None:  # So that `status` does not wait for a poller that was stopped on purpose.
@@ -93,9 +98,12 @@ class Poller:
         sent = self._sent if self._feeder.layer_is_as_left() else None
         with tempfile.TemporaryDirectory(prefix="stream-app-poll-") as folder:
             fetched_ms = now_ms()
-            fetched = asyncio.run(fetch_all(self._settings, self._url, Path(folder), sent.conditions if sent else {}))
+            conditions = sent.conditions if sent else {}
+            on_request = partial(self._probes.allow, self._settings.poll_timeout / 1000)
+            fetched = asyncio.run(fetch_all(self._settings, self._url, Path(folder), conditions, on_request))
             if fetched is None:
                 return "unchanged", None, True
+            self._probes.allow(sum(page.path.stat().st_size for page in fetched.pages) / _SLOWEST_BYTES_PER_S)
             # One page's ETag says nothing of the other pages.
             conditions = fetched.pages[0].conditions if len(fetched.pages) == 1 else {}
             answer, self._sent = _Sent(_digest(fetched), conditions), None
@@ -113,6 +121,9 @@ class Poller:
         self._metrics.polls[outcome].inc()
         if failure is None:
             self._metrics.last_success.set(self._latest.at_ms / 1000)
+            self._probes.note()
+        else:
+            self._probes.note_failure()
         self._reports.write(self._latest)
 
 
