@@ -1,6 +1,7 @@
 """Every setting, checked once. Each has one name in three spellings: the file, the environment and a flag."""
 
 import os
+import re
 import tomllib
 from difflib import get_close_matches
 from pathlib import Path
@@ -22,6 +23,13 @@ from .tracking import Fencing, Tracking
 
 DEFAULT_FILE = Path("stream-app.toml")
 PREFIX = "STREAM_APP_"
+# Kubernetes gives each container these for every Service of its namespace. They have our prefix if the Service is
+# named stream-app or stream-app-ANYTHING. Only its value tells that STREAM_APP_PORT is one of them.
+_SERVICE_VARIABLE = re.compile(
+    r"\w+_(SERVICE_HOST=.*|SERVICE_PORT(_\w+)?=\d+|PORT=(tcp|udp|sctp)://.*|PORT_\d+_(TCP|UDP|SCTP)(_[A-Z]+)?=.*)"
+)
+_CALL = "a flag or an argument"
+_Layer = tuple[str, dict[str, Any]]  # Where some settings come from, and their values.
 # The settings that decide the output, and the core's name for each.
 RULE_OF = {
     **{name: name for name in ("order_by", "ties", "resolution", "references", "sources", "max_held", "timezone")},
@@ -45,21 +53,23 @@ class Settings(
     @classmethod
     def load(cls, config: str | os.PathLike[str] | None = None, **overrides: Any) -> "Settings":
         """Read the file, then the environment, then `overrides`, and the last wins. Values are spelt as in the file."""
-        layers = [_from_file(config or os.environ.get(PREFIX + "CONFIG")), *_from_environment(), overrides]
+        layers = [_from_file(config or os.environ.get(PREFIX + "CONFIG")), *_from_environment(), (_CALL, overrides)]
         values: dict[str, Any] = {}
         security: dict[str, Any] = {}
-        try:
-            for layer in layers:
-                values |= layer
-                security |= flat_security(layer.get("kafka", {}))
-        except (ValueError, AttributeError):
-            raise UsageError(
-                "The setting `kafka` is wrong: write a table, or name=value with commas between."
-            ) from None
+        origins: dict[str, str] = {}  # Where each setting came from. An entry of `[kafka]` is under `kafka.NAME`.
+        for origin, layer in layers:
+            try:
+                entries = flat_security(layer.get("kafka", {}))
+            except (ValueError, AttributeError):
+                remedy = "write a table, or name=value with commas between"
+                raise UsageError(f"The setting `kafka` is wrong: {remedy}. It comes from {origin}.") from None
+            values |= layer
+            security |= entries
+            origins |= dict.fromkeys([*(layer.keys() - {"kafka"}), *(f"kafka.{name}" for name in entries)], origin)
         try:
             return cls.model_validate(values | {"kafka": security})
         except ValidationError as error:
-            raise UsageError(_error_text(error)) from None
+            raise UsageError(_error_text(error) + _origin_text(error, origins)) from None
 
     def topic(self, role: str) -> str:
         """The name of one of the instance's topics, groups or transactional ids."""
@@ -73,24 +83,43 @@ class Settings(
         return Rules(**values)
 
 
-def _from_file(path: str | os.PathLike[str] | None) -> dict[str, Any]:
+def _from_file(path: str | os.PathLike[str] | None) -> _Layer:
     if path is None and not DEFAULT_FILE.exists():
-        return {}
+        return "", {}
     file = Path(path or DEFAULT_FILE)
     try:
-        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        return f"the file {file}", tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise UsageError(f"Cannot read the settings file {file} ({error.strerror}): check its path.") from None
     except ValueError as error:
         raise UsageError(f"The settings file {file} is not UTF-8 TOML ({error}): correct it.") from None
 
 
-def _from_environment() -> list[dict[str, Any]]:
-    """Two layers: the settings, then single entries of `[kafka]` such as STREAM_APP_KAFKA_SASL_PASSWORD."""
-    given = {name.removeprefix(PREFIX).lower(): value for name, value in os.environ.items() if name.startswith(PREFIX)}
-    given.pop("config", None)
-    security = {name.removeprefix("kafka_"): given.pop(name) for name in list(given) if name.startswith("kafka_")}
-    return [given, {"kafka": security}]
+def _from_environment() -> list[_Layer]:
+    """A layer for each variable. Single entries of `[kafka]`, such as STREAM_APP_KAFKA_SASL_PASSWORD, come last."""
+    whole: list[_Layer] = []
+    entries: list[_Layer] = []
+    for variable, value in os.environ.items():
+        name, origin = variable.removeprefix(PREFIX).lower(), f"the variable {variable}"
+        if not variable.startswith(PREFIX) or name == "config" or _SERVICE_VARIABLE.fullmatch(f"{variable}={value}"):
+            continue
+        if name.startswith("kafka_"):
+            entries.append((origin, {"kafka": {name.removeprefix("kafka_"): value}}))
+        else:
+            whole.append((origin, {name: value}))
+    return whole + entries
+
+
+def _origin_text(error: ValidationError, origins: dict[str, str]) -> str:
+    """Where the settings of the first error came from. An error about several names them in its message."""
+    fault = error.errors()[0]
+    path = [str(part) for part in fault["loc"]]
+    if path == ["kafka"]:
+        names = [name for name in origins if name.startswith("kafka.")]
+    else:
+        names = [*path[:1], ".".join(path[:2])] if path else re.findall(r"\w+", fault["msg"])
+    places = sorted({origins[name] for name in names if name in origins})
+    return f" {'It comes' if path else 'They come'} from {' and '.join(places)}." if places else ""
 
 
 def _error_text(error: ValidationError) -> str:

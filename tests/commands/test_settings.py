@@ -80,3 +80,51 @@ def test_a_wrong_setting_is_named_in_one_sentence_without_its_secret(text, remed
         Settings.load()
     assert "\n" not in str(refusal.value)
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "service", ["STREAM_APP", "STREAM_APP_WORKER", "STREAM_APP_KAFKA", "STREAM_APP_KAFKA_BOOTSTRAP"]
+)
+def test_the_variables_of_a_kubernetes_service_are_no_settings(monkeypatch, service):
+    Path("stream-app.toml").write_text("port = 7000")
+    expected = Settings.load()
+    injected = {
+        "SERVICE_HOST": "10.0.0.11",
+        "SERVICE_PORT": "8080",
+        "SERVICE_PORT_TCP_CLIENTS": "8080",
+        "PORT": "tcp://10.0.0.11:8080",
+        "PORT_8080_TCP": "tcp://[fd00::b]:8080",
+        "PORT_8080_TCP_PROTO": "tcp",
+        "PORT_8080_TCP_PORT": "8080",
+        "PORT_53_UDP_ADDR": "10.0.0.11",
+    }
+    for name, value in injected.items():
+        monkeypatch.setenv(f"{service}_{name}", value)
+    assert Settings.load() == expected
+
+
+@pytest.mark.parametrize(
+    "variable",
+    ["MAX_WIAT=5s", "WORKER_PORT=6066", "PORT=http", "SERVICE=a", "KAFKA_SASL_PASWORD=a", "KAFKA=a", "REFERENCES=a"],
+)
+def test_a_wrong_variable_is_named(monkeypatch, variable):
+    name, value = f"STREAM_APP_{variable}".split("=")
+    monkeypatch.setenv(name, value)
+    with pytest.raises(UsageError, match=rf"It comes from the variable {name}\.$"):
+        Settings.load()
+
+
+@pytest.mark.parametrize(
+    ("text", "overrides", "origin"),
+    [
+        ("partitions = 0", {}, "It comes from the file stream-app.toml."),
+        ("partitions = 0", {"partitions": -1}, "It comes from a flag or an argument."),
+        ("mappings.buses.id_feild = 'a'", {}, "It comes from the file stream-app.toml."),
+        ("lon_field = 'x'", {}, "from the file stream-app.toml."),
+        ("kafka.sasl.username = 'a'", {"kafka": "sasl.password=b"}, "an argument and the file stream-app.toml."),
+    ],
+)
+def test_an_error_says_where_the_value_that_won_came_from(text, overrides, origin):
+    Path("stream-app.toml").write_text(text)
+    with pytest.raises(UsageError, match=re.escape(origin) + "$"):
+        Settings.load(**overrides)
