@@ -70,7 +70,7 @@ def test_sources_make_the_default_wait_a_minute():
         ('brokers = "kafka"', "write host:port"),
         ('timezone = "Mars/Olympus"', "`timezone` is wrong"),
         ("max_wait = 5s", "is not UTF-8 TOML"),
-        ('[kafka]\n"linger.ms" = 1', "Unknown setting `kafka.linger.ms`"),
+        ('[kafka]\n"lingr.ms" = 1', "Unknown setting `kafka.lingr.ms`"),
         ('[kafka]\nsasl.password = "hunter2"', "needs security.protocol"),
     ],
 )
