@@ -34,6 +34,9 @@ class Admission:
             if feature.current is None and not feature.held and not self._owns(feature.id):
                 self._outcomes.forward(record, feature.id)
                 return
+            if feature.tracking is not None and _is_erased(event, feature):
+                self._outcomes.duplicate(event, "erased")
+                return
             if repaired is not None:
                 self._outcomes.repaired(repaired)
             is_settled = event.op != RESET and self._settles_at_once(event, feature)
@@ -75,3 +78,8 @@ class Admission:
                 self._outcomes.stale(event, feature)
             return is_superseded
         return True
+
+
+def _is_erased(event: Event, feature: Feature) -> bool:
+    erased = feature.erased()
+    return erased is not None and event.observed_ns <= erased.until_ns

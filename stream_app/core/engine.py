@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Final
 
 from .admit import Admission
-from .event import Event, Punctuation, Repaired
+from .erasure import reach_ns
+from .event import Erasure, Event, Punctuation, Repaired
 from .expiry import Expiry, is_on, needs_sweep
 from .faults import InvalidEvent, as_fault
 from .fences.fence import Fence
@@ -23,7 +24,7 @@ from .rules import MIB, Rules
 from .state.features import Features
 from .state.held import Held
 from .state.segments import HeldSegments
-from .state.stored import CHECKPOINT_KEY, FORMAT, SETUP_KEY, Checkpoint, History, Setup, Table, read_json
+from .state.stored import CHECKPOINT_KEY, FORMAT, SETUP_KEY, Checkpoint, Erased, History, Setup, Table, read_json
 
 if TYPE_CHECKING:
     from .fences.fences import Fences
@@ -87,7 +88,8 @@ class Engine:
     def busy(self) -> bool:
         """Whether a record's work was cut short. The next batch goes on with it, even with no records."""
         is_fanning_out = self._references is not None and self._references.fan_out is not None
-        return bool(self.held.leaving) or is_fanning_out or self.checkpoint.settling is not None or self._timers_due()
+        has_rest = self.checkpoint.settling is not None or bool(self.checkpoint.erasing)
+        return bool(self.held.leaving) or is_fanning_out or has_rest or self._timers_due()
 
     def due_in_ms(self) -> int | None:
         """How far the log clock must move before an event or a timer is due. None if none ever will be."""
@@ -137,6 +139,16 @@ class Engine:
         """Take fences that were set before the part of the log that it will read. It has no features yet."""
         for fence in fences:
             self._open_fences().change(fence)
+        return self._finish()
+
+    def adopt_erasures(self, erasures: list[tuple[str, Erased]]) -> Result:
+        """Erase features before their events are read, at the revisions that they have in the instance of the log."""
+        for feature_id, erased in erasures:
+            feature = self.features.get(feature_id)
+            if feature.revision == 0:
+                feature.revision = erased.revision - 1
+                self._outcomes.erase(feature, erased.until_ns, erased.append_ms)
+                self.checkpoint.erasures += 1
         return self._finish()
 
     def move_to_new_log(self) -> Result:
@@ -226,25 +238,51 @@ class Engine:
         if isinstance(item, Repaired):
             self._admission.admit(item.event, record, arrival, item)
             return
+        if isinstance(item, Erasure) and self.place.partition_of(item.feature_id) != self.place.partition:
+            self._outcomes.forward(record, item.feature_id)
+            return
         try:
-            self._obey(item, record.offset)
+            self._obey(item, record)
             self.checkpoint.counts.control += 1
         except Exception as error:
             self._outcomes.reject(as_fault(error), (record.key, record.value, record.headers), record.offset)
 
-    def _obey(self, item: Parsed, offset: int) -> None:
+    def _obey(self, item: Parsed, record: Record) -> None:
         """Act on a record that is no event, or raise why it is refused."""
         if isinstance(item, Punctuation):
             self._releaser.punctuate(item.source, item.time_ns)
         elif isinstance(item, Fence):
-            item.topic, item.offset = self.place.topic, offset
+            item.topic, item.offset = self.place.topic, record.offset
             if self._open_fences().change(item):
                 self.checkpoint.settling = item.id
+        elif isinstance(item, Erasure):
+            self._erase(item.feature_id, record.timestamp)
         elif isinstance(item, Control) and 0 <= item.partition < self.place.partitions:
-            if item.control != "tick" and self._references is not None:
+            if item.control == "erased":
+                self.checkpoint.erasures += 1
+            elif item.control != "tick" and self._references is not None:
                 self._references.on_control(item, self._outcomes.result)
         else:
             raise item if isinstance(item, InvalidEvent) else bad_control()
+
+    def _erase(self, feature_id: str, append_ms: int) -> None:
+        """No event is leaving when a record is read, so those that leave here are all the feature's own."""
+        feature, leaving = self.features.get(feature_id), self.held.leaving
+        erased = feature.erased()
+        until_ns = reach_ns(feature, append_ms)
+        if erased is None or feature.held or (erased.until_ns, erased.revision) != (until_ns, feature.revision):
+            self._outcomes.erase(feature, until_ns, append_ms)
+        self.features.mark_changed(feature)
+        if feature.held:
+            self.held.release(max(feature.held), "erased")
+        for event in leaving:
+            self._outcomes.duplicate(event, "erased")
+        self._settled += leaving
+        leaving.clear()
+        self._segments.note_erased(feature_id)
+        self.checkpoint.erasures += 1
+        if self._references is not None:
+            self._references.on_erased(feature_id, self._outcomes.result)
 
     def _drain(self) -> bool:
         """Do the work that is due: it ends with the released events, and then expiry. False if the result filled."""
@@ -320,7 +358,7 @@ class Engine:
         self._drop_settled()
         held, checkpoint, result = self.held, self.checkpoint, self._outcomes.result
         self._outcomes.result = Result()
-        self._segments.flush(result.changes, checkpoint.counts.read)
+        self._segments.flush(result.changes, checkpoint.counts.read, self._result_bytes_max // 4)
         self.features.flush(result.changes)
         if self._references is not None:
             self._references.flush(result.changes)

@@ -1,4 +1,4 @@
-"""What a record of the log means once it is checked: an event or a punctuation."""
+"""What a record of the log means once it is checked: an event, a punctuation or an erasure."""
 
 from typing import Final
 from zlib import crc32
@@ -13,6 +13,7 @@ UPSERT: Final = 0
 PATCH: Final = 1
 DELETE: Final = 2
 RESET: Final = 3
+ERASED: Final = 4  # No event has it. It is the state that an erasure publishes.
 OP_NAMES: Final = ("upsert", "patch", "delete", "reset")
 
 # An event that the buffer takes is held, then released, then settled: it has had its outcome.
@@ -159,3 +160,8 @@ class Punctuation:
     def __init__(self, time_ns: int, source: str) -> None:
         self.time_ns = time_ns
         self.source = source  # The unnamed source is "".
+
+
+class Erasure:
+    def __init__(self, feature_id: str) -> None:
+        self.feature_id = feature_id

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
 from . import conflicts
+from .erasure import erased_state
 from .event import DELETE, RESET, Event, Repaired
 from .expiry import BAD_END, NO_END, Expiry
 from .faults import InvalidEvent, as_fault, too_large
@@ -13,7 +14,7 @@ from .references import References
 from .result import Observer, Result
 from .rules import Rules
 from .state.features import Feature, Features
-from .state.stored import Checkpoint
+from .state.stored import Checkpoint, Erased
 
 if TYPE_CHECKING:
     from .fences.crossings import Crossings, Move
@@ -102,6 +103,17 @@ class OutcomeWriter:
         if move is not None:
             self.cross(feature, move)
 
+    def erase(self, feature: Feature, until_ns: int, append_ms: int) -> None:
+        """Publish the tombstone, and forget all of the feature but its revision and these times."""
+        move = self._publish(feature, erased_state(feature.id, until_ns), False)
+        self.features.mark_changed(feature)
+        if move is not None:
+            self.cross(feature, move)
+        feature.current, feature.edits, feature.recent, feature.recent_keys = None, None, b"", b""
+        tracking = feature.tracked()
+        tracking.applied_ms, tracking.fixes, tracking.erased = 0, None, Erased(until_ns, append_ms, feature.revision)
+        self.tally("erased")
+
     def cross(self, feature: Feature, move: "Move") -> None:
         assert self.crossings is not None
         self.crossings.record(feature, move)
@@ -118,7 +130,9 @@ class OutcomeWriter:
         self.result.size += _VISIT_BYTES + feature.stored_size
 
     def last_revision(self, feature: Feature) -> Message | None:
-        state = feature.current
+        state, erased = feature.current, feature.erased()
+        if erased is not None and erased.revision == feature.revision:
+            state = erased_state(feature.id, erased.until_ns)
         return None if state is None else self._revision(state, feature.revision, feature.is_expired())
 
     def skip(self, error: Exception) -> None:

@@ -20,7 +20,7 @@ from .result import Result
 from .state.features import Feature, Features
 from .state.stored import PAGE, TARGET, WATCHERS, Change, FanOut, Table, Target, pack, unpack
 
-_PAGE_SIZE = 256
+PAGE_SIZE = 256
 _FIELD = re.compile(r"\{([^{}]+)\}")
 _DECODERS: dict[bytes, msgspec.msgpack.Decoder[Any]] = {
     WATCHERS: msgspec.msgpack.Decoder(list[int]),
@@ -52,7 +52,7 @@ class References:
         self._specs = sorted(specs.items())
         self._table = table
         self._features = features
-        self._partition = place.partition
+        self._partition, self._partitions = place.partition, place.partitions
         self._partition_of = place.partition_of
         self._rows: dict[bytes, Any] = {}
         self._changed: dict[bytes, None] = {}
@@ -91,13 +91,20 @@ class References:
             self._tell(control.partition, control.target, result)
         self._set(key, sorted(watchers) or None)
 
+    def on_erased(self, feature_id: str, result: Result) -> None:
+        """Tell every other partition, since any of them may once have had the feature's view."""
+        message = None, to_json(Control("erased", feature_id)), None
+        for partition in range(self._partitions):
+            if partition != self._partition:
+                result.add_to_log(partition, message)
+
     def referrers(self) -> Iterator[str]:
         """The referrers that are still to be published again. The place is kept if the caller stops early."""
         while (fan_out := self.fan_out) is not None:
             if fan_out.page >= len(self._target(fan_out.target).page_sizes):
                 self.fan_out = None
                 return
-            page = self._row(_page_key(fan_out.target, fan_out.page)) or []
+            page = self._row(page_key(fan_out.target, fan_out.page)) or []
             self._features.load(page[fan_out.index :])
             for feature_id in page[fan_out.index :]:
                 fan_out.index += 1
@@ -129,15 +136,15 @@ class References:
         if is_new:
             self._send(Control("ask", target_id, self._partition), result)
         sizes = target.page_sizes
-        if not sizes or (sizes[-1] >= _PAGE_SIZE and min(sizes) >= _PAGE_SIZE):
+        if not sizes or (sizes[-1] >= PAGE_SIZE and min(sizes) >= PAGE_SIZE):
             sizes.append(0)
-        page = len(sizes) - 1 if sizes[-1] < _PAGE_SIZE else sizes.index(min(sizes))
+        page = len(sizes) - 1 if sizes[-1] < PAGE_SIZE else sizes.index(min(sizes))
         sizes[page] += 1
-        self._set(_page_key(target_id, page), [*(self._row(_page_key(target_id, page)) or ()), feature_id])
+        self._set(page_key(target_id, page), [*(self._row(page_key(target_id, page)) or ()), feature_id])
         return int(page)
 
     def _unlink(self, feature_id: str, target_id: str, page: int, result: Result) -> None:
-        key, target = _page_key(target_id, page), self._target(target_id)
+        key, target = page_key(target_id, page), self._target(target_id)
         self._set(key, [other for other in self._row(key) if other != feature_id] or None)
         target.page_sizes[page] -= 1
         in_use = any(target.page_sizes)
@@ -182,5 +189,5 @@ class References:
         self._changed[key] = None
 
 
-def _page_key(target_id: str, page: int) -> bytes:
+def page_key(target_id: str, page: int) -> bytes:
     return PAGE + page.to_bytes(4) + target_id.encode()

@@ -171,6 +171,8 @@ def on_the_wire(record, offset):
     """A record's value, key and headers. Some deletes go as tombstones, and some events under the other names."""
     if record is None:
         return TICK, None, ()
+    if isinstance(record, dict) and "erase" in record:
+        return encoded(record), record["erase"].encode(), ()
     if isinstance(record, dict) and record.get("op") == "delete" and not {"source", "idempotency_key"} & set(record):
         headers = [(name, str(record[name]).encode()) for name in ("observed_at", "version") if name in record]
         return None, record["feature_id"].encode(), headers

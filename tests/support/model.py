@@ -288,10 +288,11 @@ class Partition:
         self.recent = defaultdict(list)  # Its applied events.
         self.published, self.revision = {}, Counter()  # Its last revision, and that one's number.
         self.punctuations = {}
+        self.erased_until = {}
         self.clock_ms, self.last_append_ms = 0, None
 
     def read(self, append_ms, record, size=0):
-        """`record` is an event, a punctuation, None for a tick, or the bytes of something that is none of these."""
+        """`record` is an event, a punctuation, an erasure, None for a tick, or the bytes of something else."""
         offset = self.counts["read"]
         self.counts["read"] += 1
         self.clock_ms += 0 if self.last_append_ms is None else max(0, append_ms - self.last_append_ms)
@@ -301,6 +302,10 @@ class Partition:
             self.counts["control"] += 1
         elif isinstance(record, bytes):
             self._refuse("rejected", offset)
+        elif "erase" in record and self.owns(record["erase"]):
+            self._erase(record["erase"], append_ms)
+        elif "erase" in record:
+            self._refuse("forwarded", offset)
         elif "punctuation" not in record:
             own = {"feature_id": str(record["feature_id"]), "arrival": offset, "since_ms": self.clock_ms, "size": size}
             self._arrive(append_ms, {"resolution_hint": self.resolution} | record | own)
@@ -334,6 +339,9 @@ class Partition:
             return
         if not self.owns(event["feature_id"]):
             self._refuse("forwarded", offset)
+            return
+        if time_ns <= self.erased_until.get(event["feature_id"], time_ns - 1):
+            self.counts["duplicate"] += 1
             return
         if op(event) == "reset":
             self._reset(event)
@@ -369,6 +377,17 @@ class Partition:
         observed_at = max((other["observed_at"] for other in [event, *last]), key=nanoseconds)
         self.state[feature_id], self.recent[feature_id] = [], [event]
         self._publish(event | {"observed_at": observed_at}, None)
+
+    def _erase(self, feature_id, append_ms):
+        held, before = self._held_of(feature_id), self.erased_until.get(feature_id, 0)
+        state = self.state[feature_id]
+        known = held + newest_words(state) + [event for event in state if event.get("geometry")]
+        until = max(append_ms * 10**6, before, *(nanoseconds(event["observed_at"]) for event in known))
+        self.counts += Counter(control=1, duplicate=len(held))
+        if until > before or self.recent[feature_id]:
+            self._publish({"feature_id": feature_id, "observed_at": iso(until)}, None, outcome=None)
+        self.held = [event for event in self.held if event["feature_id"] != feature_id]
+        self.state[feature_id], self.recent[feature_id], self.erased_until[feature_id] = [], [], until
 
     def _order(self, event):
         arrival = {"content": 0, "first": -event["arrival"], "last": event["arrival"]}[self.ties]
@@ -461,9 +480,9 @@ class Partition:
             words = [words[oldest] | {"folded": in_sequence(words[: oldest + 1])}, *words[oldest + 1 :]]
         return words
 
-    def _publish(self, newest, feature):
+    def _publish(self, newest, feature, outcome="applied"):
         feature_id = newest["feature_id"]
-        self.counts["applied"] += 1
+        self.counts.update([outcome] if outcome else [])
         self.revision[feature_id] += 1
         self.published[feature_id] = feature
         tombstone = {"id": feature_id, "op": "delete", "observed_at": iso(nanoseconds(newest["observed_at"]))}

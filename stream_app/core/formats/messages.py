@@ -5,7 +5,7 @@ from typing import Any, Final
 
 from msgspec import Raw
 
-from ..event import DELETE, OP_NAMES, Event
+from ..event import DELETE, ERASED, OP_NAMES, Event
 from ..faults import InvalidEvent
 from ..records import Headers, Message
 from .codecs import NULL, from_json, to_json
@@ -18,7 +18,7 @@ def revision_message(event: Event, revision: int, references: bytes = b"") -> Me
     """A GeoJSON Feature, or a tombstone for a delete."""
     if event.op < DELETE:
         return event.feature_id.encode(), feature_json(event, revision, references), None
-    return tombstone(event, revision)
+    return tombstone(event, revision, b"erased" if event.op == ERASED else b"")
 
 
 def tombstone(event: Event, revision: int, cause: bytes = b"") -> Message:

@@ -5,7 +5,7 @@ from typing import Any, Final
 
 import msgspec
 
-from ..event import DELETE, OP_NAMES, PATCH, RESET, UPSERT, Event, Extras, Punctuation, Repaired, checksum_of
+from ..event import DELETE, OP_NAMES, PATCH, RESET, UPSERT, Erasure, Event, Extras, Punctuation, Repaired, checksum_of
 from ..faults import InvalidEvent, Reason, as_fault, shown, too_large
 from ..fences.fence import MEMBERS, Fence, to_fence
 from ..geometry.screen import Screen
@@ -25,7 +25,7 @@ __all__ = ["MAX_DEPTH", "Parsed", "Parser", "bad_control", "decode_object", "to_
 _TRIM_BYTES: Final = 512
 _OPS: Final = {None: UPSERT} | {name: op for op, name in enumerate(OP_NAMES)}
 
-Parsed = Event | Repaired | Punctuation | Control | Fence | InvalidEvent
+Parsed = Event | Repaired | Punctuation | Control | Fence | Erasure | InvalidEvent
 
 
 class Parser:
@@ -96,13 +96,15 @@ class Parser:
                 raise
             return document
 
-    def _not_an_event(self, document: dict[str, Any], value: bytes, record: Record) -> Punctuation | Control | Fence:
+    def _not_an_event(self, document: dict[str, Any], value: bytes, record: Record) -> Parsed:
         if "punctuation" in document:
             return self._punctuation(document)
         if "control" in document:
             return to_control(value, self._size_max)
         if "fence" in document and document.keys() <= MEMBERS and document.get("op") in (None, "upsert", "delete"):
             return self._fence(document, record)
+        if document.keys() == {"erase"} and (record.key or b"") == str(document["erase"]).encode():
+            return Erasure(to_feature_id(document["erase"]))
         raise InvalidEvent(Reason.MISSING_ID, "The event has no `feature_id` or `id`: add one.")
 
     def _fence(self, document: dict[str, Any], record: Record) -> Fence:

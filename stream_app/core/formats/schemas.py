@@ -45,9 +45,12 @@ decode_outline = msgspec.json.Decoder(_Members[Raw]).decode
 
 
 class Control(Struct, omit_defaults=True, forbid_unknown_fields=True):
-    """A record that the workers write: a tick, or one partition's message to another about a referenced feature."""
+    """A record that the workers write: a tick, or one partition's message to another about a referenced feature.
 
-    control: Literal["tick", "ask", "forget", "tell"]
+    `erased` says that the feature was erased, and that a store may still have its views among overwritten values.
+    """
+
+    control: Literal["tick", "ask", "forget", "tell", "erased"]
     target: str = ""
     partition: int = 0  # The partition that asks or forgets.
     view: str = "null"  # What a referring feature is told, as JSON.

@@ -11,7 +11,7 @@ from mypy_extensions import mypyc_attr
 from ..event import DELETE, Event, from_stored
 from ..formats.codecs import NULL
 from ..formats.messages import feature_json
-from .stored import FEATURE, Change, StoredFeature, Table, Tracking, pack, unpack
+from .stored import FEATURE, Change, Erased, StoredFeature, Table, Tracking, pack, unpack
 
 # What a feature takes in memory beyond its stored bytes.
 _OVERHEAD_BYTES: Final = 500
@@ -34,7 +34,7 @@ class Feature:
         self.id = feature_id
         self.held = held  # Its held events, as a heap in the total order. They are stored apart from it.
         self.revision = 0
-        self.current: Event | None = None  # What was last published. None before the first event and after a reset.
+        self.current: Event | None = None  # What was last published. None at first, and after a reset or an erasure.
         self.recent = b""  # A 4-byte checksum for each of the last revisions.
         self.recent_keys = b""  # The same for their idempotency keys.
         self.edits: list[Event] | None = None  # What `current` is folded from, in order. None if it is one event.
@@ -51,6 +51,9 @@ class Feature:
 
     def is_expired(self) -> bool:
         return self.tracking is not None and self.tracking.is_expired
+
+    def erased(self) -> Erased | None:
+        return None if self.tracking is None else self.tracking.erased
 
     def set_state(self, state: Event | None, is_expired: bool) -> None:
         self.current = state

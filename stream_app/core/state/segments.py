@@ -14,6 +14,7 @@ from .stored import GONE, LEAVING_KEY, SEGMENT, Change, Checkpoint, Table, pack,
 _SEGMENT_BYTES: Final = 512 * 1024
 # A segment is rewritten once this share of it has left, so that a few stragglers do not keep the rest on disk.
 _REWRITE_SHARE: Final = 7 / 8
+_ID_AT: Final = 9  # In a stored event.
 
 _events: Final = msgspec.msgpack.Decoder(list[StoredEvent])
 _arrivals: Final = msgspec.msgpack.Decoder(list[int])
@@ -30,7 +31,8 @@ class _Segment:
 class HeldSegments:
     def __init__(self, held: Held, features: Features, checkpoint: Checkpoint, table: Table) -> None:
         """Fills the empty buffer from the table."""
-        self._held = held
+        self._held, self._checkpoint, self._table = held, checkpoint, table
+        self._erased: set[str] = set()  # The features that this batch has erased.
         self._firsts: list[int] = []  # Sorted.
         self._segments: dict[int, _Segment] = {}
         self._struck: dict[int, _Segment] = {}  # Those whose `gone` has grown in this batch.
@@ -57,7 +59,10 @@ class HeldSegments:
                 segment = self._struck[first] = self._segments[first]
                 segment.gone.append(event.arrival)
 
-    def flush(self, changes: list[Change], next_arrival: int) -> None:
+    def note_erased(self, feature_id: str) -> None:
+        self._erased.add(feature_id)
+
+    def flush(self, changes: list[Change], next_arrival: int, erasing_bytes_max: int) -> None:
         """Bring the table up to date with the buffer, at the end of a batch."""
         leaving = self._held.leaving
         last_leaving = leaving[-1].arrival if leaving else None
@@ -68,6 +73,8 @@ class HeldSegments:
         for segment in self._struck.values():
             self._strike(segment, changes)
         self._struck.clear()
+        if self._erased or self._checkpoint.erasing:
+            self._drop_erased(changes, erasing_bytes_max)
         self._write(self._held.between(self._first_unstored, next_arrival), changes)
         self._first_unstored = next_arrival
 
@@ -98,7 +105,28 @@ class HeldSegments:
         if len(segment.gone) < segment.count * _REWRITE_SHARE:
             segment.has_gone_key = True
             changes.append((_key(GONE, segment), pack(segment.gone)))
-            return
+        else:
+            self._rewrite(segment, changes)
+
+    def _drop_erased(self, changes: list[Change], bytes_max: int) -> None:
+        """A segment keeps the events that have left it, so each that has an erased feature's is written again.
+
+        One batch writes about `bytes_max` of them, and the checkpoint lists the rest.
+        """
+        firsts = set(self._checkpoint.erasing)
+        for key, value in self._table.scan(SEGMENT) if self._erased else ():
+            if any(event[_ID_AT] in self._erased for event in unpack(_events, value)):
+                firsts.add(int.from_bytes(key[1:]))
+        self._erased.clear()
+        # One that has lost no event since it was written has only those that came after the erasure.
+        waiting = sorted(first for first in firsts if first in self._segments and self._segments[first].gone)
+        size = 0
+        while waiting and size <= bytes_max:
+            self._rewrite(self._segments[waiting.pop()], changes)
+            size += len(changes[-1][1] or b"")
+        self._checkpoint.erasing = waiting
+
+    def _rewrite(self, segment: _Segment, changes: list[Change]) -> None:
         if segment.has_gone_key:
             changes.append((_key(GONE, segment), None))
         kept = self._held.between(segment.first, segment.end) if len(segment.gone) < segment.count else []

@@ -75,14 +75,23 @@ class MemoryTable:
                 self.rows[key] = value
 
 
+class Erased(Struct, array_like=True, frozen=True, gc=False):
+    """What remains of a feature's last erasure."""
+
+    until_ns: int  # Events that are dated at or before this are dropped.
+    append_ms: int  # Of the erasure's record.
+    revision: int  # Of its tombstone.
+
+
 class Tracking(Struct, array_like=True, gc=False):
-    """What expiry, fences and `max_speed` keep for a feature. One that none of them has touched has none."""
+    """What expiry, fences, `max_speed` and erasure keep for a feature. One that none of them has touched has none."""
 
     is_expired: bool = False
     applied_ms: int = 0  # The log clock at its last applied event.
     timer: int = -1  # The one that counts among its timers, as `expiry.py` numbers them.
     stays: Stays | None = None
     fixes: list[Fix] | None = None  # The newest, in order, refused ones included.
+    erased: Erased | None = None
 
 
 class StoredFeature(Struct, array_like=True, gc=False):
@@ -143,7 +152,7 @@ class Checkpoint(Struct):
     clock_ms: int = 0  # The log clock.
     counts: Counts = field(default_factory=Counts)
     # "rejected.<reason>", "merge.<strategy>", "repair.<strategy>", "crossing.<kind>", "tie", "overflow", "expired",
-    # "bad_expires", "stays_overflow" and "internal_error".
+    # "erased", "bad_expires", "stays_overflow" and "internal_error".
     tallies: dict[str, int] = {}
     # Each source's latest punctuation in nanoseconds, and the log clock when it came. The unnamed source is "".
     punctuations: dict[str, tuple[int, int]] = {}
@@ -160,6 +169,8 @@ class Checkpoint(Struct):
     fences_digest: int = 0  # Equal in partitions that have the same fences.
     settling: str | None = None  # The changed fence whose crossings one commit had no room for.
     has_timers_due: bool = False  # The same for expiry.
+    erasures: int = 0  # How many have touched this table. A store drops its overwritten values after each.
+    erasing: list[int] = []  # The segments that still have an erased feature's events, and are to be written again.
 
     @property
     def is_busy(self) -> bool:
