@@ -148,7 +148,7 @@ def test_archivers_share_the_partitions_and_outlast_each_other(instance, folder)
         return list(folder.glob("day=*/*.parquet")) and len(select(folder, "id")) == count
 
     wait_for(lambda: has_one(first) and has_one(second) and has_rows(1000))
-    port = re.search(r"/metrics on 127.0.0.1:(\d+)", first.log.read_text())[1]
+    port = re.search(r"127.0.0.1:(\d+)/metrics", first.log.read_text())[1]
 
     def read_until():
         with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as response:

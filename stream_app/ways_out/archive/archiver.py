@@ -17,6 +17,7 @@ from ...kafka.cluster import Cluster
 from ...kafka.reading import PositionLost
 from ...kafka.retry import keep_trying
 from ...kafka.topics import Topic
+from ...probes import JOINING, Probes
 from ...settings import Settings
 from ...text import counted, partitions_text
 from .catalog import Catalog, Progress, group_role, log_name
@@ -27,6 +28,8 @@ from .writer import begin_log
 
 # With `follow` off, it gives up on workers that have not moved for this long.
 WORKER_WAIT_S = 20.0
+# To read one commit's events, write them and join small files. An archiver that takes longer is stuck.
+_LONGEST_COMMIT_S = 120.0
 
 
 class Archiver:
@@ -37,7 +40,9 @@ class Archiver:
         self.progress: dict[int, Progress] = {}  # Of the partitions that it has now.
         self._cluster, self._storage = Cluster(settings), open_storage(settings.archive_path)
         self._assigned: set[int] = set()
+        self._has_joined = False
         self.topic = self._cluster.topic("events")
+        self.probes = Probes(settings, "archive", [self.topic.name], lambda: {"archived": self.added})
         self.catalog = Catalog.create(self._storage)
         self.catalog.check_conditions()
         self._load()
@@ -74,6 +79,7 @@ class Archiver:
                 raise error
             is_known = isinstance(error, StreamAppError | KafkaException)
             log.warning("The archiver will try again. %s", explain(error), exc_info=not is_known and error)
+            self.probes.note_failure()
 
         keep_trying(self._share_partitions, report, self.stop)
 
@@ -87,7 +93,7 @@ class Archiver:
         return new_consumer(self.settings, config)
 
     def _share_partitions(self) -> None:
-        self._assigned = set()
+        self._assigned, self._has_joined = set(), False
         with closing(self._new_member()) as member:
             member.subscribe([self.topic.name], on_assign=self._on_assign, on_revoke=self._on_revoke)
             due, had = 0.0, self._assigned
@@ -104,15 +110,16 @@ class Archiver:
     def _on_assign(self, member: Consumer, partitions: list[TopicPartition]) -> None:
         member.assign([TopicPartition(self.topic.name, one.partition, OFFSET_END) for one in partitions])
         member.pause(partitions)
-        self._assigned = {one.partition for one in partitions}
+        self._assigned, self._has_joined = {one.partition for one in partitions}, True
 
     def _on_revoke(self, member: Consumer, partitions: list[TopicPartition]) -> None:
-        self._assigned = set()
+        self._assigned, self._has_joined = set(), False
 
     def _poll(self, member: Consumer, wait_s: float) -> None:
         message = member.poll(wait_s)
         if message is not None and (error := message.error()) is not None:
             raise KafkaException(error)
+        self.probes.note(None if self._has_joined else JOINING)
 
     def _round(self, numbers: Collection[int], member: Consumer | None) -> bool:
         """Returns whether these partitions are now level with the workers."""
@@ -125,6 +132,7 @@ class Archiver:
             def goes_on(number: int = number, turn_ends: float = turn_ends) -> bool:
                 if member is not None:
                     self._poll(member, 0)
+                self.probes.allow(_LONGEST_COMMIT_S)
                 is_own = member is None or number in self._assigned
                 return is_own and not self.stop.is_set() and time.monotonic() < turn_ends
 

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 
-from prometheus_client import CollectorRegistry, Metric, start_http_server
+from prometheus_client import CollectorRegistry, Metric
 from prometheus_client.registry import Collector
 
-from ...errors import StreamAppError
 from .archiver import Archiver
-from .from_log import log
 
 PREFIX = "stream_app_archive_"
 METRICS = {
@@ -44,9 +42,5 @@ def registry_of(archiver: Archiver) -> CollectorRegistry:
 
 
 def serve_metrics(archiver: Archiver) -> None:
-    host, port = archiver.settings.host, archiver.settings.port or 0
-    try:
-        server, _ = start_http_server(port, host, registry_of(archiver))
-    except OSError as error:
-        raise StreamAppError(f"Cannot serve on {host}:{port} ({error.strerror}): choose another --port.") from None
-    log.info("Serving /metrics on %s:%d.", host, server.server_port)
+    archiver.probes.registry.register(_ArchiverMetrics(archiver))
+    archiver.probes.serve()
