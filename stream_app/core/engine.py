@@ -73,7 +73,7 @@ class Engine:
         if rules.references:
             self._references = References(rules.references, table, self.features, place, checkpoint.fan_out)
         self._outcomes = OutcomeWriter(rules, place, checkpoint, self.features, self._references, observer)
-        self._result_bytes_max = result_bytes_max
+        self.result_bytes_max = result_bytes_max
         self._slice = _SLICE_MAX
         self._settled: list[Event] = []  # They have had their outcome, and the buffer does not know yet.
         self._table = table
@@ -122,7 +122,7 @@ class Engine:
             # When the result fills mid-slice, the rest of the slice is parsed again. A smaller slice wastes less.
             self._slice = min(_SLICE_MAX, 2 * (self._slice if count == len(chosen) else count + 1))
             self._drop_settled()
-            has_room = not self.busy and self._commit_size(result) <= self._result_bytes_max
+            has_room = not self.busy and self._commit_size(result) <= self.result_bytes_max
         if position is not None and not unread:
             self.checkpoint.position = position
         return self._finish()
@@ -229,7 +229,7 @@ class Engine:
                 self._read_other(item, record, first_arrival + count)
                 has_work = True
             count += 1
-            if (has_work and not self._drain()) or result.size > self._result_bytes_max:
+            if (has_work and not self._drain()) or result.size > self.result_bytes_max:
                 break
         checkpoint.counts.read += count
         return count
@@ -291,7 +291,7 @@ class Engine:
         has_room = references is None or self._fan_out(references)
         has_room = has_room and (fences is None or self._settle_fence()) and (expiry is None or self._sweep(expiry))
         for event in leaving:
-            if not has_room or outcomes.result.size > self._result_bytes_max:
+            if not has_room or outcomes.result.size > self.result_bytes_max:
                 break
             if fences is not None and count % _SLICE_MAX == 0:  # They may have been read before a fence changed.
                 fences.locate_ahead(leaving[count : count + _SLICE_MAX])
@@ -309,7 +309,7 @@ class Engine:
         from .fences.settling import Settling
 
         self._settling = self._settling or Settling(fence_id, crossings, self._outcomes)
-        if not self._settling.run(self._result_bytes_max):
+        if not self._settling.run(self.result_bytes_max):
             return False
         self._settling = self.checkpoint.settling = None
         return True
@@ -317,7 +317,7 @@ class Engine:
     def _sweep(self, expiry: Expiry) -> bool:
         """Give timers to the features that were stored before the settings of expiry began."""
         while expiry.is_sweeping:
-            if self._outcomes.result.size > self._result_bytes_max:
+            if self._outcomes.result.size > self.result_bytes_max:
                 return False
             for feature in expiry.sweep():
                 self._outcomes.visit(feature)
@@ -325,7 +325,7 @@ class Engine:
 
     def _expire(self, expiry: Expiry) -> bool:
         while expiry.is_due():
-            if self._outcomes.result.size > self._result_bytes_max:
+            if self._outcomes.result.size > self.result_bytes_max:
                 return False
             feature, expires = expiry.fire()
             self._outcomes.visit(feature)
@@ -344,7 +344,7 @@ class Engine:
         if references.fan_out is not None:
             for feature_id in references.referrers():
                 self._outcomes.republish(self.features.get(feature_id))
-                if self._outcomes.result.size > self._result_bytes_max:
+                if self._outcomes.result.size > self.result_bytes_max:
                     return False
         return True
 
@@ -358,7 +358,7 @@ class Engine:
         self._drop_settled()
         held, checkpoint, result = self.held, self.checkpoint, self._outcomes.result
         self._outcomes.result = Result()
-        self._segments.flush(result.changes, checkpoint.counts.read, self._result_bytes_max // 4)
+        self._segments.flush(result.changes, checkpoint.counts.read, self.result_bytes_max // 4)
         self.features.flush(result.changes)
         if self._references is not None:
             self._references.flush(result.changes)

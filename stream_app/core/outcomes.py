@@ -9,6 +9,7 @@ from .event import DELETE, RESET, Event, Repaired
 from .expiry import BAD_END, NO_END, Expiry
 from .faults import InvalidEvent, as_fault, too_large
 from .formats.messages import audit_message, dead_letter, event_json, feature_json, revision_message, tombstone
+from .formats.revisions import revision_bytes_max
 from .records import LogPartition, Message, Record
 from .references import References
 from .result import Observer, Result
@@ -168,6 +169,11 @@ class OutcomeWriter:
             fault = too_large("The record's header section", size, self.rules.max_record_bytes)
             self.reject(fault, (record.key, record.value, record.headers), record.offset)
             return
+        size += len(record.value or b"") + 8 * len(record.headers)  # Kafka adds each header's two lengths.
+        if size > (limit := revision_bytes_max(self.rules.max_record_bytes)):
+            fault = too_large("The record with its headers", size, limit)
+            self.reject(fault, (record.key, record.value, record.headers), record.offset)
+            return
         message = feature_id.encode(), record.value, list(record.headers) or None
         self.result.add_to_log(self.place.partition_of(feature_id), message)
         self._counts.forwarded += 1
@@ -208,8 +214,7 @@ class OutcomeWriter:
         audit = None
         if event.resolution != "lww" and feature.current is not None:
             before, after = feature.json(), feature_json(resolved.current, feature.revision + 1)
-            partition = self.place.partition
-            audit = audit_message("merge", resolved.strategy, event, partition, event_json(event), before, after)
+            audit = self._audit_message("merge", resolved.strategy, event, before, after)
         self._apply(event, feature, resolved.current, resolved.strategy)
         if audit is not None:
             self.tally(f"merge.{resolved.strategy}")
@@ -291,5 +296,10 @@ class OutcomeWriter:
             raise
 
     def _audit(self, kind: str, strategy: str, event: Event, before: bytes, after: bytes, sent: bytes = b"") -> None:
-        message = audit_message(kind, strategy, event, self.place.partition, sent or event_json(event), before, after)
-        self.result.add(self.result.audit, message)
+        self.result.add(self.result.audit, self._audit_message(kind, strategy, event, before, after, sent))
+
+    def _audit_message(
+        self, kind: str, strategy: str, event: Event, before: bytes, after: bytes, sent: bytes = b""
+    ) -> Message:
+        partition, size_max = self.place.partition, self.rules.max_record_bytes
+        return audit_message(kind, strategy, event, partition, sent or event_json(event), before, after, size_max)

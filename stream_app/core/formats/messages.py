@@ -9,6 +9,7 @@ from ..event import DELETE, ERASED, OP_NAMES, Event
 from ..faults import InvalidEvent
 from ..records import Headers, Message
 from .codecs import NULL, from_json, to_json
+from .revisions import revision_bytes_max
 from .times import format_time
 
 _KEY_BYTES_MAX: Final = 4096
@@ -76,7 +77,7 @@ def event_json(event: Event, geometry: bytes | None = None, epsg: int | None = N
 
 
 def audit_message(
-    kind: str, strategy: str, event: Event, partition: int, incoming: bytes, before: bytes, after: bytes
+    kind: str, strategy: str, event: Event, partition: int, incoming: bytes, before: bytes, after: bytes, size_max: int
 ) -> Message:
     record = {
         "kind": kind,
@@ -88,6 +89,8 @@ def audit_message(
         "before": Raw(before),
         "after": Raw(after),
     }
+    if len(incoming) + len(before) + len(after) > revision_bytes_max(size_max):  # Only long version vectors do this.
+        record |= {"before": None, "after": None, "cut": True}
     return event.feature_id.encode(), to_json(record), None
 
 
@@ -107,7 +110,10 @@ def dead_letter(fault: InvalidEvent, record: Message, *, stage: str, place: dict
             kept.append({"name": name} | _bytes_member("value", text, size_max))
     if room < 0 or max(len(key or b""), len(value or b"")) > size_max:
         body |= {"cut": True, "size": len(value or b"")}
-    return key and key[:_KEY_BYTES_MAX], to_json(letter | body | {"headers": kept}), None
+    written = to_json(letter | body | {"headers": kept})
+    if len(written) > revision_bytes_max(size_max):  # Many short headers, once escaped.
+        written = to_json(letter | body | {"cut": True, "size": len(value or b""), "headers": []})
+    return key and key[:_KEY_BYTES_MAX], written, None
 
 
 def _bytes_member(name: str, value: bytes | None, size_max: int) -> dict[str, Any]:
