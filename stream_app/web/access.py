@@ -36,7 +36,7 @@ def unauthorised(message: str, **members: object) -> Refusal:
 
 
 class Access:
-    """With a token or a secret set, every route needs the token, except a signed post and the map's static files."""
+    """With a token or a secret set, every route needs the token, except a signed post and what holds no data."""
 
     def __init__(self, settings: Settings) -> None:
         self._token = settings.token.get_secret_value() if settings.token else None
@@ -57,7 +57,7 @@ class Access:
             # Any page that the user has open can make their browser post to loopback.
             if not reads and "Origin" in request.headers and not _is_local_page(request.headers["Origin"]):
                 raise Refusal(403, "Another site's page may not post here: set `token`, and send it.")
-        elif not (self._has_token(request) or (reads and _is_static_file(request)) or self._is_signed_post(request)):
+        elif not (self._has_token(request) or (reads and _holds_no_data(request)) or self._is_signed_post(request)):
             if self._token is None:
                 cure = f"Sign a post in {SIGNATURE}; for anything else, start the server with `token`."
                 raise unauthorised(cure, has_token=False)
@@ -79,10 +79,10 @@ def _same(given: str, expected: str | None) -> bool:
     return expected is not None and hmac.compare_digest(given.encode(errors="replace"), expected.encode())
 
 
-def _is_static_file(request: web.Request) -> bool:
-    """The map's own files. They hold no data, and a browser needs them before it can ask its user for the token."""
+def _holds_no_data(request: web.Request) -> bool:
+    """The probes, the root, and the map's own files, which a browser needs before it can ask its user for the token."""
     resource = request.match_info.route.resource
-    return resource is not None and resource.canonical.split("/")[1] in ("", "static")
+    return resource is not None and resource.canonical.split("/")[1] in ("", "static", "healthz", "readyz")
 
 
 def _is_local_page(origin: str) -> bool:

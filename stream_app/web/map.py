@@ -38,6 +38,13 @@ def setup(app: web.Application, settings: Settings) -> None:
     app.router.add_get("/map/status", routes.status)
     app.router.add_get("/map/feature", routes.details)
     app.router.add_get("/map/story", routes.explanation)
+    app.on_response_prepare.append(_revalidate_the_page)
+
+
+async def _revalidate_the_page(request: web.Request, response: web.StreamResponse) -> None:
+    """After an upgrade, a browser would otherwise mix the scripts that it has kept with new ones."""
+    if isinstance(response, web.FileResponse):
+        response.headers["Cache-Control"] = "no-cache"
 
 
 class _Routes:
