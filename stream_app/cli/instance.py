@@ -1,5 +1,6 @@
 """Commands that run an instance."""
 
+import sys
 import time
 
 import click
@@ -11,6 +12,7 @@ from ..settings.http import Listening
 from ..settings.operating import Health, Logs
 from ..settings.processing import Clock, Conflicts, Folder, Holding, Membership
 from ..settings.tracking import Fencing, Tracking
+from ..text import counted, printable
 from .options import command
 
 
@@ -79,8 +81,16 @@ def worker(settings: Settings) -> None:
 @command(Connection, Layout, Limits)
 @click.option("--print", "only_print", is_flag=True, help="Touch nothing: list the topics and ACLs that are needed.")
 @click.option("--update", is_flag=True, help="Also set existing topics' retention and size limit to the settings.")
-def topics(settings: Settings, only_print: bool, update: bool) -> None:
-    """Create the topics that are missing, and check them all."""
+@click.option("--delete", is_flag=True, help="Delete the instance's topics and groups, after a question.")
+@click.option("--yes", is_flag=True, help="With --delete: ask no question.")
+def topics(settings: Settings, only_print: bool, update: bool, delete: bool, yes: bool) -> None:
+    """Create the topics that are missing, and check them all; or delete them."""
+    if (delete and (only_print or update)) or (yes and not delete):
+        raise UsageError("--delete goes with neither --print nor --update, and --yes only with --delete.")
+    if delete:
+        _delete_instance(settings, is_confirmed=yes)
+        return
+
     from ..kafka.cluster import Cluster
     from ..kafka.topics import ROLES, ensure_topics, optional_topics, setup_script, wanted_config
     from ..ways_in.snapshots import topic as snapshots
@@ -102,6 +112,29 @@ def topics(settings: Settings, only_print: bool, update: bool) -> None:
         made.append(snapshots.ensure_topic(cluster))
     for topic in made:
         click.echo(f"{topic.name}: {topic.partitions} partitions, cleanup.policy={topic.config['cleanup.policy']}")
+
+
+def _delete_instance(settings: Settings, *, is_confirmed: bool) -> None:
+    from ..kafka.cluster import Cluster
+    from ..operate.removal import plan_removal, remove
+
+    cluster = Cluster(settings)
+    removal = plan_removal(cluster)
+    lines = [f"This deletes for good, at {','.join(settings.brokers)}:"]
+    lines += [*(f"  topic {name}" for name in removal.topics), *(f"  group {name}" for name in removal.groups)]
+    if removal.others:
+        lines += ["These stay, since stream-app did not make them:", *(f"  {name}" for name in removal.others)]
+    click.echo("\n".join(map(printable, lines)), err=True)
+    if not is_confirmed:
+        click.echo(f"Type the instance's name, {settings.name}, to go on: ", nl=False, err=True)
+        if sys.stdin is None or sys.stdin.readline().strip() != settings.name:
+            raise StreamAppError("That is not its name, so nothing was deleted. In a script, give --yes.")
+    remove(cluster, removal)
+    click.echo(
+        f"Deleted {counted(len(removal.topics), 'topic')} and {counted(len(removal.groups), 'group')}. "
+        f"What is outside Kafka stays: the folder {settings.name} in each worker's `data_dir`, archives and tables.",
+        err=True,
+    )
 
 
 @command(Connection, Folder, Holding, Conflicts, Clock, Limits)
