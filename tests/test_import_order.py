@@ -10,7 +10,7 @@ LAYERS = [
     {"text", "http_client"},
     {"settings"},
     {"kafka", "logs"},
-    {"exits"},
+    {"exits", "probes"},
     {"runtime", "ways_in", "ways_out"},
     {"operate"},
     {"web"},
