@@ -87,9 +87,15 @@ def _parse_text(value: str, zone: tzinfo) -> int:
 
 
 def _from_epoch(number: int | float) -> int:
-    """Seconds below 1e11, then milliseconds below 1e14, microseconds below 1e17, and nanoseconds."""
-    size = abs(number)
-    unit_ns = 10**9 if size < 1e11 else 10**6 if size < 1e14 else 10**3 if size < 1e17 else 1
+    """Seconds below 1e11, then milliseconds below 1e14, microseconds below 1e17, and nanoseconds.
+
+    >>> _from_epoch(10**17 - 1), _from_epoch(10**17), _from_epoch(10**400) == 10**400
+    (99999999999999999000, 100000000000000000, True)
+    """
+    size = abs(int(number))  # Compiled, `abs(number)` would make a float of an integer, and round or refuse it.
+    unit_ns = 10**9 if size < 10**11 else 10**6 if size < 10**14 else 10**3 if size < 10**17 else 1
+    if isinstance(number, int):
+        return number * unit_ns
     whole = math.floor(number)
     return whole * unit_ns + round((number - whole) * unit_ns / 1000) * 1000
 
