@@ -2,8 +2,9 @@
 
 import signal
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -17,9 +18,10 @@ from ..settings.http import Listening
 from ..settings.mapping import RecordMapping
 from ..text import counted, instant_ms, printable
 from .options import REJECTED, command, flagged_settings
+from .printing import check_outputs, output_option, print_lines
 
 if TYPE_CHECKING:
-    from ..operate.history.answers import Answer
+    from ..operate.history.answers import Answer, Entry
 
 _since = click.option("--since", metavar="TIME", help="The earliest event time, itself included.")
 _until = click.option("--until", metavar="TIME", help="The latest event time, itself included.")
@@ -65,8 +67,15 @@ def archive(settings: Settings, follow: bool) -> None:
 @known_at_option
 @click.option("--track", is_flag=True, help="Print lines through the positions, with their times.")
 @click.option("--max-gap", metavar="DURATION", help="A longer silence splits a track.  [default: 10min]")
+@output_option
 def history(
-    settings: Settings, feature_id: str | None, of_all: bool, track: bool, max_gap: str | None, **times: str | None
+    settings: Settings,
+    feature_id: str | None,
+    of_all: bool,
+    track: bool,
+    max_gap: str | None,
+    output: Path | None,
+    **times: str | None,
 ) -> None:
     """Print a feature's timeline from the archive, as JSON Lines.
 
@@ -74,19 +83,27 @@ def history(
     """
     from ..operate.history.history import History, span_ns
     from ..operate.history.tracks import tracks
+    from ..ways_out.files.layer import TIMELINES, TRACKS
 
     if (feature_id is None) != of_all:
         raise UsageError("Give either a feature's id or --all.")
     if max_gap is not None and not track:
         raise UsageError("--max-gap splits a track: add --track.")
+    check_outputs(settings, [output])
     answer = History(settings).timeline(feature_id, **times)
-    count = _print(tracks(answer, span_ns(max_gap or "10min")) if track else (entry.json for entry in answer))
-    if not count and feature_id is not None and not any(times.values()):
-        report(answer, "Printed nothing.")
-        raise StreamAppError(
-            f"The archive has no event of {printable(feature_id)}: check the id, or see `stream-app explain`."
-        )
-    report(answer, f"Printed {counted(count, 'line')}.")
+
+    def entries() -> Iterator["Entry"]:
+        entry = None
+        for entry in answer:
+            yield entry
+        if entry is None and feature_id is not None and not any(times.values()):
+            report(answer, "Found nothing.")
+            raise StreamAppError(
+                f"The archive has no event of {printable(feature_id)}: check the id, or see `stream-app explain`."
+            )
+
+    lines = tracks(entries(), span_ns(max_gap or "10min")) if track else (entry.json for entry in entries())
+    report(answer, _done(print_lines(lines, output, TRACKS if track else TIMELINES), "line", output))
 
 
 @command(ArchivePath, RecordMapping)
@@ -95,17 +112,22 @@ def history(
 @_since
 @_until
 @known_at_option
-def visits(settings: Settings, ids: tuple[str, ...], files: tuple[str, ...], **times: str | None) -> int:
+@output_option
+def visits(
+    settings: Settings, ids: tuple[str, ...], files: tuple[str, ...], output: Path | None, **times: str | None
+) -> int:
     """Print each stay in a fence from the archive, as JSON Lines.
 
     It counts uploads that came too late for `crossings`. With no ID it looks at every feature.
     """
     from ..operate.history.history import History
     from ..ways_in.fences.files import read_fences
+    from ..ways_out.files.layer import STAYS
 
+    check_outputs(settings, [output], files)
     history, fences = History(settings), read_fences(files, settings, flagged_settings())
     answer = history.visits(fences, ids or None, **times)
-    report(answer, f"Printed {counted(_print(visit.json for visit in answer), 'stay')}.")
+    report(answer, _done(print_lines((visit.json for visit in answer), output, STAYS), "stay", output))
     return REJECTED if fences.rejected else 0
 
 
@@ -139,8 +161,5 @@ def _report(done: str, read_until_ms: int | None, warnings: list[str]) -> None:
     click.echo("\n".join([f"{done} The archive {reach}.", *(f"Warning: {text}" for text in warnings)]), err=True)
 
 
-def _print(lines: Iterable[bytes]) -> int:
-    count = 0
-    for count, line in enumerate(lines, 1):  # noqa: B007
-        sys.stdout.buffer.write(line + b"\n")
-    return count
+def _done(count: int, noun: str, output: Path | None) -> str:
+    return f"Printed {counted(count, noun)}." if output is None else f"Wrote {counted(count, noun)} to {output}."

@@ -23,12 +23,12 @@ from ..settings.snapshots import Polling, Snapshots
 from ..settings.tracking import Fencing, Tracking
 from .history import archive_of_run
 from .options import REJECTED, command
+from .printing import FILE_TO_WRITE, check_outputs, lines_to, output_option
 
 if TYPE_CHECKING:
     from ..ways_in.sending import FileReader
 
 _files = click.argument("files", nargs=-1, required=True, metavar="FILE...")
-_OUTPUT = click.Path(dir_okay=False, path_type=Path)
 
 
 def _checked_source(context: object, parameter: object, name: str | None) -> str | None:
@@ -99,16 +99,18 @@ def poll(settings: Settings, url: str, every: str, once: bool, source: str | Non
 @_files
 @_source
 @click.option("--final", is_flag=True, help="Print only the last revision of each feature that is not deleted.")
-@click.option("--report", type=_OUTPUT, help="Write the counts to this file, as JSON.")
-@click.option("--audit", type=_OUTPUT, help="Keep the audit records in this file.")
-@click.option("--dead-letter", type=_OUTPUT, help="Keep the rejected records in this file.")
+@output_option
+@click.option("--report", type=FILE_TO_WRITE, help="Write the counts to this file, as JSON.")
+@click.option("--audit", type=FILE_TO_WRITE, help="Keep the audit records in this file.")
+@click.option("--dead-letter", type=FILE_TO_WRITE, help="Keep the rejected records in this file.")
 @click.option("--fences", "fence_files", multiple=True, metavar="FILE", help="Fences, as `fences load` reads them.")
-@click.option("--crossings", type=_OUTPUT, help="Write the crossings of those fences to this file.")
+@click.option("--crossings", type=FILE_TO_WRITE, help="Write the crossings of those fences to this file.")
 def run(
     settings: Settings,
     files: tuple[str, ...],
     source: str | None,
     final: bool,
+    output: Path | None,
     report: Path | None,
     audit: Path | None,
     dead_letter: Path | None,
@@ -122,26 +124,25 @@ def run(
     """
     from ..ways_in import running
     from ..ways_in.fences.files import FenceFiles, read_fences
+    from ..ways_out.files.layer import REVISIONS
 
     if bool(fence_files) != bool(crossings):
         raise UsageError("--fences and --crossings need each other: give both.")
     reader, outputs = _reader(files, settings, "run", source), (report, audit, dead_letter, crossings)
-    paths = [path.resolve() for path in outputs if path and (path.is_file() or not path.exists())]
-    if len(set(paths)) < len(paths) or set(paths) & {Path(name).resolve() for name in (*files, *fence_files)}:
-        raise UsageError("The files to write would overwrite an input or each other: name new files.")
+    check_outputs(settings, (output, *outputs), (*files, *fence_files))
     fences = read_fences(fence_files, settings) if fence_files else FenceFiles([], 0)
     with ExitStack() as stack:
+        lines = stack.enter_context(lines_to(output, REVISIONS))
         reports, audits, dead_letters, crossed = (
             stack.enter_context(path.open("wb")) if path else None for path in outputs
         )
         runner = running.Run(
-            settings, sys.stdout.buffer, final=final, audit=audits, dead_letters=dead_letters,
+            settings, lines, final=final, audit=audits, dead_letters=dead_letters,
             fences=fences.fences, crossings=crossed, archive=stack.enter_context(archive_of_run(settings)),
         )  # fmt: skip
         counts = runner.process(reader)
         if reports is not None:
             reports.write(json.dumps(counts, indent=2).encode() + b"\n")
-    sys.stdout.flush()
     click.echo(running.summary(counts, reader.ingester.skipped), err=True)
     return 0 if reader.is_clean and not fences.rejected else REJECTED
 

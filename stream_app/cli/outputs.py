@@ -1,10 +1,12 @@
 """Commands that take revisions out."""
 
 import sys
-from functools import partial
+from collections.abc import Iterable
 from importlib.util import find_spec
+from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from ..errors import StreamAppError, UsageError
 from ..settings import Settings
@@ -13,6 +15,7 @@ from ..settings.cluster import Connection
 from ..settings.outputs import WebhookSigning
 from .history import known_at_option, report
 from .options import REJECTED, cli, command
+from .printing import check_outputs, output_option, print_lines
 
 _start = click.option(
     "--from",
@@ -42,28 +45,50 @@ def tail(settings: Settings, topic: str, start: str, follow: bool) -> None:
 @click.option("--as-of", metavar="TIME", help="From the archive: the features that lived at this event time.")
 @known_at_option
 @click.option("--max-age", metavar="DURATION", help="With --as-of: leave out what had been silent for longer.")
+@output_option
 def export(
-    settings: Settings, layout: str, bbox: str | None, for_gis: bool, as_of: str | None, **of_the_past: str | None
+    settings: Settings,
+    layout: str,
+    bbox: str | None,
+    for_gis: bool,
+    as_of: str | None,
+    output: Path | None,
+    **of_the_past: str | None,
 ) -> None:
     """Print the current features as GeoJSON, ordered by id; or those of a past time."""
     from ..text import counted
     from ..ways_out import printing
+    from ..ways_out.files.layer import PAST_FEATURES, REVISIONS
+    from ..ways_out.files.output import layout_of
     from ..ways_out.view.box import parse_box
 
-    write = partial(printing.write_features, output=sys.stdout.buffer, lines=layout == "jsonl", for_gis=for_gis)
+    if output is not None:
+        source = click.get_current_context().get_parameter_source("layout")
+        if source is ParameterSource.COMMANDLINE and layout != layout_of(output):
+            raise UsageError(f"The ending of {output} chooses another format than --format: leave that out.")
+        if for_gis and layout_of(output) == "jsonl":
+            raise UsageError("A .jsonl file has the features unchanged: for a GIS, name a .geojson or a .gpkg.")
+    check_outputs(settings, [output])
+
+    def write(features: Iterable[bytes]) -> str:
+        if output is None:
+            count = printing.write_features(features, sys.stdout.buffer, lines=layout == "jsonl", for_gis=for_gis)
+            sys.stdout.flush()
+            return f"Exported {counted(count, 'feature')}."
+        count = print_lines(features, output, REVISIONS if as_of is None else PAST_FEATURES)
+        return f"Exported {counted(count, 'feature')} to {output}."
+
     if as_of is not None:
         from ..operate.history.history import History
 
         answer = History(settings).as_of(
             as_of, bbox=bbox, known_at=of_the_past["known_at"], max_age=of_the_past["max_age"]
         )
-        report(answer, f"Exported {counted(write(entry.json for entry in answer), 'feature')}.")
+        report(answer, write(entry.json for entry in answer))
         return
     if any(value is not None for value in of_the_past.values()):
         raise UsageError("--known-at and --max-age ask about the past: add --as-of TIME, or --as-of now.")
-    count = write(printing.current_features(settings, None if bbox is None else parse_box(bbox)))
-    sys.stdout.flush()
-    click.echo(f"Exported {counted(count, 'feature')}.", err=True)
+    click.echo(write(printing.current_features(settings, None if bbox is None else parse_box(bbox))), err=True)
 
 
 @cli.group()

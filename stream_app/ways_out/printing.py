@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import BinaryIO
 
+from tqdm import tqdm
+
 from ..core.formats.codecs import from_json, to_json
 from ..kafka.cluster import Cluster
 from ..kafka.reading import read
@@ -13,6 +15,8 @@ from .revision import line_of
 from .view.box import Box
 from .view.current import CurrentFeatures
 from .view.stores import DiskStore
+
+_SHOWN = ("observed_at", "revision", "valid_from", "valid_until", "op")
 
 
 def tail(settings: Settings, role: str, start: str, output: BinaryIO, *, follow: bool) -> None:
@@ -26,8 +30,10 @@ def tail(settings: Settings, role: str, start: str, output: BinaryIO, *, follow:
 
 def current_features(settings: Settings, box: Box | None) -> Iterator[bytes]:
     with closing(CurrentFeatures(DiskStore)) as current:
-        for step in follow(Cluster(settings), until_caught_up=True):
-            current.apply(step)
+        with tqdm(desc="Catching up", unit=" revisions", unit_scale=True, disable=None, leave=False) as bar:
+            for step in follow(Cluster(settings), until_caught_up=True):
+                current.apply(step)
+                bar.update(len(step.messages))
         yield from (revision.json for revision in current.select(box))
 
 
@@ -42,9 +48,7 @@ def write_features(features: Iterable[bytes], output: BinaryIO, *, lines: bool, 
 
 
 def _with_columns(line: bytes) -> bytes:
-    """With the id, the time and any revision among the properties. A property of the same name wins."""
+    """With the id, the times, any revision and any delete among the properties. A property of the same name wins."""
     feature = from_json(line)
-    own = {"feature_id": feature["id"]} | {
-        name: feature[name] for name in ("observed_at", "revision") if name in feature
-    }
+    own = {"feature_id": feature["id"]} | {name: feature[name] for name in _SHOWN if name in feature}
     return to_json(feature | {"properties": own | (feature["properties"] or {})})

@@ -1,0 +1,1 @@
+"""`--output FILE`: a command's JSON Lines as a file for a GIS or a spreadsheet."""
