@@ -33,7 +33,7 @@ known_at_option = click.option("--known-at", metavar="TIME", help="Count only th
 def archive(settings: Settings, follow: bool) -> None:
     """Keep every accepted event, once, as GeoParquet.
 
-    Run it several times to share the partitions. With --port it serves /metrics.
+    Run it several times to share the partitions. With --port it serves /healthz, /readyz and /metrics.
     """
     from .. import logs
     from ..ways_out.archive import require_extra

@@ -12,9 +12,11 @@ from ..errors import StreamAppError, UsageError
 from ..settings import Settings
 from ..settings.archive import ArchivePath
 from ..settings.cluster import Connection
+from ..settings.http import Listening
+from ..settings.operating import Logs
 from ..settings.outputs import WebhookSigning
 from .history import known_at_option, report
-from .options import REJECTED, cli, command
+from .options import REJECTED, cli, command, flagged_settings
 from .printing import check_outputs, output_option, print_lines
 
 _start = click.option(
@@ -96,7 +98,7 @@ def sink() -> None:
     """Keep another system up to date."""
 
 
-@command(Connection, parent=sink)
+@command(Listening, Logs, Connection, parent=sink)
 @click.argument("dsn")
 @click.option("--table", default="features", show_default=True, help="The table's exact name, without its schema.")
 @click.option("--schema", help="The table's schema.  [default: the login's current one]")
@@ -105,7 +107,10 @@ def sink() -> None:
 def postgis(
     settings: Settings, dsn: str, table: str, schema: str | None, until_caught_up: bool, start_over: bool
 ) -> int:
-    """Keep a PostGIS table current. DSN is postgresql://USER@HOST/DATABASE; PGPASSWORD can hold the password."""
+    """Keep a PostGIS table current. DSN is postgresql://USER@HOST/DATABASE; PGPASSWORD can hold the password.
+
+    With --port it serves /healthz, /readyz and /metrics.
+    """
     if find_spec("psycopg") is None:
         raise StreamAppError("The sink needs psycopg: run `pip install 'stream-app[postgis]'`.")
     from .. import logs
@@ -113,24 +118,31 @@ def postgis(
 
     logs.configure(settings)
     writer = Sink(settings, dsn, schema=schema, table=table)
+    if "port" in flagged_settings():
+        writer.probes.serve()
     writer.run(until_caught_up=until_caught_up, start_over=start_over)
     click.echo(f"Caught up. Revisions read: {writer.read:,}. Dead-lettered: {writer.refused:,}.", err=True)
     return REJECTED if writer.refused else 0
 
 
-@command(WebhookSigning, Connection, parent=sink)
+@command(WebhookSigning, Listening, Logs, Connection, parent=sink)
 @click.argument("url")
 @click.option("--topic", type=click.Choice(["crossings", "state"]), default="crossings", show_default=True)
 @_start
 @click.option("--group", metavar="NAME", help="Names the stored position, which wins over --from.  [default: by URL]")
 @click.option("--until-caught-up", is_flag=True, help="End once the records that exist now are posted.")
 def webhook(settings: Settings, url: str, topic: str, start: str, group: str | None, until_caught_up: bool) -> int:
-    """Post each crossing, or each revision, to URL: in its feature's order, and at least once."""
+    """Post each crossing, or each revision, to URL: in its feature's order, and at least once.
+
+    With --port it serves /healthz, /readyz and /metrics.
+    """
     from .. import logs
     from ..ways_out.webhook_sink import WebhookSink
 
     logs.configure(settings)
     poster = WebhookSink(settings, url, topic, start, group)
+    if "port" in flagged_settings():
+        poster.probes.serve()
     poster.run(until_caught_up=until_caught_up)
     click.echo(f"Caught up. Posted: {poster.posted:,}. Dead-lettered: {poster.refused:,}.", err=True)
     return REJECTED if poster.refused else 0

@@ -15,6 +15,7 @@ from ...errors import StreamAppError, TransientError, UsageError
 from ...kafka.clients import describe, is_forbidden
 from ...kafka.cluster import Cluster
 from ...kafka.retry import keep_trying
+from ...probes import CATCHING_UP, Probes
 from ...settings import Settings
 from ..dead_letters import DeadLetters
 from ..following import AnotherInstance, StatePosition, Step, follow, log
@@ -26,6 +27,8 @@ from .table import FeatureTable, Overtaken, Refusals
 
 _OVERTAKEN_PAUSE_S = 1.0
 _BATCH_GIVES_UP_S = 120.0
+# A sink that writes more slowly than this is stuck.
+_SLOWEST_ROWS_PER_S = 500
 # Defaults for the DSN. With them, a server that vanishes with no word is noticed in about half a minute.
 _CONNECTION = {"connect_timeout": 10, "keepalives_idle": 15, "keepalives_interval": 5, "keepalives_count": 3}
 
@@ -45,6 +48,9 @@ class Sink:
         self._take_over = False
         self.read = 0
         self.refused = 0
+        self.probes = Probes(
+            settings, "sink postgis", [settings.topic("state")], lambda: {"read": self.read, "refused": self.refused}
+        )
 
     def run(self, *, until_caught_up: bool, start_over: bool = False) -> None:
         """A failure at the start is raised. After that, a transient one is retried."""
@@ -66,6 +72,7 @@ class Sink:
                     raise error
                 raise StreamAppError(f"PostgreSQL failed ({_cause(error)}): {_remedy(error)}.") from None
             log.warning("The sink was interrupted (%s): trying again.", _cause(error))
+            self.probes.note_failure()
 
         keep_trying(work, on_failure)
 
@@ -86,6 +93,7 @@ class Sink:
                             self._write_step(table, step)
                             position = step.position
                         self._worked_at = time.monotonic()
+                        self.probes.note(None if step.caught_up else CATCHING_UP)
                 return
             except AnotherInstance as error:
                 raise StreamAppError(
@@ -93,6 +101,7 @@ class Sink:
                 ) from None
             except Overtaken:
                 log.info("Something else wrote to %s: going on from there.", table.name)
+                self.probes.note("Another sink writes the table.")
                 time.sleep(_OVERTAKEN_PAUSE_S)
 
     def _write_step(self, table: FeatureTable, step: Step) -> None:
@@ -113,8 +122,10 @@ class Sink:
             for step in steps:
                 current.apply(step)
                 read += len(step.messages)
+                self.probes.note(CATCHING_UP)
                 if step.caught_up:
                     break
+            self.probes.allow(read / _SLOWEST_ROWS_PER_S)
             self._write(table, current.store.with_deletes, step.position, replace=bool(lost))
         self.read += read
         self._take_over = False
