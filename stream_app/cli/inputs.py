@@ -18,7 +18,7 @@ from ..settings.kinds import duration_ms
 from ..settings.mapping import Files, NamedMappings, RecordMapping, SchemaRegistry
 from ..settings.operating import Logs, MapPage
 from ..settings.outputs import Outputs
-from ..settings.processing import Clock, Conflicts, Holding, Membership
+from ..settings.processing import Clock, Conflicts, Folder, Holding, Membership
 from ..settings.snapshots import Polling, Snapshots
 from ..settings.tracking import Fencing, Tracking
 from .history import archive_of_run
@@ -193,10 +193,21 @@ def intake(settings: Settings, topics: tuple[str, ...], start: str | None, follo
 
 
 @command(
-    Listening, HttpAccess, Outputs, MapPage, Archive, RecordMapping, Snapshots, NamedMappings, Clock, Limits, Connection
+    Listening,
+    HttpAccess,
+    Outputs,
+    MapPage,
+    Folder,
+    Archive,
+    RecordMapping,
+    Snapshots,
+    NamedMappings,
+    Clock,
+    Limits,
+    Connection,
 )
 def serve(settings: Settings) -> None:
-    """Serve the webhook, the feed and the map.
+    """Serve the webhook, the feed, the map and OGC API Features.
 
     It binds to loopback. On any other --host it needs `token` or `hmac_secret`.
     """

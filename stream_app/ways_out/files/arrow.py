@@ -1,6 +1,6 @@
 """A layer as Arrow batches, and those as GeoParquet 1.1."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from math import nan
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,6 @@ from .layer import Layer
 _TYPES = {
     "string": pa.string(), "integer": pa.int64(), "number": pa.float64(), "boolean": pa.bool_(), "json": pa.json_()
 }  # fmt: skip
-_NS_PER_UNIT = {"ms": 1_000_000, "us": 1000, "ns": 1}
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
 _BBOX = pa.struct([(side, pa.float64()) for side in _SIDES])
 
@@ -25,10 +24,13 @@ _BBOX = pa.struct([(side, pa.float64()) for side in _SIDES])
 class Batches:
     """The layer's columns, and then `geometry` as WKB and perhaps `bbox`."""
 
-    def __init__(self, layer: Layer, time_unit: str, *, with_bbox: bool) -> None:
-        self._layer, self._time_unit, self._with_bbox = layer, time_unit, with_bbox
-        types = _TYPES | {"time": pa.timestamp(time_unit, "UTC")}
-        fields = [(column.name, types[column.type]) for column in layer.columns]
+    def __init__(
+        self, layer: Layer, time_field: pa.Field, time_of: Callable[[str], object], *, with_bbox: bool
+    ) -> None:
+        self._layer, self._time_of, self._with_bbox = layer, time_of, with_bbox
+        fields = [
+            time_field.with_name(name) if kind == "time" else (name, _TYPES[kind]) for name, kind, *_ in layer.columns
+        ]
         if layer.content.has_geometry:
             fields += [("geometry", pa.binary()), *[("bbox", _BBOX)] * with_bbox]
         self.schema = pa.schema(fields)
@@ -47,20 +49,16 @@ class Batches:
     def _fitted(self, column: Column, values: list[Any]) -> list[Any]:
         if column.type != "time":
             return values
-        unit_ns = _NS_PER_UNIT[self._time_unit]
-        return [None if text is None else parse_time(text) // unit_ns for text in values]
-
-
-def geometry_types(layer: Layer) -> list[str]:
-    """As GeoParquet and pyogrio name them."""
-    return sorted({shape.type + " Z" * shape.has_z for shape in layer.shapes if shape})
+        return [None if text is None else self._time_of(text) for text in values]
 
 
 def write_geoparquet(layer: Layer, path: Path) -> None:
     # Spark reads no nanoseconds, so they are used only where a time has them.
-    batches = Batches(layer, "ns" if layer.has_nanoseconds else "us", with_bbox=True)
+    unit, unit_ns = ("ns", 1) if layer.has_nanoseconds else ("us", 1000)
+    time_field = pa.field("", pa.timestamp(unit, "UTC"))
+    batches = Batches(layer, time_field, lambda text: parse_time(text) // unit_ns, with_bbox=True)
     covering = {"bbox": {side: ["bbox", side] for side in _SIDES}}
-    geometry = {"encoding": "WKB", "geometry_types": geometry_types(layer), "covering": covering}
+    geometry = {"encoding": "WKB", "geometry_types": layer.geometry_types, "covering": covering}
     geo = to_json({"version": "1.1.0", "primary_column": "geometry", "columns": {"geometry": geometry}})
     schema = batches.schema.with_metadata({b"geo": geo} if layer.content.has_geometry else {})
     with path.open("wb") as file, pq.ParquetWriter(file, schema, compression="zstd") as writer:

@@ -80,8 +80,9 @@ class Layer:
         self._overflows: list[str] = []
 
     @property
-    def has_z(self) -> bool:
-        return any(shape.has_z for shape in self.shapes if shape)
+    def geometry_types(self) -> list[str]:
+        """As GeoParquet and pyogrio name them."""
+        return sorted({shape.type + " Z" * shape.has_z for shape in self.shapes if shape})
 
     @property
     def has_nanoseconds(self) -> bool:
@@ -96,8 +97,8 @@ class Layer:
                 yield batch
                 bar.update(sum(map(len, batch)))
 
-    def survey(self, *, has_only_ms: bool, has_one_dimension: bool) -> None:
-        """Find the columns, for a format whose times end at the millisecond, or whose geometries all have Z or none."""
+    def survey(self, *, has_only_ms: bool, is_flatgeobuf: bool) -> None:
+        """Find the columns. `has_only_ms` says that the format's times end at the millisecond."""
         members, properties, has_more = ValueTypes(self.content.members), ValueTypes({}), False
         for rows in self._rows("Finding the columns"):
             members.note([row.members for row in rows])
@@ -111,12 +112,12 @@ class Layer:
         keys = list(filter(can_name_a_column, properties.types))
         self._named = set(keys)
         self._cuts_times = has_only_ms and self._longest_time > _MS_LENGTH
-        self._changed = set(filter(self._is_changed, self.shapes)) if has_one_dimension else set()
+        self._changed = set(filter(self._is_changed, self.shapes)) if is_flatgeobuf else set()
         reasons = {
             f"properties past the first {NAMES_MAX:,} names": has_more,
             "properties whose names cannot be a column's": len(keys) < len(properties.types),
             "times finer than a millisecond": self._cuts_times,
-            "geometries that are empty, or lack the Z that others have": self._changed,
+            "geometries that are empty, or have Z among others that differ": self._changed,
         }
         self._overflows = [reason for reason, applies in reasons.items() if applies]
         self.columns = [
@@ -149,7 +150,10 @@ class Layer:
         return ([row_of(from_json(line)) for line in batch] for batch in self.lines(stage))
 
     def _is_changed(self, shape: Shape | None) -> bool:
-        return shape is not None and (shape.has_empty_part or (shape.has_xy and self.has_z))
+        """Whether FlatGeobuf would change it. It has no empty parts, and keeps Z only in a layer of one type."""
+        if shape is None:
+            return False
+        return shape.has_empty_part or (shape.has_z and (shape.has_xy or len(self.geometry_types) > 1))
 
     def _overflow(self, row: Row) -> dict[str, Any]:
         """The parts of a row that its other columns do not hold exactly."""

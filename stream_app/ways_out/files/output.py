@@ -84,7 +84,7 @@ def _convert(layer: Layer, format: _Format, made: Path, name: str, tell: Callabl
 
         write_geojson(layer, made)
         return
-    layer.survey(has_only_ms=format in (_GEOPACKAGE, _FLATGEOBUF), has_one_dimension=format is _FLATGEOBUF)
+    layer.survey(has_only_ms=format in (_GEOPACKAGE, _FLATGEOBUF), is_flatgeobuf=format is _FLATGEOBUF)
     if format is _CSV:
         from .spreadsheet import write_csv
 
