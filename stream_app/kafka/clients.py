@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition, murmur2
 from confluent_kafka.admin import AdminClient, ConsumerGroupDescription
 
-from ..core.rules import MIB
 from ..errors import StreamAppError
 from ..settings import Settings
 from .retry import retry
+from .sizes import message_bytes_max
 
 # The deadline of a request to Kafka, in seconds.
 DEADLINE_S = 10.0
@@ -35,13 +35,9 @@ def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
-def message_bytes_max(settings: Settings) -> int:
-    """The largest record that the product writes. An audit record holds three features; a checkpoint may be long."""
-    return max(4 * int(settings.max_record_size), 16 * MIB) + MIB
-
-
 def base_config(settings: Settings) -> dict[str, Any]:
-    return {
+    """It raises if the login needs a token and none can be had, of which librdkafka would not tell the cause."""
+    config = {
         "bootstrap.servers": ",".join(settings.brokers),
         "client.id": settings.topic("client"),
         "logger": _library_log,
@@ -51,28 +47,32 @@ def base_config(settings: Settings) -> dict[str, Any]:
         "reconnect.backoff.max.ms": 1000,
         **settings.kafka.for_librdkafka(),
     }
+    if settings.kafka.uses_tokens:
+        from .tokens import tokens_of  # It imports aiokafka, which is slow.
+
+        tokens = tokens_of(settings.kafka)
+        tokens.current()
+        config["oauth_cb"] = tokens.for_librdkafka
+    return config
 
 
-def aiokafka_config(settings: Settings) -> dict[str, Any]:
-    """The same address and security, as arguments for aiokafka's clients."""
-    from aiokafka.helpers import create_ssl_context
+def aiokafka_config(settings: Settings, role: str = "client") -> dict[str, Any]:
+    """The same address, security and tuning, as arguments for aiokafka's clients."""
+    from .tls import broker_context
+    from .tokens import tokens_of
 
-    security, context = settings.kafka, None
-    if security.security_protocol.endswith("SSL"):
-        context = create_ssl_context(
-            cafile=security.ssl_ca_location,
-            certfile=security.ssl_certificate_location,
-            keyfile=security.ssl_key_location,
-            password=security.ssl_key_password and security.ssl_key_password.get_secret_value(),
-        )
-        context.check_hostname = security.ssl_endpoint_identification_algorithm == "https"
+    security = settings.kafka
+    tuning = {name: getattr(security, name) for name in ("connections_max_idle_ms", "metadata_max_age_ms")}
     return {
         "bootstrap_servers": list(settings.brokers),
+        "client_id": security.client_id or settings.topic(role),
         "security_protocol": security.security_protocol,
-        "ssl_context": context,
-        "sasl_mechanism": security.sasl_mechanism or "PLAIN",
+        "ssl_context": broker_context(security) if security.security_protocol.endswith("SSL") else None,
+        "sasl_mechanism": security.for_librdkafka().get("sasl.mechanism", "PLAIN"),
         "sasl_plain_username": security.sasl_username,
         "sasl_plain_password": security.sasl_password and security.sasl_password.get_secret_value(),
+        "sasl_oauth_token_provider": tokens_of(security) if security.uses_tokens else None,
+        **{name: value for name, value in tuning.items() if value is not None},
     }
 
 
@@ -87,7 +87,7 @@ def new_producer(settings: Settings, config: dict[str, Any] | None = None, topic
     }
     if config and "transactional.id" in config:
         own["transaction.timeout.ms"] = TRANSACTION_TIMEOUT_MS
-    producer = Producer(base_config(settings) | own | (config or {}))
+    producer = Producer(base_config(settings) | own | (config or {}) | settings.kafka.for_librdkafka(producer=True))
     for topic in topics:
         producer.list_topics(topic, timeout=DEADLINE_S)
     return producer
@@ -198,12 +198,27 @@ def is_forbidden(error: BaseException) -> bool:
     )
 
 
+def is_refused_by_policy(error: BaseException) -> bool:
+    """Kafka's own policies have a code. Other brokers refuse a topic's settings as if they were malformed."""
+    return code_of(error) in (
+        KafkaError.POLICY_VIOLATION,
+        KafkaError.INVALID_CONFIG,
+        KafkaError.INVALID_REQUEST,
+        KafkaError.INVALID_PARTITIONS,
+        KafkaError.INVALID_REPLICATION_FACTOR,
+    )
+
+
 def explain(error: Exception) -> str:
     """One sentence with the remedy. The product's own errors are such a sentence already."""
     if not isinstance(error, KafkaException):
         return str(error)
     if is_forbidden(error):
         return f"Kafka refused access ({describe(error)}): ask for the ACLs that `stream-app topics --print` lists."
+    if code_of(error) in (KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG):
+        return f"The cluster's policy refused a request ({describe(error)}): ask its administrator what it allows."
+    if code_of(error) == KafkaError.MSG_SIZE_TOO_LARGE:
+        return "A record is past its topic's size limit: run `stream-app topics --update` with the workers' settings."
     return f"Kafka failed ({describe(error)}): check that the brokers are up, and try again."
 
 
@@ -211,9 +226,11 @@ def _why_unreachable(settings: Settings, errors: list[KafkaError]) -> str:
     where = ",".join(settings.brokers)
     by_code = {error.code(): error for error in errors}
     if KafkaError._AUTHENTICATION in by_code:
-        return (
-            f"Kafka at {where} refused the login: check sasl.mechanism, sasl.username and sasl.password in `[kafka]`."
-        )
+        check = {
+            "OAUTHBEARER": "check that it takes this issuer's tokens, and sasl.oauthbearer's scope and extensions",
+            "AWS_MSK_IAM": "check aws.region, and that the role may `kafka-cluster:Connect`",
+        }.get(settings.kafka.sasl_mechanism or "", "check sasl.mechanism, sasl.username and sasl.password in `[kafka]`")
+        return f"Kafka at {where} refused the login: {check}."
     if KafkaError._SSL in by_code:
         cause = describe(by_code[KafkaError._SSL])
         return f"TLS with Kafka at {where} failed ({cause}): check security.protocol and ssl.ca.location in `[kafka]`."

@@ -1,7 +1,7 @@
 """Reading topics: the one poll loop, and the search for the nearest record."""
 
 import time
-from collections.abc import Collection, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import closing
 
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
@@ -35,7 +35,7 @@ def read(
     *,
     wait_s: float = 0.1,
     uncommitted: bool = False,
-    records_max: int = 10_000,
+    records_max: int | Callable[[], int] = 10_000,
     reached: Offsets | None = None,
     tolerated: Collection[int] = (),
 ) -> Generator[list[Message], None, None]:
@@ -57,7 +57,8 @@ def read(
         while unfinished:
             # consume() waits for a full batch, so wait for one record and then take what is there.
             first = consumer.poll(wait_s)
-            messages = [] if first is None else [first, *consumer.consume(records_max - 1, 0)]
+            count_max = records_max() if callable(records_max) else records_max
+            messages = [] if first is None else [first, *consumer.consume(count_max - 1, 0)]
             records = []
             for message in messages:
                 error, partition, offset = message.error(), message.partition() or 0, message.offset() or 0

@@ -11,14 +11,18 @@ new writer first sends the right marker to every partition, in a transaction tha
 import asyncio
 import logging
 import threading
-from collections.abc import Callable, Collection, Mapping
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from confluent_kafka import Producer, TopicPartition
+from confluent_kafka import KafkaException, Producer, TopicPartition
 
 from ..errors import TransientError
 from ..settings import Settings
+from . import batching
 from .clients import DEADLINE_S, aiokafka_config, new_producer
+from .deliveries import Deliveries
 from .retry import retry
 
 log = logging.getLogger(__name__)
@@ -60,7 +64,13 @@ class TransactionalWriter:
     def begin(self) -> Callable[..., None]:
         """Returns the producer's own `produce`, so that a record costs one call."""
         self.producer.begin_transaction()
+        self._began_at, self._began_with = time.monotonic(), batching.size.divisor
         return self.producer.produce
+
+    def wait(self, deliveries: Deliveries) -> None:
+        """Wait within a transaction until Kafka has what was produced so far."""
+        with self._shrinking_after_a_timeout():
+            deliveries.wait(self.producer)
 
     def commit(self, offsets: list[TopicPartition] | None = None, generation: object = None) -> None:
         """Commit the records, and any group offsets with them. After an exception the outcome is unknown.
@@ -68,11 +78,25 @@ class TransactionalWriter:
         `generation` is the consumer's group metadata, by which Kafka refuses a member that has lost its partitions.
         """
         producer = self.producer
-        if offsets is None:
-            producer.commit_transaction(DEADLINE_S)
-        else:
-            within(DEADLINE_S + 2, lambda: producer.send_offsets_to_transaction(offsets, generation, DEADLINE_S))
-            within(DEADLINE_S + 2, lambda: producer.commit_transaction(DEADLINE_S))
+        with self._shrinking_after_a_timeout():
+            if offsets is None:
+                producer.commit_transaction(DEADLINE_S)
+            else:
+                within(DEADLINE_S + 2, lambda: producer.send_offsets_to_transaction(offsets, generation, DEADLINE_S))
+                within(DEADLINE_S + 2, lambda: producer.commit_transaction(DEADLINE_S))
+        now = time.monotonic()
+        batching.size.note_commit(self._began_with, now - self._began_at, now)
+
+    @contextmanager
+    def _shrinking_after_a_timeout(self) -> Iterator[None]:
+        """By the time that has passed, since a transaction that the broker has ended fails with any of many codes."""
+        try:
+            yield
+        except (KafkaException, TransientError) as error:
+            now = time.monotonic()
+            if batching.size.note_failure(self._began_with, now - self._began_at, now):
+                error.add_note(batching.SHRUNK_NOTE)
+            raise
 
 
 def within(seconds: float, call: Callable[[], object]) -> None:

@@ -10,7 +10,7 @@ from ..core.faults import InvalidEvent
 from ..core.formats.codecs import from_json
 from ..core.formats.parse import Parser
 from ..errors import UsageError
-from ..kafka.topics import ensure_topics
+from ..kafka.topics import ensure_topics, sized_to_topics
 from ..settings import Settings
 from ..settings.mapping import RecordMapping
 from .event_producer import EventProducer
@@ -34,7 +34,7 @@ class Sender:
 
     def __init__(self, settings: Settings | None = None, *, source: str | None = None) -> None:
         """Without `settings`, those of stream-app.toml and the environment. `source` names all that it sends."""
-        self._settings = settings or Settings.load()
+        self._settings = sized_to_topics(settings or Settings.load())
         self._source = source
         # Its events are in the product's format, whatever mapping the files of the same instance need.
         self._ingester = Ingester(self._settings.model_copy(update=dict(RecordMapping())))

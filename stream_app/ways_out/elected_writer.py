@@ -15,11 +15,14 @@ from confluent_kafka import OFFSET_END, Consumer, KafkaException, Message, Topic
 
 from ..core.records import Headers
 from ..errors import StreamAppError
-from ..kafka.clients import DEADLINE_S, explain, is_forbidden, message_bytes_max, new_consumer, new_producer, now_ms
+from ..kafka.batching import batch_limit
+from ..kafka.clients import DEADLINE_S, explain, is_forbidden, new_consumer, new_producer, now_ms
 from ..kafka.cluster import Cluster
 from ..kafka.deliveries import Deliveries
 from ..kafka.reading import read, search
 from ..kafka.retry import keep_trying
+from ..kafka.sizes import message_bytes_max
+from ..kafka.topic_policy import SIZE
 from ..kafka.topics import Topic, create_topics
 from ..kafka.writing import Guard, TransactionalWriter
 from ..settings import Settings
@@ -48,7 +51,7 @@ class CopyWriter:
     def __init__(self, cluster: Cluster, topic: Topic, plain_config: dict[str, Any] | None) -> None:
         self._topic, self._deliveries = topic.name, Deliveries()
         self.begun = False
-        config = {"on_delivery": self._deliveries.note}
+        config = {"on_delivery": self._deliveries.note, "message.max.bytes": min(topic.message_bytes, 10**9)}
         self._transactions: TransactionalWriter | None = None
         if plain_config is not None:
             self._producer = new_producer(cluster.settings, config | plain_config, [topic.name])
@@ -68,7 +71,10 @@ class CopyWriter:
     def write_and_locate(self, key: bytes, value: bytes) -> int:
         """Wait for the record's offset."""
         self.write(key, value)
-        self._deliveries.wait(self._producer)
+        if self._transactions is None:
+            self._deliveries.wait(self._producer)
+        else:
+            self._transactions.wait(self._deliveries)
         return self._deliveries.last_offset
 
     def commit(self, checkpoint: CopyCheckpoint) -> None:
@@ -93,13 +99,16 @@ def copy_topic_config(settings: Settings) -> dict[str, str]:
     return {
         "cleanup.policy": "delete",
         "retention.ms": str(settings.retention or -1),
-        "max.message.bytes": str(message_bytes_max(settings)),
+        SIZE: str(message_bytes_max(settings)),
     }
 
 
 def ensure_copy_topic(cluster: Cluster, name: str) -> Topic:
-    config = {name: copy_topic_config(cluster.settings)}
-    topic = cluster.find_topic(name) or create_topics(cluster.admin, cluster.settings, config, 1)[name]
+    if (topic := cluster.find_topic(name)) is None:
+        config = copy_topic_config(cluster.settings)
+        # The workers may have a higher `max_record_size` than this process.
+        config[SIZE] = str(max(int(config[SIZE]), cluster.topic("state").message_bytes))
+        topic = create_topics(cluster.admin, cluster.settings, {name: config}, 1)[name]
     if topic.partitions != 1 or topic.config["cleanup.policy"] != "delete":
         raise StreamAppError(f"The topic {name} needs one partition and cleanup.policy=delete: make it again so.")
     return topic
@@ -202,7 +211,7 @@ class ElectedWriter(threading.Thread):
         state = cluster.topic("state")
         idle_ms = refresh_ms(int(topic.config["retention.ms"]), state.tombstones_kept_ms)
         copier, written_ms, self.refusal = self._new_copier(topic, stored), 0, None
-        with closing(follow(cluster, position, records_max=self._records_max)) as steps:
+        with closing(follow(cluster, position, records_max=partial(batch_limit, self._records_max))) as steps:
             for step in steps:
                 if not self._is_chosen(member, 0):
                     return
@@ -215,5 +224,5 @@ class ElectedWriter(threading.Thread):
                     stored = CopyCheckpoint(step.position, step.caught_up, own)
                     writer.commit(stored)
                     written_ms = now_ms()
-                    if step.caught_up and len(step.messages) < self._records_max // 2:
+                    if step.caught_up and len(step.messages) < batch_limit(self._records_max) // 2:
                         self._closing.wait(_PAUSE_S)

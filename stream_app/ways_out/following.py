@@ -6,7 +6,7 @@ read everything as of some moment, or was empty then, can go on for that long an
 
 import logging
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -66,7 +66,7 @@ def follow(
     position: StatePosition | None = None,
     *,
     until_caught_up: bool = False,
-    records_max: int = 10_000,
+    records_max: int | Callable[[], int] = 10_000,
     same_instance: bool = False,
 ) -> Generator[Step, None, None]:
     """Steps from `position`, or from the start. An idle wait gives an empty step, so the caller can stop.
@@ -130,7 +130,7 @@ def _await_successor(cluster: Cluster, position: StatePosition, must_end: bool) 
 
 
 def _follow(
-    cluster: Cluster, topic: Topic, position: StatePosition, until_caught_up: bool, records_max: int
+    cluster: Cluster, topic: Topic, position: StatePosition, until_caught_up: bool, records_max: int | Callable[[], int]
 ) -> Generator[Step, None, None]:
     offsets, as_of_ms, caught_up = dict(position.offsets), position.as_of_ms, False
     looked_ms = now_ms()

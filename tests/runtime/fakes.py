@@ -143,6 +143,9 @@ class FakeStore(MemoryTable):
         self.clear()
         return "earlier"
 
+    def drop_overwritten(self):
+        self.flushed = dict(self.rows)
+
     def clear(self):
         self.rows, self.flushed, self.is_damaged = {}, {}, False
 

@@ -113,7 +113,7 @@ class Member(Worker):
             self.open.remove(number)
 
     def events_topic(self):
-        return Topic("events", "the log", PARTITIONS, {})
+        return Topic("events", "the log", PARTITIONS, {"max.message.bytes": str(21 * 2**20)})
 
     def offset_range(self, topic, number):
         return 0, self.run.log(number).end

@@ -1,6 +1,7 @@
 """One or more Kafka nodes on the loopback address, each both broker and controller."""
 
 import base64
+import os
 import socket
 import subprocess
 import uuid
@@ -40,13 +41,16 @@ class LocalKafka:
         properties: dict[str, object] | None = None,
         maven_repository: str | None = None,
         jar_list: Path | None = None,
+        plugins: Sequence[Path] = (),
+        java_flags: Sequence[str] = (),
     ) -> None:
         self.folder = folder.resolve()
         self.ports = list(ports or [free_port()])
         self.controller_ports = [free_port() for _ in self.ports]
         self.properties = properties or {}
         self.processes: dict[int, subprocess.Popen[bytes]] = {}
-        self._java = [java(), *_JAVA_FLAGS, "-cp", kafka_classpath(maven_repository, jar_list)]
+        classpath = os.pathsep.join([kafka_classpath(maven_repository, jar_list), *map(str, plugins)])
+        self._java = [java(), *_JAVA_FLAGS, *java_flags, "-cp", classpath]
 
     @property
     def brokers(self) -> str:

@@ -8,18 +8,21 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from itertools import chain
 from pathlib import Path
+from typing import cast
 
-from ...core.engine import Engine
+from ...core.engine import RESULT_BYTES_MAX, Engine
 from ...core.faults import CorruptState
 from ...core.records import Record, RecordCursor
 from ...core.result import Result
 from ...errors import Interrupted
+from ...kafka.batching import batch_limit
 from ...kafka.clients import now_ms
 from ...kafka.cluster import Cluster
 from ...kafka.retry import retry
 from ...settings import Settings
 from .origin import Origin
 from .restore import Progress, restore
+from .rows import WholeRows
 from .store import RocksStore, Store, StoreBusy
 from .transactions import KafkaTransactions, PartitionTransactions
 
@@ -32,6 +35,7 @@ class StoreDiscarded(Interrupted):
 
 class PartitionCommitter:
     engine: Engine
+    rows: WholeRows  # The store, as the engine sees it.
     committed: int | None = None  # The first offset of the log that is not committed.
 
     def __init__(
@@ -47,7 +51,8 @@ class PartitionCommitter:
         for last_try in False, True:
             try:
                 self._position = restore(self.transactions, self.store, changelog, self.name, self._now_ms, progress)
-                self.engine = new_engine(self.store)
+                self.rows, self._row_bytes_max = WholeRows(self.store), changelog.row_bytes_max
+                self.engine = new_engine(cast(Store, self.rows))
                 break
             except CorruptState as error:
                 if last_try:
@@ -59,14 +64,23 @@ class PartitionCommitter:
 
     def process(self, records: Iterable[Record] | RecordCursor, position: int | None) -> Iterator[Result]:
         """The engine's results. Commit each before asking for the next."""
+        unread = records if isinstance(records, RecordCursor) else RecordCursor(records)
         with self._discarding_a_damaged_store():
-            for result in self.engine.results(records, position):
+            while True:
+                bytes_max = batch_limit(RESULT_BYTES_MAX)
+                if bytes_max < RESULT_BYTES_MAX:
+                    result = _smaller_batch(self.engine, unread, position, bytes_max)
+                else:
+                    result = self.engine.process(unread, position=position)
                 log_errors(result, self.name)
                 yield result
+                if not unread and not self.engine.busy:
+                    return
 
     def commit(self, result: Result, origin: Origin | None = None, on_sent: Callable[[], None] = lambda: None) -> None:
         if origin is not None:
             result.changes.insert(0, origin.change())
+        result.changes = self.rows.split(result.changes, self._row_bytes_max)
         self._position.synced_ms = self._now_ms()
         # Kafka goes first: a store that is behind catches up from the changelog,
         # but a store that is ahead would take unpublished events for duplicates.
@@ -75,6 +89,10 @@ class PartitionCommitter:
         self._position.position += len(result.changes) + 1  # Each transaction also leaves a marker.
         with self._discarding_a_damaged_store():
             self.store.write(chain(result.changes, [self._position.change()]))
+            checkpoint = self.engine.checkpoint
+            if checkpoint.erasures != self._position.erasures and not checkpoint.erasing:
+                self.store.drop_overwritten()
+                self._position.erasures = checkpoint.erasures
 
     def naming_the_offset(self) -> AbstractContextManager[None]:
         return naming_the_offset(self.name, lambda: self.committed, self.engine)
@@ -86,6 +104,24 @@ class PartitionCommitter:
         except CorruptState as error:
             self.store.clear()
             raise StoreDiscarded(f"its local store is damaged ({error}), so it is rebuilt") from None
+
+
+def _smaller_batch(engine: Engine, unread: RecordCursor, position: int | None, bytes_max: int) -> Result:
+    """It bounds the input too, since the events that are held go to the changelog and are no part of the output."""
+    count = 1
+    while len(records := unread.peek(count)) == count and _stored_size(records) <= bytes_max // 2:
+        count *= 2
+    is_all = len(unread.peek(count + 1)) == len(records)
+    part, full = RecordCursor(records), engine.result_bytes_max
+    engine.result_bytes_max = min(full, bytes_max)
+    result = engine.process(part, position=position if is_all else None)
+    engine.result_bytes_max = full
+    unread.drop(len(records) - len(part.peek(count)))
+    return result
+
+
+def _stored_size(records: list[Record]) -> int:
+    return sum([len(record.value or b"") + 64 for record in records])
 
 
 @contextmanager

@@ -31,6 +31,7 @@ class StorePosition(Struct):
     position: int  # At or before the first change that the store lacks. Applying a change twice is harmless.
     synced_ms: int  # On the machine's clock. The store has every tombstone from before this.
     format: int = FORMAT
+    erasures: int = 0  # The checkpoint's count when the store last dropped its overwritten values.
 
     def change(self) -> Change:
         return POSITION_KEY, to_json(self)

@@ -30,6 +30,9 @@ class Store(Table, Protocol):
     def set_aside(self) -> str:
         """Start empty, and keep what it had in a place of its own, which is returned."""
 
+    def drop_overwritten(self) -> None:
+        """Leave no value that was replaced or deleted in any file."""
+
     def clear(self) -> None: ...
     def close(self) -> None: ...
 
@@ -81,6 +84,11 @@ class RocksStore:
         kept = self._path.rename(tempfile.mkdtemp(prefix=f"{self._path.name}.earlier-", dir=self._path.parent))
         self._db = self._open()
         return str(kept)
+
+    def drop_overwritten(self) -> None:
+        with self._faults():
+            self._db.flush()
+            self._db.compact_range(None, None)  # It releases the interpreter's lock, so other partitions go on.
 
     def clear(self) -> None:
         self.close()

@@ -1,5 +1,6 @@
 """One partition's use of Kafka: the transactions that it writes, and the changelog that it reads back."""
 
+import sys
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -22,6 +23,7 @@ from ...kafka.writing import Guard, TransactionalWriter
 from .damage import find_damage
 from .manifest import MANIFEST_HEADER, UNSHARED, Manifest, digest, last_is_whole
 from .origin import stored_origin
+from .rows import row_bytes_max
 
 BARRIER_KEY = b"!barrier"
 # A restore that reads nothing for this long has failed.
@@ -35,6 +37,7 @@ class Changelog(NamedTuple):
     start: int
     end: int
     tombstones_kept_ms: int
+    row_bytes_max: int = sys.maxsize  # A longer row is split.
 
 
 class PartitionTransactions(Protocol):
@@ -85,7 +88,7 @@ class KafkaTransactions:
         self._writer = TransactionalWriter(settings, transactional_id, guard, config)
         start = self._cluster.start_offsets(topic, only)[self._partition]
         self._end = self._cluster.end_offsets(topic, only)[self._partition]
-        return Changelog(topic.id, start, self._end, topic.tombstones_kept_ms)
+        return Changelog(topic.id, start, self._end, topic.tombstones_kept_ms, row_bytes_max(settings, topic))
 
     def read_to_barrier(self, start: int) -> Iterator[tuple[list[Change], int]]:
         # An end offset would not do: it may be stale, or follow a marker that no reader is ever given.
@@ -117,6 +120,8 @@ class KafkaTransactions:
         produce = self._writer.begin()
         try:
             self._produce(produce, result)
+            on_sent()
+            self._writer.commit()
         except KafkaException as error:
             if code_of(error) != KafkaError.MSG_SIZE_TOO_LARGE:
                 raise
@@ -124,8 +129,6 @@ class KafkaTransactions:
                 f"Partition {self._partition} has to write a record that is past the size limit: "
                 "raise `max_record_size`, and run `stream-app topics --update`."
             ) from None
-        on_sent()
-        self._writer.commit()
 
     def check_topics(self) -> None:
         damage = find_damage(self._cluster, [self._partition])

@@ -27,7 +27,7 @@ _PAUSE_AFTER_ERROR_S = 0.1
 
 def new_consumer(settings: Settings) -> AIOKafkaConsumer:
     return AIOKafkaConsumer(
-        client_id=settings.topic("worker"),
+        client_rack=settings.kafka.client_rack,
         group_id=settings.topic("worker"),
         partition_assignment_strategy=[StickyPartitionAssignor],  # A partition that stays keeps its task.
         enable_auto_commit=False,
@@ -39,7 +39,7 @@ def new_consumer(settings: Settings) -> AIOKafkaConsumer:
         heartbeat_interval_ms=min(500, settings.session_timeout // 4),
         rebalance_timeout_ms=max(30_000, settings.session_timeout),
         request_timeout_ms=max(30_000, settings.session_timeout) + 5000,
-        **aiokafka_config(settings),
+        **aiokafka_config(settings, "worker"),
     )
 
 

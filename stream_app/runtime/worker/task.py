@@ -15,10 +15,12 @@ from ...core.engine import CACHE_BYTES_MAX, Engine
 from ...core.formats.schemas import TICK
 from ...core.records import Record, RecordCursor
 from ...core.result import Result
+from ...core.rules import Rules
 from ...core.state.stored import CHECKPOINT_KEY, SETUP_KEY, Checkpoint, Setup, read_json
 from ...errors import Interrupted, StreamAppError
+from ...kafka.sizes import message_bytes_needed
 from ...kafka.topic_ids import loss_text
-from ...kafka.topics import Topic, count_fault
+from ...kafka.topics import Topic, check_size, count_fault, sized_to
 from ...settings import Settings
 from ..partition.committer import PartitionCommitter
 from ..partition.origin import Origin, stored_origin, unfinished_replay
@@ -122,7 +124,7 @@ class PartitionTask:
 
         def new_engine(store: Store) -> Engine:
             _check_origin(store, events, settings)
-            return Engine(store, settings.rules, events.log_partition(self.number))
+            return Engine(store, _rules(store, events, settings), events.log_partition(self.number))
 
         self._check_not_ended()
         partition.take_over(new_engine, self._on_progress)
@@ -230,6 +232,15 @@ class PartitionTask:
         raise StreamAppError(
             f"{fault} partition {self.number} of {events.name}: run `stream-app repair` to go on with what is left."
         )
+
+
+def _rules(store: Store, events: Topic, settings: Settings) -> Rules:
+    """`max_record_size` follows the topics only up to what they had: a stored feature may be of the earlier size."""
+    sized, (setup,) = sized_to(settings, events), store.get_many([SETUP_KEY])
+    if sized is not settings and setup is not None:
+        earlier = read_json(setup, Setup).history[-1][1].max_record_bytes
+        check_size(events, message_bytes_needed(min(earlier, settings.max_record_size)))
+    return sized.rules
 
 
 def _check_origin(store: Store, events: Topic, settings: Settings) -> None:

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 
 from confluent_kafka import KafkaException, Producer
@@ -12,6 +12,7 @@ from confluent_kafka import KafkaException, Producer
 from ...core.faults import CorruptState, IncompatibleState
 from ...core.formats.schemas import TICK
 from ...errors import Interrupted, StreamAppError, TransientError
+from ...kafka.batching import has_shrunk
 from ...kafka.clients import DEADLINE_S, describe, is_forbidden, new_admin, new_producer
 from ...kafka.cluster import Cluster, TopicMissing
 from ...kafka.retry import BackOff
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 # The worker gives up after this many faults in a row.
 _FAULTS_MAX = 30
+_SHRUNK_PAUSE_S = 0.2
 # How long an ended task may take to close: longer than the deadlines of all the calls that one of its steps makes.
 _END_S = 6 * DEADLINE_S
 _WARNINGS_MAX = 1000
@@ -105,7 +107,8 @@ class Worker:
                 return
             self._unassign(self.tasks.values())
             self.reconnect()
-            pause_s = self._back_off.note_failure(self.clock.monotonic())
+            # A try with smaller batches is a new one, and they can shrink only a few times in a row.
+            pause_s = _SHRUNK_PAUSE_S if has_shrunk(error) else self._back_off.note_failure(self.clock.monotonic())
             self.stats.recoveries += 1
         cause = describe(error) if isinstance(error, KafkaException) else str(error) or type(error).__name__
         if self._back_off.failures > _FAULTS_MAX:
@@ -139,7 +142,9 @@ class Worker:
         threading.Thread(target=task.run, name=f"partition-{task.number}", daemon=True).start()
 
     def reconnect(self) -> None:
-        self.cluster = Cluster(self.settings, new_admin(self.settings))  # The old client's metadata may be outdated.
+        """The old client's metadata may be outdated. With no token for a new one, the next takeover says why."""
+        with suppress(StreamAppError, KafkaException):
+            self.cluster = Cluster(self.settings, new_admin(self.settings))
 
     def open_partition(self, number: int) -> AbstractContextManager[PartitionCommitter]:
         return open_partition(self.cluster, number)

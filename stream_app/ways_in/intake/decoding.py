@@ -1,13 +1,15 @@
 """A topic's records as input for an `Ingester`: Avro decoded, and another instance's control records left out."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 from confluent_kafka import Message
 
 from ...core.faults import InvalidEvent, Reason
+from ...core.fences.fence import MEMBERS
 from ...core.formats.codecs import from_json
 from ...core.formats.schemas import Control
 from ...errors import StreamAppError, TransientError, UsageError
@@ -18,20 +20,20 @@ from ..mapping.envelopes import ChangeOrder
 
 _SCHEMA_NOT_FOUND = 40403
 _decode_control = msgspec.json.Decoder(Control).decode
+_decode_outline = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 # Times become ISO 8601 and bytes base64, as Kafka Connect's JSON would have them.
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 class Decoder:
     def __init__(self, settings: Settings, topic: str) -> None:
-        self.ingester = Ingester(
-            settings, topic, lambda text: print(printable(f"Warning: {topic}: {text}"), file=sys.stderr)
-        )
+        self._warn: Callable[[str], None] = lambda text: print(printable(f"Warning: {topic}: {text}"), file=sys.stderr)
+        self.ingester, self._is_log = Ingester(settings, topic, self._warn), topic.endswith(".events")
         self._avro = _Avro(settings) if settings.schema_registry else None
 
     def admit(self, messages: Sequence[Message], order: ChangeOrder | None = None) -> tuple[list[MappedRecord], int]:
         """One partition's records as mapped, and how many were skipped."""
-        items = [_input_record(message) for message in messages if not _is_control(message.value())]
+        items = [_input_record(message) for message in messages if not self._is_control(message)]
         if self._avro is not None:
             for item in items:
                 try:
@@ -41,20 +43,26 @@ class Decoder:
         self.ingester.skipped = len(messages) - len(items)
         return self.ingester.admit(items, order=order), self.ingester.skipped
 
+    def _is_control(self, message: Message) -> bool:
+        """Ticks, references, fences and erasures belong to the instance that wrote them."""
+        value = message.value() or b""
+        with suppress(ValueError, RecursionError):
+            if value.startswith(b'{"control":'):
+                return bool(_decode_control(value))
+            # A user's record may have a member `fence` too, but then a key, or an id and a time.
+            if self._is_log and message.key() is None and b'"fence"' in value:
+                return "fence" in (members := _decode_outline(value)) and members.keys() <= MEMBERS
+            if self._is_log and value.startswith(b'{"erase":') and len(members := from_json(value)) == 1:
+                self._warn(f"{members['erase']!r} was erased there: run `stream-app erase` for it here too.")
+                return True
+        return False
+
 
 def _input_record(message: Message) -> InputRecord:
     item = InputRecord(message.offset() or 0, message.value(), message.key(), message.headers() or ())  # type: ignore[arg-type]
     if (timestamp_ms := message.timestamp()[1]) > 0:
         item.timestamp_ms = timestamp_ms
     return item
-
-
-def _is_control(value: bytes | None) -> bool:
-    """Ticks and references belong to the instance that wrote them."""
-    try:
-        return value is not None and value.startswith(b'{"control":') and bool(_decode_control(value))
-    except (ValueError, RecursionError):
-        return False
 
 
 class _Avro:

@@ -17,6 +17,7 @@ import sys
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -28,9 +29,11 @@ from ...core.formats.codecs import from_json, to_json
 from ...core.formats.times import format_time, parse_time
 from ...core.rules import MIB
 from ...errors import StreamAppError, TransientError
+from ...kafka.batching import batch_limit
 from ...kafka.clients import DEADLINE_S, is_forbidden, new_consumer
 from ...kafka.reading import OUT_OF_RANGE
 from ...kafka.writing import DEAD_S, Guard, TransactionalWriter, still_open, within
+from ...probes import JOINING
 from ...settings import Settings
 from ...text import printable
 from ..event_producer import Outgoing, routed
@@ -50,6 +53,9 @@ class Totals:
     events: int = 0
     skipped: int = 0
     reasons: Counter[str] = field(default_factory=Counter)
+
+    def by_outcome(self) -> dict[str, int]:
+        return {"taken": self.events, "skipped": self.skipped, "rejected": self.reasons.total()}
 
 
 @dataclass
@@ -81,7 +87,8 @@ class Member:
         self._fetched: dict[SourcePartition, list[Message]] = {}
         self._gates: dict[str, Gate] = {}
 
-    def work(self, stop: threading.Event) -> None:
+    def work(self, stop: threading.Event, note: Callable[[str | None], None] = lambda _: None) -> None:
+        """It calls `note` after each batch, with the reason if it cannot work yet."""
         try:
             self._consumer.subscribe(list(self._plan.sources), on_assign=self._assigned, on_revoke=self._revoked)
             while not stop.is_set() and not self._is_done():
@@ -92,6 +99,7 @@ class Member:
                 self._pass_punctuations(batch)
                 self._confirm()
                 self._commit(batch)
+                note(JOINING if self._generation is None else None)
             self._confirm()
         finally:
             with suppress(KafkaException, TransientError):
@@ -142,14 +150,15 @@ class Member:
         self._writer = TransactionalWriter(self._settings, next(iter(must_commit)), self._guard, config)
 
     def _revoked(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        self._owned, self._unconfirmed = {}, False
+        self._owned, self._unconfirmed, self._generation = {}, False, None
         self._fetched.clear()
 
     def _fetch(self) -> None:
         """One record at a time: a rebalance happens inside a poll, and must drop just what came before it."""
         self._fetched.clear()
         deadline, count, size = time.monotonic() + _BATCH_S, 0, 0
-        while count < _BATCH_RECORDS and size < _BATCH_BYTES and (left := deadline - time.monotonic()) > 0:
+        count_max, size_max = batch_limit(_BATCH_RECORDS), batch_limit(_BATCH_BYTES)
+        while count < count_max and size < size_max and (left := deadline - time.monotonic()) > 0:
             if (message := self._poll(left)) is None:
                 return
             place: SourcePartition = message.topic(), message.partition()  # type: ignore[assignment]
