@@ -1,9 +1,8 @@
-"""A fleet of ferries whose reports arrive late, twice and out of order, and the output that they should give."""
+"""A fleet of ferries whose reports arrive late, twice and out of order. Seconds count from its first report."""
 
 import random
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import count
 from typing import Any
@@ -13,67 +12,72 @@ from .islands import position, shores
 Event = dict[str, Any]
 
 FERRIES = 200
-REPORTS = 50  # By each ferry, one a second.
-WRONG_CLOCK, DELETED = "ferry-007", "ferry-013"
+WRONG_CLOCK, DELETED, SILENT = "ferry-007", "ferry-013", "ferry-027"
+# Each ferry reports once a second. One is deleted in the last of the disordered seconds, and one is silent in the gap.
+DISORDERED, GAP = range(50), range(50, 70)
+LAST_SECOND = GAP.stop
 _LATE_S_MAX = 8
 _LIVE_LATE_S = 2  # How far the live traffic's punctuations lag behind its events.
 
 
-@dataclass
 class Fleet:
-    start: float
-    arrivals: list[Event]
-    truth: dict[str, list[Event]]  # Each ferry's good events, once each and in order.
+    def __init__(self, now: float) -> None:
+        """`LAST_SECOND` is just before `now`."""
+        self.start = int(now) - LAST_SECOND - 1
+        self.truth: dict[str, list[Event]] = defaultdict(list)  # Each ferry's good events, once each and in order.
+        for second in range(LAST_SECOND + 1):
+            for event in self.events_at(second):
+                self.truth[event["feature_id"]].append(event)
+        self.upload = self.truth[SILENT][GAP.start : GAP.stop]
 
-    @property
-    def end(self) -> float:
-        return self.start + REPORTS
+    def time_at(self, second: int) -> str:
+        return datetime.fromtimestamp(self.start + second, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
-
-def iso_time(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
-
-
-def report(number: int, seconds: float) -> Event:
-    return {
-        "feature_id": f"ferry-{number:03}",
-        "observed_at": iso_time(seconds),
-        "geometry": {"type": "Point", "coordinates": position(number, seconds)},
-        "properties": {"passengers": (number * 31 + int(seconds) // 60) % 300},
-    }
-
-
-def make_fleet(now: float) -> Fleet:
-    """The fleet's last report is from just before `now`."""
-    start, generator = int(now) - REPORTS - 1, random.Random(1)
-    histories = [[report(number, start + second) for second in range(REPORTS)] for number in range(FERRIES)]
-    truth = {history[0]["feature_id"]: history for history in histories}
-    truth[DELETED].append({"feature_id": DELETED, "observed_at": iso_time(start + REPORTS), "op": "delete"})
-    timed = [
-        (second + generator.uniform(0, _LATE_S_MAX), event)
-        for history in histories
-        for second, event in enumerate(history)
-        for _ in range(2 if generator.random() < 0.1 else 1)
-    ]
-    timed.append((REPORTS / 2, truth[WRONG_CLOCK][0] | {"observed_at": iso_time(now + 365 * 86_400)}))
-    return Fleet(start, [event for _, event in sorted(timed, key=lambda pair: pair[0])], truth)
-
-
-def islands(seconds: float) -> list[Event]:
-    return [
-        {"feature_id": f"{name}-island", "observed_at": iso_time(seconds), "properties": {"name": name.title()}}
-        | {"geometry": {"type": "Polygon", "coordinates": [ring]}}
-        for name, ring in shores().items()
-    ]
-
-
-def live_traffic(fleet: Fleet) -> Iterator[tuple[int, list[Event]]]:
-    """Each second after the fleet's end, with what arrives in it: some reports late, some twice, a few too late."""
-    generator, delayed = random.Random(2), defaultdict[int, list[Event]](list)
-    for second in count(int(fleet.end) + 1):
+    def events_at(self, second: int) -> Iterator[Event]:
         for number in range(FERRIES):
-            if (event := report(number, second))["feature_id"] != DELETED:
+            event: Event = {"feature_id": f"ferry-{number:03}", "observed_at": self.time_at(second)}
+            if event["feature_id"] != DELETED or second < DISORDERED[-1]:
+                geometry = {"type": "Point", "coordinates": position(number, second)}
+                yield event | {"geometry": geometry, "properties": {"passengers": (number * 31 + second // 60) % 300}}
+            elif second == DISORDERED[-1]:
+                yield event | {"op": "delete"}
+
+    def disordered(self) -> list[Event]:
+        """The first seconds' events as they arrive, with one that is dated a year ahead."""
+        generator = random.Random(1)
+        timed = [
+            (second + generator.uniform(0, _LATE_S_MAX), events[second])
+            for events in self.truth.values()
+            for second in DISORDERED
+            for _ in range(2 if generator.random() < 0.1 else 1)
+        ]
+        timed.append((len(DISORDERED) / 2, self.truth[WRONG_CLOCK][0] | {"observed_at": self.time_at(365 * 86_400)}))
+        return [event for _, event in sorted(timed, key=lambda pair: pair[0])]
+
+    def on_time(self, second: int) -> list[Event]:
+        """A later second's reports and their punctuation."""
+        heard = [event for event in self.events_at(second) if event["feature_id"] != SILENT or second not in GAP]
+        return [*heard, {"punctuation": self.time_at(second)}]
+
+    def islands(self) -> list[Event]:
+        """They report once, so each has an end of its own that keeps it from expiring."""
+        return [
+            {
+                "feature_id": f"{name}-island",
+                "observed_at": self.time_at(0),
+                "geometry": {"type": "Polygon", "coordinates": [ring]},
+                "properties": {"name": name.title(), "until": "2200-01-01T00:00:00Z"},
+            }
+            for name, ring in shores().items()
+        ]
+
+    def live_traffic(self) -> Iterator[tuple[int, list[Event]]]:
+        """Each further Unix second, with what arrives in it: some reports late, some twice, a few too late."""
+        generator, delayed = random.Random(2), defaultdict[int, list[Event]](list)
+        for second in count(LAST_SECOND + 1):
+            for event in self.events_at(second):
                 copies = 2 if generator.random() < 0.1 else 1
                 for delay in generator.choices((0, 1, _LIVE_LATE_S, 3 * _LIVE_LATE_S), (700, 100, 195, 5), k=copies):
                     delayed[second + delay].append(event)
-        yield second, [*delayed.pop(second, ()), {"punctuation": iso_time(second - _LIVE_LATE_S)}]
+            punctuation = {"punctuation": self.time_at(max(second - _LIVE_LATE_S, LAST_SECOND))}
+            yield self.start + second, [*delayed.pop(second, ()), punctuation]

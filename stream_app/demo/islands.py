@@ -1,8 +1,10 @@
-"""An invented archipelago: its islands, and the routes between them."""
+"""An invented archipelago: its islands, a harbour, and the routes between them."""
 
+import cmath
 import math
 import random
-from itertools import combinations
+from functools import cache
+from itertools import combinations, pairwise
 
 # Places are complex numbers, in degrees of latitude from the centre. At 60° N a degree of longitude is half as long.
 _CENTRE = (3.0, 60.0)
@@ -19,6 +21,7 @@ _ISLANDS = {  # The place and the radius of each.
 }
 _ROUTES = [(one, other) for one, other in combinations(_ISLANDS.values(), 2) if abs(one[0] - other[0]) < 0.22]
 _SHORE_POINTS = 120
+_HARBOUR_RADIUS = 0.06
 
 
 def position(number: int, seconds: float) -> list[float]:
@@ -46,6 +49,18 @@ def shores() -> dict[str, list[list[float]]]:
             for angle, scale in zip(angles, scales, strict=True)
         ]
     return rings
+
+
+@cache
+def harbour() -> list[list[float]]:
+    """The ring of the waters around Hazel, which is convex and runs anticlockwise."""
+    corners = [cmath.rect(_HARBOUR_RADIUS, math.tau * step / 8) for step in (*range(8), 0)]
+    return [_coordinates(_ISLANDS["hazel"][0] + corner) for corner in corners]
+
+
+def is_in_harbour(x: float, y: float) -> bool:
+    """It is on the left of every edge. The demo's check must share no code with the fences that it checks."""
+    return all((x1 - x0) * (y - y0) >= (y1 - y0) * (x - x0) for (x0, y0), (x1, y1) in pairwise(harbour()))
 
 
 def _coordinates(place: complex) -> list[float]:

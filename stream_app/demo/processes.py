@@ -25,7 +25,7 @@ class DemoInstance:
         self.folder = folder
         self.settings = Settings.model_validate(values)
         self.cluster = Cluster(self.settings)
-        self.topics = ensure_topics(self.settings, self.cluster.admin)
+        self.topics = ensure_topics(self.settings, self.cluster.admin, may_be_new=True)
         self._environment = {name: value for name, value in os.environ.items() if not name.startswith(PREFIX)}
         self._environment |= {PREFIX + name.upper(): value for name, value in values.items()}
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
@@ -71,7 +71,7 @@ class DemoInstance:
             found = self.cluster.checkpoints()
             ends = self.cluster.end_offsets(self.topics["events"])
             is_read = all(number in found and found[number].position == end for number, end in ends.items())
-            return list(found.values()) if is_read and not any(one.leaving for one in found.values()) else None
+            return list(found.values()) if is_read and not any(one.is_busy for one in found.values()) else None
 
         each = [checkpoint.counts for checkpoint in self.wait_for(caught_up, "the workers to catch up")]
         return {name: sum(getattr(counts, name) for counts in each) for name in each[0].__struct_fields__}

@@ -8,128 +8,212 @@ import time
 import webbrowser
 from collections import defaultdict
 from contextlib import closing, suppress
+from itertools import pairwise
 from pathlib import Path
 
 import click
 
 from ..core.formats.codecs import from_json, to_json
 from ..core.state.stored import OUTCOMES
+from ..errors import StreamAppError
 from ..kafka.local import LocalKafka, answers, free_port
 from ..settings import Settings
 from ..ways_in.event_producer import EventProducer
+from ..ways_in.sender import Sender
+from ..ways_out.archive import require_extra
 from ..ways_out.printing import tail
-from .fleet import DELETED, FERRIES, WRONG_CLOCK, Event, Fleet, islands, iso_time, live_traffic, make_fleet
+from . import truth
+from .fleet import DELETED, DISORDERED, FERRIES, GAP, LAST_SECOND, SILENT, WRONG_CLOCK, Event, Fleet
+from .islands import harbour
 from .processes import DemoInstance
 
+_EXPIRE_AFTER_S = 4
 _SETTINGS = {"name": "demo", "partitions": "4", "max_wait": "never", "session_timeout": "4s", "port": "0"}
+_SETTINGS |= {"expire_after": f"{_EXPIRE_AFTER_S}s", "expires_field": "until", "archive_every": "2s"}
 _ROWS_SHOWN = 8
+
+ByFerry = dict[str, list[Event]]
 
 
 def run_demo(settings: Settings, *, with_map: bool) -> bool:
     """Returns whether the output was right."""
     with tempfile.TemporaryDirectory(prefix="stream-app-demo-") as name:
         _print_step("Starting Apache Kafka and two workers")
+        values = _SETTINGS | {"archive_path": str(Path(name, "archive"))}
         with (
             LocalKafka(Path(name) / "kafka", maven_repository=settings.maven_repository) as kafka,
-            closing(DemoInstance(Path(name), _SETTINGS | {"brokers": kafka.brokers})) as instance,
+            closing(DemoInstance(Path(name), values | {"brokers": kafka.brokers})) as instance,
         ):
-            fleet, producer = make_fleet(time.time()), EventProducer(instance.settings)
-            _send_and_kill(instance, producer, fleet)
-            is_right = _check_output(instance, fleet)
+            demo = _Demo(instance)
+            demo.send_and_kill()
+            demo.fall_silent()
+            is_right = demo.check_output() and demo.upload_late()
             if with_map and is_right:
                 with suppress(KeyboardInterrupt):
-                    _serve_live_map(instance, producer, fleet)
+                    demo.serve_live_map()
     click.echo("\nEverything is stopped. For your own data, see `stream-app run --help` and the README.")
     return is_right
 
 
-def _send_and_kill(instance: DemoInstance, producer: EventProducer, fleet: Fleet) -> None:
-    for name in "worker-a", "worker-b":
-        instance.start(name, "worker", "--data-dir", name)
-    instance.wait_for(lambda: instance.members() == 2, "the workers to start")
-    half = len(fleet.arrivals) // 2
+class _Demo:
+    def __init__(self, instance: DemoInstance) -> None:
+        self._instance, self._producer, self._fleet = instance, EventProducer(instance.settings), Fleet(time.time())
+        self._arrivals = self._fleet.disordered()
+        self._punctuated: list[tuple[float, float]] = []  # The clock before and after each punctuation was sent.
+        self._has_archive = False
 
-    _print_step(
-        f"Sending {len(fleet.arrivals):,} reports of {FERRIES} ferries: out of order, some twice, one a year ahead"
-    )
-    _send(producer, fleet.arrivals[:half])
-    _print_counts(instance.counts(), "Half-way, waiting for a punctuation")
+    def send_and_kill(self) -> None:
+        instance, arrivals, half = self._instance, self._arrivals, len(self._arrivals) // 2
+        with Sender(instance.settings) as sender:
+            sender.set_fence("harbour", {"type": "Polygon", "coordinates": [harbour()]}, {"name": "Hazel harbour"})
+        for name in "worker-a", "worker-b":
+            instance.start(name, "worker", "--data-dir", name)
+        instance.wait_for(lambda: instance.members() == 2, "the workers to start")
 
-    _print_step("Killing a worker with -9 and deleting its disk, then sending the rest")
-    instance.kill("worker-a")
-    shutil.rmtree(instance.folder / "worker-a")
-    _send(producer, fleet.arrivals[half:])
-    _print_counts(instance.counts(), "The other worker has restored from the changelog")
+        _print_step(
+            f"Sending {len(arrivals):,} reports of {FERRIES} ferries: out of order, some twice, one a year ahead"
+        )
+        self._send(arrivals[:half])
+        _print_counts(instance.counts(), "Half-way, waiting for a punctuation")
 
-    for seconds in (fleet.start + fleet.end) // 2, fleet.end:
-        _print_step(f"Punctuating: nothing more will come at or before {iso_time(seconds)}")
-        _send(producer, [{"punctuation": iso_time(seconds)}])
-        _print_counts(instance.counts(), "Now")
+        _print_step("Killing a worker with -9 and deleting its disk, then sending the rest")
+        instance.kill("worker-a")
+        shutil.rmtree(instance.folder / "worker-a")
+        self._send(arrivals[half:])
+        _print_counts(instance.counts(), "The other worker has restored from the changelog")
+
+        for until in map(self._fleet.time_at, (DISORDERED[-1] // 2, DISORDERED[-1])):
+            _print_step(f"Punctuating: nothing more will come at or before {until}")
+            self._send([{"punctuation": until}])
+            _print_counts(instance.counts(), "Now")
+
+    def fall_silent(self) -> None:
+        _print_step(f"Sailing on. {SILENT} falls silent in the harbour, and `expire_after` is {_EXPIRE_AFTER_S} s")
+        for second in *GAP, LAST_SECOND:
+            time.sleep(_EXPIRE_AFTER_S / len(GAP))
+            self._send(self._fleet.on_time(second))
+        _print_counts(self._instance.counts(), "It is heard again")
+
+    def check_output(self) -> bool:
+        fleet, counts = self._fleet, self._instance.counts()
+        published, crossed = self._by_ferry("state"), self._by_ferry("crossings")
+        self._show_output(published, crossed)
+        _print_step("Checking every revision and crossing against the sorted truth")
+        outcomes = " + ".join(f"{counts[name]:,} {name}" for name in (*OUTCOMES, "held") if counts[name])
+        click.echo(f"   {counts['read']:,} read = {outcomes}")
+        # If a busy machine held the demo up for that long, other ferries were silent too, and rightly expired.
+        has_paused = any(
+            later[1] - earlier[0] > _EXPIRE_AFTER_S - 0.01 for earlier, later in pairwise(self._punctuated)
+        )
+        wrong = []
+        for ferry in sorted(fleet.truth.keys() | published.keys() | crossed.keys()):
+            events, expiries = fleet.truth[ferry], set()
+            if ferry == SILENT:
+                events, expiries = events[: GAP.start] + events[GAP.stop :], {fleet.time_at(GAP.start - 1)}
+            if has_paused:
+                expiries |= {one["observed_at"] for one in published[ferry] if truth.is_expiry(one)}
+            if truth.found(published[ferry], crossed[ferry]) != truth.expected(events, expiries):
+                wrong.append(ferry)
+        revisions, crossings = (sum(map(len, records.values())) for records in (published, crossed))
+        return _verdict(
+            wrong, f"all {revisions:,} revisions and {crossings} crossings are there, once each and in order"
+        )
+
+    def upload_late(self) -> bool:
+        fleet = self._fleet
+        _print_step(f"{SILENT} uploads the {len(fleet.upload)} reports of its silence, too late for revisions")
+        try:
+            require_extra()
+        except StreamAppError as error:
+            click.echo(f"   This step is left out. {error}")
+            return True
+        from ..operate.history.history import History
+        from ..ways_out.archive.archiver import Archiver
+
+        self._has_archive = True
+        archiver, history = Archiver(self._instance.settings), History(self._instance.settings)
+        for when, events in ("before", []), ("after ", fleet.upload):
+            self._send(events)
+            archiver.catch_up()
+            times = {from_json(entry.json)["observed_at"] for entry in history.timeline(SILENT)}
+            marks = "".join("#" if event["observed_at"] in times else "." for event in fleet.truth[SILENT])
+            click.echo(f"   history {when} {marks}")
+        timelines: ByFerry = defaultdict(list)
+        for entry in history.timeline():
+            timelines[entry.id].append(from_json(entry.json))
+        wrong = [
+            ferry
+            for ferry in sorted(fleet.truth.keys() | timelines.keys())
+            if list(map(truth.content, timelines[ferry])) != list(map(truth.content, fleet.truth[ferry]))
+        ]
+        return _verdict(wrong, f"the archive has all {sum(map(len, timelines.values())):,} states, with no gap")
+
+    def serve_live_map(self) -> None:
+        instance, port = self._instance, free_port()
+        self._send(self._fleet.islands())
+        instance.start("server", "serve", "--port", str(port), *["--archive"] * self._has_archive)
+        instance.wait_for(lambda: answers(port), "the map")
+        _print_step(f"The live map is at http://127.0.0.1:{port}/ until Ctrl-C")
+        where = f"--name demo --brokers {instance.settings.brokers[0]}"
+        click.echo(f"   Meanwhile, try: stream-app explain {WRONG_CLOCK} {where}")
+        click.echo(f"                   stream-app tail crossings {where}")
+        if self._has_archive:
+            click.echo(
+                f"                   stream-app history {SILENT} --archive-path {instance.settings.archive_path}"
+            )
+        if sys.stdout.isatty():
+            webbrowser.open(f"http://127.0.0.1:{port}/")
+        for second, events in self._fleet.live_traffic():
+            time.sleep(max(0.0, second - time.time()))
+            self._send(events)
+
+    def _show_output(self, published: ByFerry, crossed: ByFerry) -> None:
+        sent = [event for event in self._arrivals if event["feature_id"] == "ferry-001"]
+        _print_step("Before and after, for ferry-001")
+        click.echo("   as it arrived   as it was published")
+        for event, revision in zip(sent[:_ROWS_SHOWN], published["ferry-001"], strict=False):
+            click.echo(f"   {_clock(event)}        {_clock(revision)}  revision {revision['revision']}")
+        for dead_letter in self._records("dead-letter"):
+            click.echo(f"   {WRONG_CLOCK}'s wrong clock is a dead letter: {dead_letter['message']}")
+        if published[DELETED] and published[DELETED][-1].get("op") == "delete":
+            click.echo(f"   {DELETED} ends with a tombstone.")
+        _print_step("Some of the harbour's crossings")
+        for one in sorted([*crossed["ferry-021"], *crossed["ferry-023"], *crossed[SILENT]], key=_clock):
+            click.echo(f"   {_clock(one)}  {one['id']}  {one['crossing']:5}  {one['cause']}")
+
+    def _send(self, events: list[Event]) -> None:
+        began = time.time()
+        for event in events:
+            self._producer.write(None if "punctuation" in event else event["feature_id"].encode(), to_json(event))
+        self._producer.flush()
+        if events and "punctuation" in events[-1]:
+            self._punctuated.append((began, time.time()))
+
+    def _by_ferry(self, role: str) -> ByFerry:
+        """Once the fleet has stopped, every ferry expires sooner or later. That is left out."""
+        records: ByFerry = defaultdict(list)
+        end = self._fleet.time_at(LAST_SECOND)
+        for record in self._records(role):
+            if not (truth.is_expiry(record) and record["observed_at"] == end):
+                records[record["id"]].append(record)
+        return records
+
+    def _records(self, role: str) -> list[Event]:
+        output = io.BytesIO()
+        tail(self._instance.settings, role, "start", output, follow=False)
+        return list(map(from_json, output.getvalue().splitlines()))
 
 
-def _check_output(instance: DemoInstance, fleet: Fleet) -> bool:
-    published: dict[str, list[Event]] = defaultdict(list)
-    for revision in _records(instance, "state"):
-        published[revision["id"]].append(revision)
-    sent = [event for event in fleet.arrivals if event["feature_id"] == "ferry-001"]
-    _print_step("Before and after, for ferry-001")
-    click.echo("   as it arrived   as it was published")
-    for event, revision in zip(sent[:_ROWS_SHOWN], published["ferry-001"], strict=False):
-        times = event["observed_at"][11:19], revision["observed_at"][11:19]
-        click.echo(f"   {times[0]}        {times[1]}  revision {revision['revision']}")
-    for dead_letter in _records(instance, "dead-letter"):
-        click.echo(f"   {WRONG_CLOCK}'s wrong clock is a dead letter: {dead_letter['message']}")
-    if published[DELETED] and published[DELETED][-1].get("op") == "delete":
-        click.echo(f"   {DELETED} ends with a tombstone.")
-
-    counts = instance.counts()
-    _print_step("Checking every revision against the sorted truth")
-    outcomes = " + ".join(f"{counts[name]:,} {name}" for name in (*OUTCOMES, "held") if counts[name])
-    click.echo(f"   {counts['read']:,} read = {outcomes}")
-    wrong = [
-        ferry
-        for ferry in sorted(fleet.truth.keys() | published.keys())
-        if [(revision["revision"], *_content(revision)) for revision in published[ferry]]
-        != [(number, *_content(event)) for number, event in enumerate(fleet.truth.get(ferry, ()), 1)]
-    ]
+def _verdict(wrong: list[str], if_right: str) -> bool:
     if wrong:
         click.secho(f"   WRONG: {len(wrong)} ferries differ from the truth, the first being {wrong[0]}.", fg="red")
     else:
-        total = sum(map(len, published.values()))
-        click.secho(f"   OK: all {total:,} revisions are there, once each and in order.", fg="green")
+        click.secho(f"   OK: {if_right}.", fg="green")
     return not wrong
 
 
-def _serve_live_map(instance: DemoInstance, producer: EventProducer, fleet: Fleet) -> None:
-    port = free_port()
-    _send(producer, islands(fleet.end))
-    instance.start("server", "serve", "--port", str(port))
-    instance.wait_for(lambda: answers(port), "the map")
-    _print_step(f"The live map is at http://127.0.0.1:{port}/ until Ctrl-C")
-    click.echo(
-        f"   Meanwhile, try: stream-app explain {WRONG_CLOCK} --name demo --brokers {instance.settings.brokers[0]}"
-    )
-    if sys.stdout.isatty():
-        webbrowser.open(f"http://127.0.0.1:{port}/")
-    for second, events in live_traffic(fleet):
-        time.sleep(max(0.0, second - time.time()))
-        _send(producer, events)
-
-
-def _content(record: Event) -> tuple[object, ...]:
-    return record["observed_at"], record.get("geometry"), record.get("properties"), record.get("op")
-
-
-def _send(producer: EventProducer, events: list[Event]) -> None:
-    for event in events:
-        producer.write(None if "punctuation" in event else event["feature_id"].encode(), to_json(event))
-    producer.flush()
-
-
-def _records(instance: DemoInstance, role: str) -> list[Event]:
-    output = io.BytesIO()
-    tail(instance.settings, role, "start", output, follow=False)
-    return list(map(from_json, output.getvalue().splitlines()))
+def _clock(record: Event) -> str:
+    return str(record["observed_at"][11:19])
 
 
 def _print_step(text: str) -> None:
