@@ -23,7 +23,7 @@ LIMITS_S = {"SIGKILL": SESSION_TIMEOUT_S + 5, "SIGTERM": 5}
 @click.option("--rate", default=Plan.rate, help="Events a second. Lower it if the machine cannot keep up.")
 @click.option("--store-first", is_flag=True, help="The control, which must fail: write RocksDB before the commit.")
 def main(seeds, faults, events, rate, store_first):
-    """Three brokers and three workers under faults. A failed run's folder is kept."""
+    """Three brokers, three workers and an archiver under faults. A failed run's folder is kept."""
     is_late = False
     for seed in seeds:
         plan, folder = Plan(seed, faults, events, rate=rate), Path(tempfile.mkdtemp(prefix=f"chaos-{seed}-"))
@@ -33,12 +33,13 @@ def main(seeds, faults, events, rate, store_first):
         config = {"partitions": 6, "max_wait": "5s", "session_timeout": f"{SESSION_TIMEOUT_S}s"}
         with (
             LocalKafka(folder / "kafka", ports=[free_port() for _ in range(3)], properties=BROKER_PROPERTIES) as kafka,
-            Instance(kafka.brokers, folder, **config) as instance,
+            Instance(kafka.brokers, folder, **config, **plan.config) as instance,
         ):
             chaos = Chaos(kafka, instance, plan, click.echo)
             figures = chaos.run()
         assert figures["left"] < figures["changelog written"] / 2, "the changelog was hardly compacted"
-        click.echo(f"Seed {seed} lost, repeated and reordered nothing under {dict(chaos.fired)}\n  {figures}")
+        click.echo(f"Seed {seed} lost, repeated and reordered nothing under {dict(chaos.fired)}")
+        click.echo(f"  Archivers killed, by the moment in a join: {dict(chaos.archivers.killed)}\n  {figures}")
         for how, times in sorted(chaos.resumed_s.items()):
             spread = f"median {statistics.median(times):.1f} s, worst {max(times):.1f} s, limit {LIMITS_S[how]} s"
             click.echo(f"  Output resumed after {len(times)} of {how}: {spread}")

@@ -1,5 +1,6 @@
-"""A steady, seeded stream of disordered events, and a reader that notes when output comes."""
+"""A steady, seeded stream of disordered events and changing fences, and a reader that notes when output comes."""
 
+import math
 import random
 import threading
 import time
@@ -12,34 +13,70 @@ import orjson
 from stream_app.core.formats.messages import revision_line
 from stream_app.kafka.clients import new_producer, partition_of
 from stream_app.kafka.reading import read
-from tests.support.events import event, point
+from tests.support.events import box, event, fence, point
 
 START_US = 1_780_000_000 * 10**6
 HOT_FEATURES = 200
+FENCES = 30
+TRACKING = {"max_speed": "100km/h", "fence_margin": "20m", "fence_dwell": "5min", "fence_pass": "2min"}
+MARGIN_DEGREES = 0.0003  # A little more than `fence_margin`.
+_SPIKE = point(106, -40)
 
 
 def stream(seed, features):
-    """For ever: (an event, or None for garbage; whether it goes to the wrong partition). Each feature comes first."""
-    chance, recent = random.Random(seed), deque(maxlen=20_000)
+    """For ever: (an event, a fence, or None for garbage; whether it goes to the wrong partition).
+
+    Each fence and each feature comes first. One feature in four has only upserts and at most one spike, which is sent
+    once and on time: so `max_speed` refuses just the spikes, whatever else is late.
+    """
+    chance, recent, spiked = random.Random(seed), deque(maxlen=20_000), set()
+    for number in range(FENCES):
+        yield _drawn(number, chance), False
     for index in count():
-        roll = chance.random()
-        if index >= features and roll < 0.05:
-            yield (None if roll < 0.0005 else recent[-chance.randint(1, len(recent))]), False
+        roll, is_first = chance.random(), index < features
+        if not is_first and roll < 0.05:
+            if roll < 0.0005:
+                yield None, False
+            elif roll < 0.0012:
+                number = chance.randrange(FENCES)
+                yield fence(f"f{number}", None) if chance.random() < 0.2 else _drawn(number, chance), False
+            else:
+                yield recent[-chance.randint(1, len(recent))], False
             continue
-        number = index if index < features else chance.randrange(HOT_FEATURES if roll < 0.3 else features)
+        number = index if is_first else chance.randrange(HOT_FEATURES if roll < 0.3 else features)
+        may_spike, properties = number % 4 == 0, {chance.choice("abc"): index}
+        if may_spike and not is_first and number not in spiked and chance.random() < 0.005:
+            spiked.add(number)
+            yield event(f"v{number}", START_US + index * 100_000, properties, _SPIKE, op="upsert"), False
+            continue
         late = int(chance.expovariate(1 / 3000))
         time_us = START_US + (index - late) * 100_000 + late  # No two tie.
-        op = "upsert" if index < features else chance.choices(["upsert", "patch", "delete"], [90, 8, 2])[0]
-        position = point(round(chance.uniform(-74, -73), 6), round(chance.uniform(40, 41), 6))
-        recent.append(event(f"v{number}", time_us, {chance.choice("abc"): index}, position, op=op))
-        yield recent[-1], chance.random() < 0.002
+        op = "upsert" if is_first or may_spike else chance.choices(["upsert", "patch", "delete"], [87, 10, 3])[0]
+        recent.append(event(f"v{number}", time_us, properties, _position(number, (index - late) / 10), op=op))
+        yield recent[-1], not is_first and chance.random() < 0.002
+
+
+def is_spike(new):
+    return new["geometry"] == _SPIKE
+
+
+def _position(number, seconds):
+    """Each feature goes round a place of its own, at about 11 m/s."""
+    angle = number + seconds / 300
+    x, y = number * 0.754877 % 1 + 0.03 * math.cos(angle), number * 0.569840 % 1 + 0.03 * math.sin(angle)
+    return point(round(x - 74, 6), round(y + 40, 6))
+
+
+def _drawn(number, chance):
+    west, south = round(chance.uniform(-74, -73.1), 3), round(chance.uniform(40, 40.9), 3)
+    return fence(f"f{number}", box(west, south, round(west + 0.08, 3), round(south + 0.08, 3)))
 
 
 class Sender(threading.Thread):
     def __init__(self, settings, seed, features, rate):
         super().__init__(daemon=True)
         self.settings, self.events, self.features, self.rate = settings, stream(seed, features), features, rate
-        self.sent, self.failures, self.stopping = 0, [], threading.Event()
+        self.sent, self.fences, self.failures, self.stopping = 0, 0, [], threading.Event()
 
     def run(self):
         config = {"message.timeout.ms": 0, "queue.buffering.max.messages": 0, "delivery.report.only.error": True}
@@ -48,9 +85,14 @@ class Sender(threading.Thread):
         while not self.stopping.wait(0.1):
             while self.sent < self.features + (time.monotonic() - began_at) * self.rate:
                 new, is_misrouted = next(self.events)
-                key = new["feature_id"].encode() if new else b"garbage"
-                partition = (partition_of(key, partitions) + is_misrouted) % partitions
-                producer.produce(topic, orjson.dumps(new) if new else b"{", key, partition)
+                if new and "fence" in new:
+                    for partition in range(partitions):
+                        producer.produce(topic, orjson.dumps(new), partition=partition)
+                    self.fences += 1
+                else:
+                    key = new["feature_id"].encode() if new else b"garbage"
+                    partition = (partition_of(key, partitions) + is_misrouted) % partitions
+                    producer.produce(topic, orjson.dumps(new) if new else b"{", key, partition)
                 self.sent += 1
             producer.poll(0)
         if left := producer.flush(120):
@@ -68,6 +110,8 @@ class Watcher(threading.Thread):
         self.settings = settings
         self.heard_at = defaultdict(list)  # By partition.
         self.newest, self.revisions, self.disorders = {}, 0, []
+        self.applied = {}  # Each feature's last revision that is no expiry.
+        self.expired, self.returns = set(), 0
         self.stopping = threading.Event()
 
     def run(self):
@@ -103,5 +147,13 @@ class Watcher(threading.Thread):
         # Without the Z, times with more and fewer decimals compare as text.
         if line["revision"] != before["revision"] + 1 or line["observed_at"][:-1] < before["observed_at"][:-1]:
             self.disorders.append((before, line))
+        if line.get("cause") == "expired":
+            if "op" in before:  # Only a living feature expires.
+                self.disorders.append((before, line))
+            self.expired.add(line["id"])
+        else:
+            self.returns += line["id"] in self.expired
+            self.expired.discard(line["id"])
+            self.applied[line["id"]] = line
         self.newest[line["id"]] = line
         self.revisions += 1

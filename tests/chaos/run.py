@@ -13,10 +13,11 @@ from confluent_kafka import ConsumerGroupState, KafkaException
 
 from stream_app.errors import StreamAppError
 from stream_app.kafka.clients import describe_group
-from stream_app.kafka.reading import read
-from tests.chaos.load import Sender, Watcher, stream
+from stream_app.kafka.topics import ensure_topics
+from tests.chaos.archivers import Archivers
+from tests.chaos.checks import Truth, check_all, totals
+from tests.chaos.load import TRACKING, Sender, Watcher
 from tests.support.instance import COMMAND, wait_for
-from tests.support.model import final_state
 
 WORKERS = 3
 BROKER_PROPERTIES = {"log.cleaner.backoff.ms": 1000}
@@ -29,8 +30,14 @@ class Plan:
     faults: int = 30
     events: int = 1_000_000
     features: int = 50_000
-    rate: int = 1500
+    rate: int = 1700
+    archiver_kills: int = 12
     worker_command: list = field(default_factory=lambda: COMMAND)
+
+    @property
+    def config(self):
+        """About one in twelve of a rarer feature's silences is long enough for it to expire."""
+        return TRACKING | {"expire_after": f"{round(3.5 * self.features / self.rate)}s"}
 
 
 class Chaos:
@@ -42,10 +49,11 @@ class Chaos:
         self.resumed_s = defaultdict(list)
         self.sender = Sender(self.settings, plan.seed, plan.features, plan.rate)
         self.watcher = Watcher(self.settings)
+        self.archivers = Archivers(instance, random.Random(plan.seed), plan.archiver_kills)
 
     def run(self):
         """Raises AssertionError, or TimeoutError if output does not resume."""
-        self.instance.create_topics()
+        ensure_topics(self.settings, self.instance.admin, extra=["crossings"], may_be_new=True)
         self.instance.alter_topic("changelog", COMPACT_HARD)
         faults = [self.kill, self.kill_and_wipe, self.freeze, self.terminate, self.scale, self.kill_broker]
         chosen = list(islice(cycle(faults), self.plan.faults))
@@ -53,20 +61,23 @@ class Chaos:
         try:
             self.sender.start()
             self.watcher.start()
+            self.archivers.start()
             self.staff(WORKERS)
             wait_for(lambda: len(self.watcher.newest) == self.plan.features, 120, "every feature")
             for index, fault in enumerate(chosen, 1):
                 time.sleep(self.random.uniform(0, 1))
                 began_at = time.monotonic()
                 fault()
+                self.archivers.replace_if_killed()
                 self.staff(WORKERS)
                 self.fired[fault.__name__] += 1
                 took_s = time.monotonic() - began_at
                 self.say(f"  {index:2} {fault.__name__:14} over in {took_s:4.1f} s, {self.sender.sent:9,} sent")
+            wait_for(self.archivers.replace_if_killed, 30 * self.plan.archiver_kills, "the archivers' kills")
             wait_for(lambda: self.sender.sent >= self.plan.events, self.plan.events / self.plan.rate + 60)
-            self.sender.stopping.set()
-            self.sender.join()
-            return self.check()
+            self.finish()
+            figures = check_all(self.instance, self.watcher, self.archivers, Truth(self.plan, self.sender.sent))
+            return figures | {"sent": self.sender.sent, "fences sent": self.sender.fences}
         finally:
             self.sender.stopping.set()
             self.watcher.stopping.set()
@@ -94,6 +105,7 @@ class Chaos:
             self.staff(count)
 
     def kill_broker(self):
+        wait_for(self.archivers.has_begun, 180, "the archiver")  # One that cannot reach Kafka at its start exits.
         self.kafka.kill(self.random.randrange(len(self.kafka.ports)))
         if len(self.kafka.ports) > 1:
             time.sleep(3)  # Or output from before the kill would count.
@@ -142,38 +154,30 @@ class Chaos:
             return all(len(p.isrs) == len(p.replicas) for topic in topics for p in topic.partitions.values())
         return False
 
-    def check(self):
-        instance, watcher = self.instance, self.watcher
-        assert self.sender.failures == []
-        counts = instance.settle(timeout=180)
-        with suppress(TimeoutError):
-            wait_for(lambda: watcher.revisions >= counts["applied"], 30)
-        self.none_exited()
-        assert watcher.disorders == [], f"{len(watcher.disorders)} revisions out of order: {watcher.disorders[0]}"
-        assert watcher.revisions == counts["applied"] == self.count("state"), "revisions were lost or repeated"
+    def finish(self):
+        """Let the workers and the archiver catch up, and stop them: features would go on expiring."""
+        instance, sender = self.instance, self.sender
+        sender.stopping.set()
+        sender.join()
+        assert sender.failures == []
+        ends = instance.cluster.end_offsets(instance.topic("events"))
 
-        verified = instance.cli("verify", status=None, timeout=900)
-        assert verified.returncode == 0, verified.stdout + verified.stderr
+        def is_settled():
+            counts, _ = totals(instance)
+            outcomes = sum(counts[name] for name in ("applied", "duplicate", "stale", "rejected"))
+            has_read = all(one.position >= ends[n] and not one.is_busy for n, one in instance.checkpoints().items())
+            return self.none_exited() and has_read and outcomes >= sender.sent - sender.fences
 
-        sent = Counter()
-
-        def good_events():
-            for new, is_misrouted in islice(stream(self.plan.seed, self.plan.features), self.sender.sent):
-                sent.update(good=new is not None, garbage=new is None, misrouted=is_misrouted)
-                if new is not None:
-                    yield new
-
-        living = {name: line for name, line in watcher.newest.items() if line.pop("revision") and "op" not in line}
-        assert living == final_state(good_events()), "the final state is not the model's"
-
-        assert counts["read"] == self.count("events") == sum(counts.values()) - counts["read"]
-        assert counts["applied"] + counts["duplicate"] + counts["stale"] == sent["good"]
-        assert counts["rejected"] == sent["garbage"] == self.count("dead-letter")
-        assert counts["forwarded"] == sent["misrouted"]
-        assert counts["stale"] == self.count("audit")
-        written = sum(instance.cluster.end_offsets(instance.topic("changelog")).values())
-        return counts | {"sent": self.sender.sent, "changelog written": written, "left": self.count("changelog")}
-
-    def count(self, role):
-        topic, cluster = self.instance.topic(role), self.instance.cluster
-        return sum(map(len, read(self.settings, topic.name, cluster.start_offsets(topic), cluster.end_offsets(topic))))
+        wait_for(is_settled, 180, "each event's outcome")
+        ends = {number: one.position for number, one in instance.checkpoints().items()}  # With forwarded events.
+        archivers = self.archivers
+        wait_for(
+            lambda: archivers.replace_if_killed() and all(at >= ends[n] for n, at in archivers.positions().items()),
+            180,
+            "the archiver to catch up",
+        )
+        processes = [*self.workers.values(), archivers.process]
+        for process in processes:
+            process.terminate()
+        for process in processes:
+            assert process.wait(60) == 0, f"a process ended badly: see {process.log}"
