@@ -7,6 +7,7 @@ import msgspec
 from ..core.state.stored import FEATURE, Erased, StoredFeature, unpack
 from .cluster import Cluster
 from .reading import Offsets, read
+from .row_parts import whole_changes
 
 Erasures = dict[str, Erased]  # By feature id.
 
@@ -23,11 +24,9 @@ def erasures_since(cluster: Cluster, starts: Offsets) -> Erasures:
     """Of the features that were written to the changelog at or after these offsets."""
     changelog, found = cluster.topic("changelog"), {}
     ends = cluster.end_offsets(changelog, list(starts), stable=True)
-    for messages in read(cluster.settings, changelog.name, starts, ends):
-        for message in messages:
-            key, value = message.key() or b"", message.value()
-            if key.startswith(FEATURE) and value is not None:
-                tracking = unpack(_decoder, value).tracking
-                if tracking is not None and tracking.erased is not None:
-                    found[key[1:].decode()] = tracking.erased
+    for key, value in whole_changes(read(cluster.settings, changelog.name, starts, ends)):
+        if key.startswith(FEATURE) and value is not None:
+            tracking = unpack(_decoder, value).tracking
+            if tracking is not None and tracking.erased is not None:
+                found[key[1:].decode()] = tracking.erased
     return found

@@ -11,6 +11,7 @@ import msgspec
 from confluent_kafka import TopicPartition
 
 from ..core.state.stored import CHECKPOINT_KEY, FORMAT, Checkpoint, read_json
+from ..errors import StreamAppError
 from ..settings import Settings
 from .clients import group_offsets
 from .cluster import Cluster
@@ -18,6 +19,7 @@ from .topics import Topic
 
 IDS_HEADER = "topics"
 REPUBLISHED_KEY = b"!republished"
+RESIZING = "resizing"  # In place of the id of `state`, while `resize` is filling it.
 
 # The topics that an instance cannot lose unnoticed: what the loss of each means, and what to do.
 VITAL = {
@@ -41,7 +43,7 @@ class TopicIds(msgspec.Struct):
 
 
 class Republished(msgspec.Struct):
-    """A row of the table: `repair` has given this `state` topic each feature's last revision."""
+    """A row of the table: `repair` or `resize` has given this `state` topic each feature's last revision."""
 
     state_id: str
     state_offset: int  # Those revisions are before this offset,
@@ -69,7 +71,10 @@ def last_commits(cluster: Cluster, only: Collection[int] | None = None) -> dict[
 
 
 def state_gaps(cluster: Cluster, state: Topic, commits: Mapping[int, LastCommit]) -> list[int]:
-    """The partitions whose revisions went to another topic than this one."""
+    """The partitions whose revisions went to another topic than this one. Raises while a resize is filling it."""
+    if any(commit.ids and commit.ids.state == RESIZING for commit in commits.values()):
+        name = cluster.settings.name
+        raise StreamAppError(f"The resize into {name} has not ended: let it end, or run it again to resume.")
     # With no id to go by: each applied event took an offset of `state`, and a topic's end never falls.
     ends = cluster.end_offsets(state) if any(commit.ids is None for commit in commits.values()) else {}
     return [

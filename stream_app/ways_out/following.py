@@ -7,7 +7,7 @@ read everything as of some moment, or was empty then, can go on for that long an
 import logging
 import time
 from collections.abc import Callable, Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -19,6 +19,7 @@ from ..errors import StreamAppError
 from ..kafka.clients import explain, is_forbidden, now_ms
 from ..kafka.cluster import Cluster
 from ..kafka.reading import Offsets, PositionLost, read
+from ..kafka.resizes import cluster_named, resized_from
 from ..kafka.topic_ids import loss_text
 from ..kafka.topics import Topic, describe_topics
 from .whole_state import was_republished, why_not_whole
@@ -73,10 +74,12 @@ def follow(
 
     It never reads a `state` that lacks features because it was made again. A copy that is followed stays as it is until
     the topic is whole, and any other reading fails. With `same_instance` a topic that `repair` has not filled raises
-    `AnotherInstance`.
+    `AnotherInstance`. A position in the instance that this one was resized from goes on with no start over.
     """
     topic = cluster.topic("state")
     position, fault = position or beginning(cluster, topic), None
+    if position.topic_id != topic.id:
+        position = yield from _cross_resize(cluster, topic, position, records_max)
     while True:
         if position.topic_id != topic.id:
             topic = yield from _await_successor(cluster, position, until_caught_up)
@@ -96,6 +99,27 @@ def follow(
             return
         except PositionLost as lost:
             topic, fault = cluster.find_topic(topic.name) or replace(topic, id=""), str(lost)
+
+
+def _cross_resize(
+    cluster: Cluster, topic: Topic, position: StatePosition, records_max: int
+) -> Generator[Step, None, StatePosition]:
+    """The rest of the old instance's `state`, and then the place after it in this one. Or else `position`, as it is."""
+    resize = resized_from(cluster) if cluster.find_topic(cluster.settings.topic("changelog")) else None
+    if resize is None or (resize.state_id, resize.new_state_id) != (position.topic_id, topic.id):
+        return position
+    old, ends = cluster_named(cluster, resize.name), resize.state_ends
+    if not _reaches(position.offsets, ends) and (old_topic := old.find_topic(old.settings.topic("state"))):
+        with suppress(PositionLost), closing(_follow(old, old_topic, position, True, records_max)) as steps:
+            for step in steps:
+                position = step.position
+                yield Step(step.messages, position, False)
+    is_level = _reaches(position.offsets, ends)
+    return StatePosition(topic.id, resize.new_state_starts, resize.at_ms) if is_level else position
+
+
+def _reaches(offsets: Offsets, ends: Offsets) -> bool:
+    return all(offsets.get(partition, 0) >= end for partition, end in ends.items())
 
 
 def _await_successor(cluster: Cluster, position: StatePosition, must_end: bool) -> Generator[Step, None, Topic]:
@@ -146,7 +170,7 @@ def _follow(
         for records in chain(batches, [[]]):  # An empty range has no batch, and still needs a step.
             if fault := _fault(topic, position.topic_id, as_of_ms):
                 break
-            if goal is not None and all(offsets[partition] >= end for partition, end in goal.items()):
+            if goal is not None and _reaches(offsets, goal):
                 as_of_ms, caught_up, goal = looked_ms, True, None
             yield Step(records, StatePosition(topic.id, dict(offsets), as_of_ms), caught_up)
             if until_caught_up and caught_up:

@@ -114,6 +114,14 @@ def test_every_command_works_with_the_printed_topics_and_acls_alone(secured, app
     assert "s3cret" not in worker.log.read_text() + "".join(one.stdout + one.stderr for one in done)
 
 
+def test_intake_needs_of_its_source_only_the_acls_that_are_printed(secured, app):
+    script, source = app.cli("topics", "--print").stdout, f"in-{app.config['name']}"
+    secured.admin.create_topics([NewTopic(source, 1, 1)])[source].result()
+    for_intake = script.partition("that it reads\n")[2].replace("#", "").replace("TOPIC", source)
+    administer(secured, f"{script}\n{for_intake}")
+    assert "Took in 0 events" in app.cli("intake", source, "--no-follow").stderr
+
+
 @pytest.mark.parametrize("without", ["--topic", "--group", "--transactional-id"])
 def test_a_worker_that_lacks_an_acl_says_so(secured, app, without):
     administer(secured, app.cli("topics", "--print").stdout, without=without)

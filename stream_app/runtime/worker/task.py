@@ -18,6 +18,7 @@ from ...core.result import Result
 from ...core.rules import Rules
 from ...core.state.stored import CHECKPOINT_KEY, SETUP_KEY, Checkpoint, Setup, read_json
 from ...errors import Interrupted, StreamAppError
+from ...kafka.resizes import check_not_resized, stored_successor
 from ...kafka.sizes import message_bytes_needed
 from ...kafka.topic_ids import loss_text
 from ...kafka.topics import Topic, check_size, count_fault, sized_to
@@ -124,6 +125,8 @@ class PartitionTask:
 
         def new_engine(store: Store) -> Engine:
             _check_origin(store, events, settings)
+            if successor := stored_successor(store):
+                check_not_resized(self._worker.cluster, successor)
             return Engine(store, _rules(store, events, settings), events.log_partition(self.number))
 
         self._check_not_ended()
