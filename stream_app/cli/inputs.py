@@ -17,7 +17,7 @@ from ..settings.http import HttpAccess, Listening
 from ..settings.kinds import duration_ms
 from ..settings.mapping import Files, NamedMappings, RecordMapping, SchemaRegistry
 from ..settings.operating import Logs, MapPage
-from ..settings.outputs import Outputs
+from ..settings.outputs import Feed
 from ..settings.processing import Clock, Conflicts, Folder, Holding, Membership
 from ..settings.snapshots import Polling, Snapshots
 from ..settings.tracking import Fencing, Tracking
@@ -195,7 +195,7 @@ def intake(settings: Settings, topics: tuple[str, ...], start: str | None, follo
 @command(
     Listening,
     HttpAccess,
-    Outputs,
+    Feed,
     MapPage,
     Folder,
     Archive,

@@ -2,11 +2,11 @@
 
 import base64
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, ByteSize, SecretStr
+from pydantic import AfterValidator, BeforeValidator, ByteSize, SecretStr
 
-from .kinds import Group, setting
+from .kinds import Group, Text, pairs, setting
 
 # No semicolon or comma, at which consumers split a Link header.
 _BASE_URL = re.compile(r"https?://[\w.:\[\]-]+(/[\w.~%/-]*)?", re.ASCII)
@@ -41,9 +41,22 @@ def signing_key(settings: WebhookSigning) -> bytes | None:
     return None if settings.webhook_secret is None else _key_of(settings.webhook_secret)
 
 
-class Outputs(Group):
+PostgisType = Literal["text", "integer", "number", "boolean"]
+
+
+class PostgisColumns(Group):
+    postgis_columns: Annotated[dict[Text, PostgisType], BeforeValidator(pairs)] = setting(
+        {}, "Properties that `sink postgis` also keeps as columns: NAME=text, integer, number or boolean."
+    )
+
+
+class Feed(Group):
     feed: bool = setting(True, "Whether `serve` keeps and serves the HTTP feed and snapshot.")
     feed_url: Annotated[str | None, AfterValidator(_base_url)] = setting(
         None, "What comes before /feed in the feed's links, behind a proxy. By default, the address that was asked."
     )
     feed_page_size: ByteSize = setting("1MB", "The bytes of features on a page of the feed.", ge=256, le=8_000_000)
+
+
+class Outputs(Feed, PostgisColumns):
+    pass

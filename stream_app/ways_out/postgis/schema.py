@@ -9,8 +9,8 @@ from ...errors import StreamAppError, UsageError
 
 POSITIONS = "stream_app_positions"
 
-_NAME_BYTES_MAX = 63  # PostgreSQL would cut a longer one in silence.
-_COLUMNS = {
+NAME_BYTES_MAX = 63  # PostgreSQL would cut a longer one in silence.
+COLUMNS = {
     "feature_id": ("text", "varchar"),
     "observed_at": ("timestamptz",),
     "geom": ("geometry", "geography"),
@@ -38,8 +38,13 @@ _POSITIONS = """
 
 
 def check_name(name: str) -> None:
-    if not 0 < len(name.encode(errors="replace")) <= _NAME_BYTES_MAX or name == POSITIONS:
+    if not 0 < len(name.encode(errors="replace")) <= NAME_BYTES_MAX or name == POSITIONS:
         raise UsageError(f"{name!r} cannot name the table or its schema: choose another, of 1 to 63 bytes.")
+
+
+def lock_schema(connection: Connection[Any]) -> None:
+    """Until the transaction ends, so that two sinks that start at once do not both make a table or a column."""
+    connection.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [POSITIONS])
 
 
 def prepare(connection: Connection[Any], schema: str | None, name: str) -> tuple[Identifier, Identifier, Composable]:
@@ -51,7 +56,7 @@ def prepare(connection: Connection[Any], schema: str | None, name: str) -> tuple
     if value("SELECT current_setting('server_encoding')") not in ("UTF8", "SQL_ASCII"):
         raise StreamAppError("The database cannot hold all text: use one made with ENCODING 'UTF8'.")
     with connection.transaction():
-        value("SELECT pg_advisory_xact_lock(hashtext(%s))", POSITIONS)  # Two first starts at once.
+        lock_schema(connection)
         if value("SELECT to_regtype('geometry')") is None:
             connection.execute("CREATE EXTENSION postgis")
         schema = schema or value("SELECT current_schema()") or "public"
@@ -72,7 +77,7 @@ def _check_columns(connection: Connection[Any], table: str) -> Composable:
         [table],
     )
     found = {column: (kind, modifier) for column, kind, modifier in rows}
-    for column, kinds in _COLUMNS.items():
+    for column, kinds in COLUMNS.items():
         if column not in found or found[column][0] not in kinds:
             raise StreamAppError(
                 f"The table {table} needs a column {column} of type {kinds[0]}: alter it, or choose another `--table`."

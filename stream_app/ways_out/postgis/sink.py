@@ -22,6 +22,7 @@ from ..following import AnotherInstance, StatePosition, Step, follow, log
 from ..revision import Revision, revision_of
 from ..view.current import CurrentFeatures
 from ..view.stores import DiskStore
+from .columns import PropertyColumns
 from .schema import check_name
 from .table import FeatureTable, Overtaken, Refusals
 
@@ -43,6 +44,7 @@ class Sink:
             raise UsageError("The DSN is malformed: write postgresql://USER@HOST:PORT/DATABASE.") from None
         self._address.pop("client_encoding", None)
         self._settings, self._schema, self._table = settings, schema, table
+        self._columns = PropertyColumns(settings.postgis_columns)
         self._dead_letters = DeadLetters(settings, "postgis", table=table)
         self._worked_at: float | None = None
         self._take_over = False
@@ -63,6 +65,7 @@ class Sink:
                 timeout = f"{self._settings.session_timeout}ms"
                 connection.execute("SELECT set_config('idle_in_transaction_session_timeout', %s, false)", [timeout])
                 table = FeatureTable(connection, self._schema, self._table, self._settings.topic("state"))
+                table.add_columns(self._columns, lambda rows: self.probes.allow(rows / _SLOWEST_ROWS_PER_S))
                 self._keep_current(table, until_caught_up)
 
         def on_failure(error: Exception) -> None:

@@ -13,8 +13,10 @@ import psycopg
 from psycopg.sql import SQL, Composable, Literal
 
 from ...errors import StreamAppError
-from ..following import StatePosition
-from .schema import prepare
+from ...text import counted
+from ..following import StatePosition, log
+from .columns import PropertyColumns
+from .schema import lock_schema, prepare
 
 # The revisions that the database refused: the index of each in its batch, and the reason.
 Refusals = list[tuple[int, str]]
@@ -31,6 +33,7 @@ _TAKE_TURN = f"""
     UPDATE {{positions}} SET turn = turn + 1, topic = {{topic}}, position = {{position}}, storage = {_STORAGE}
     WHERE table_name = {{name}} AND turn = {{turn}} AND {{storage}} = {_STORAGE}
 """
+_KEEP_POSITION = f"UPDATE {{positions}} SET storage = {_STORAGE} WHERE table_name = {{name}} AND storage = {{before}}"
 _UPSERT = """
     INSERT INTO {table} AS stored (feature_id, observed_at, geom, properties, updated_at, revision)
     SELECT feature_id, observed_at::timestamptz, {geometry}, properties::jsonb, now(), revision
@@ -80,6 +83,21 @@ class FeatureTable:
         self._parts |= {"name": Literal(name), "text": Literal(self.name), "topic": Literal(topic)}
         self._turn, self._storage = 0, ""
         connection.execute(_STAGE)
+
+    def add_columns(self, columns: PropertyColumns, on_start: Callable[[int], None]) -> None:
+        """PostgreSQL rewrites the table for that, which must not be taken for a rebuild. `on_start` gets its rows."""
+        with self._connection.transaction():
+            lock_schema(self._connection)
+            if not (additions := columns.additions(self._connection, self.name)):
+                return
+            log.info("Adding %s to %s, which is locked meanwhile.", counted(len(additions), "column"), self.name)
+            on_start(self._run("SELECT count(*) FROM {table}").fetchall()[0][0])
+            # In the order in which a running sink takes its locks.
+            self._run("SELECT FROM {positions} WHERE table_name = {name} FOR UPDATE")
+            self._run("LOCK TABLE {table}")
+            ((before,),) = self._run(f"SELECT {_STORAGE}")
+            self._run("ALTER TABLE {table} {additions}", additions=SQL(",").join(additions))
+            self._run(_KEEP_POSITION, before=Literal(before))
 
     def load_position(self, *, take_over: bool) -> tuple[StatePosition | None, str | None]:
         """The stored position; or None and, if rows must be replaced, the reason."""
