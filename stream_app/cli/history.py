@@ -1,8 +1,9 @@
 """Commands that keep and ask the archive."""
 
+import re
 import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,13 +17,14 @@ from ..settings.archive import ArchivePath, Archiving
 from ..settings.cluster import Connection
 from ..settings.http import Listening
 from ..settings.mapping import RecordMapping
-from ..text import counted, instant_ms, printable
+from ..text import counted, instant, instant_ms, printable
 from .options import REJECTED, command, flagged_settings
 from .printing import check_outputs, output_option, print_lines
 
 if TYPE_CHECKING:
     from ..operate.history.answers import Answer, Entry
 
+_HAS_ZONE = re.compile(r"now|.+[T ].+(Z|[+-][\d:]+)", re.IGNORECASE)
 _since = click.option("--since", metavar="TIME", help="The earliest event time, itself included.")
 _until = click.option("--until", metavar="TIME", help="The latest event time, itself included.")
 known_at_option = click.option("--known-at", metavar="TIME", help="Count only the events that had arrived by then.")
@@ -81,7 +83,7 @@ def history(
 
     It has the state as of each time of the feature's events, however late they arrived.
     """
-    from ..operate.history.history import History, span_ns
+    from ..operate.history.history import History, span_ns, unknown_ids
     from ..operate.history.tracks import tracks
     from ..ways_out.files.layer import TIMELINES, TRACKS
 
@@ -90,13 +92,15 @@ def history(
     if max_gap is not None and not track:
         raise UsageError("--max-gap splits a track: add --track.")
     check_outputs(settings, [output])
-    answer = History(settings).timeline(feature_id, **times)
+    archived = History(settings)
+    answer = archived.timeline(feature_id, **times)
+    say_times(settings, times)
 
     def entries() -> Iterator["Entry"]:
         entry = None
         for entry in answer:
             yield entry
-        if entry is None and feature_id is not None and not any(times.values()):
+        if entry is None and feature_id is not None and unknown_ids(archived, [feature_id]):
             report(answer, "Found nothing.")
             raise StreamAppError(
                 f"The archive has no event of {printable(feature_id)}: check the id, or see `stream-app explain`."
@@ -120,14 +124,24 @@ def visits(
 
     It counts uploads that came too late for `crossings`. With no ID it looks at every feature.
     """
-    from ..operate.history.history import History
+    from ..operate.history.history import History, unknown_ids
     from ..ways_in.fences.files import read_fences
     from ..ways_out.files.layer import STAYS
 
     check_outputs(settings, [output], files)
     history, fences = History(settings), read_fences(files, settings, flagged_settings())
     answer = history.visits(fences, ids or None, **times)
-    report(answer, _done(print_lines((visit.json for visit in answer), output, STAYS), "stay", output))
+    say_times(settings, times)
+    unseen = set(ids)
+
+    def lines() -> Iterator[bytes]:
+        for visit in answer:
+            unseen.discard(visit.id)
+            yield visit.json
+
+    count = print_lines(lines(), output, STAYS)
+    answer.warnings += [f"The archive has no event of {printable(one)}." for one in unknown_ids(history, unseen)]
+    report(answer, _done(count, "stay", output))
     return REJECTED if fences.rejected else 0
 
 
@@ -142,9 +156,33 @@ def archive_of_run(settings: Settings) -> Iterator[Callable[[Sequence[Record]], 
     require_extra()
     from ..ways_out.archive.from_files import RunArchive
 
-    archive = RunArchive(settings.archive_path, settings.rules)
-    yield archive.add
-    click.echo(f"Archived {counted(archive.finish(), 'new event')} in {settings.archive_path}.", err=True)
+    archive, can_finish = RunArchive(settings.archive_path, settings.rules), True
+
+    def add(records: Sequence[Record]) -> None:
+        nonlocal can_finish
+        can_finish = False  # A writer that has raised must not be used again.
+        archive.add(records)
+        can_finish = True
+
+    try:
+        yield add
+    finally:
+        # Also after a bad file or Ctrl-C. Otherwise every later answer would warn of a run that has not ended.
+        if can_finish:
+            click.echo(f"Archived {counted(archive.finish(), 'new event')} in {settings.archive_path}.", err=True)
+
+
+def say_times(settings: Settings, times: Mapping[str, str | None]) -> None:
+    """Say how each time with no zone was read: it may not be local, a date is its midnight, and 2014 is no year."""
+    from ..operate.history.history import instant_ns
+
+    for name, text in times.items():
+        if text is not None and not _HAS_ZONE.fullmatch(text):
+            taken = instant(instant_ns(text, settings))
+            click.echo(
+                f"--{name.replace('_', '-')} {printable(text)} is {taken} (`timezone` is {settings.timezone}).",
+                err=True,
+            )
 
 
 def report(answer: "Answer[Any]", done: str) -> None:

@@ -14,8 +14,8 @@ from ..settings.archive import ArchivePath
 from ..settings.cluster import Connection
 from ..settings.http import Listening
 from ..settings.operating import Logs
-from ..settings.outputs import WebhookSigning
-from .history import known_at_option, report
+from ..settings.outputs import PostgisColumns, WebhookSigning
+from .history import known_at_option, report, say_times
 from .options import REJECTED, cli, command, flagged_settings
 from .printing import check_outputs, output_option, print_lines
 
@@ -86,6 +86,7 @@ def export(
         answer = History(settings).as_of(
             as_of, bbox=bbox, known_at=of_the_past["known_at"], max_age=of_the_past["max_age"]
         )
+        say_times(settings, {"as_of": as_of, "known_at": of_the_past["known_at"]})
         report(answer, write(entry.json for entry in answer))
         return
     if any(value is not None for value in of_the_past.values()):
@@ -98,7 +99,7 @@ def sink() -> None:
     """Keep another system up to date."""
 
 
-@command(Listening, Logs, Connection, parent=sink)
+@command(PostgisColumns, Listening, Logs, Connection, parent=sink)
 @click.argument("dsn")
 @click.option("--table", default="features", show_default=True, help="The table's exact name, without its schema.")
 @click.option("--schema", help="The table's schema.  [default: the login's current one]")

@@ -1,9 +1,12 @@
 """`history` and `export --as-of`."""
 
 import json
+from datetime import date, timedelta
 
+import numpy
 import pytest
 
+from stream_app import History, StreamAppError
 from stream_app.core.rules import Rules
 from stream_app.operate.history.history import History
 from stream_app.operate.history.tracks import tracks
@@ -32,12 +35,41 @@ def test_the_commands_need_no_broker_and_say_how_far_the_archive_has_read(tmp_pa
     done = cli("export", "--as-of", "2026-07-13 10:30", "--timezone", "Europe/Berlin", "--for-gis", cwd=tmp_path)
     [feature] = json.loads(done.stdout)["features"]
     assert feature["properties"] == {"feature_id": "a", "observed_at": "2026-07-13T08:00:00Z", "n": 1}
-    assert done.stderr == "Exported 1 feature. The archive has what arrived before 2027-01-15T08:00:00Z.\n"
-    unknown = cli("history", "b", cwd=tmp_path)
+    assert done.stderr.splitlines() == [
+        "--as-of 2026-07-13 10:30 is 2026-07-13T08:30:00Z (`timezone` is Europe/Berlin).",
+        "Exported 1 feature. The archive has what arrived before 2027-01-15T08:00:00Z.",
+    ]
+    unknown = cli("history", "b", "--since", "2026-07-13T00:00Z", cwd=tmp_path)
     assert unknown.returncode == 1 and "The archive has no event of b" in unknown.stderr
     next((tmp_path / "archive").glob("day=*/*")).write_bytes(b"?")
     damaged = cli("export", "--as-of", "now", cwd=tmp_path)
     assert (damaged.returncode, damaged.stdout) == (1, "") and "is damaged" in damaged.stderr
+
+
+def test_an_id_with_no_answer_is_told_from_one_that_the_archive_lacks(tmp_path):
+    archived(tmp_path / "archive", [event("far", 1, {}, point(9)), event("gone", 1, op="delete")])
+    (tmp_path / "f.json").write_text(json.dumps({"type": "Feature", "id": "f", "geometry": box(0, 0, 1, 1)}))
+    done = cli("visits", "--fences", "f.json", "far", "gone", "typo", cwd=tmp_path)
+    assert done.stderr.splitlines()[1:] == ["Warning: The archive has no event of typo."]
+    done = cli("history", "gone", "--since", "2026-07-13T00:00-06:00", cwd=tmp_path)
+    assert done.returncode == 0 and done.stderr.startswith("Printed 0 lines.")
+
+
+def test_a_run_that_fails_keeps_what_it_read_and_leaves_no_warning(tmp_path):
+    (tmp_path / "a.jsonl").write_text(json.dumps(event("a", 1)))
+    (tmp_path / "b.gpkg").write_bytes(b"SQLite format 3\0 cut")
+    assert cli("run", "a.jsonl", "b.gpkg", "--archive-path", "archive", cwd=tmp_path).returncode in (1, 2)
+    answer = History(tmp_path / "archive").timeline()
+    assert ([entry.id for entry in answer], answer.warnings) == (["a"], [])
+
+
+def test_a_notebooks_dates_and_integers_are_taken(tmp_path):
+    history = archived(tmp_path, [event(7, "2026-07-13T08:00:00Z"), event(7, "2026-07-14T08:00:00Z")])
+    assert [entry.observed_at.day for entry in history.timeline(numpy.int64(7), since=date(2026, 7, 14))] == [14]
+    with pytest.raises(StreamAppError, match="give a list of ids"):
+        history.as_of("now", ids=7)
+    with pytest.raises(StreamAppError, match="it is negative"):
+        history.as_of("now", max_age=timedelta(-1))
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
 """`History`: the public way to ask the archive. The commands and the routes call it too."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Callable, Collection, Iterator, Sequence
+from datetime import date, datetime, timedelta
 from typing import TYPE_CHECKING
+
+from numpy import integer
 
 from ...core.faults import InvalidEvent
 from ...core.formats.parse import to_feature_id
@@ -24,14 +26,14 @@ if TYPE_CHECKING:
     from ...ways_in.fences.files import FenceFiles
     from .timelines import Timelines
 
-Time = datetime | str | int | float
+Time = date | str | int | float
 _Path = str | os.PathLike[str]
 
 
 class History:
     """Answers from the archive alone, with no broker. Each question sees the archive as it then is.
 
-    A time is a datetime, ISO 8601, an epoch number or "now". One with no zone is in `timezone`. With `known_at`, only
+    A time is a datetime, a date, ISO 8601, an epoch number or "now". One with no zone is in `timezone`. With `known_at`, only
     the events that were appended by then count.
     """
 
@@ -124,14 +126,21 @@ class History:
     def _timelines(self, ids: Sequence[str | int] | None, known_at: Time | None) -> "Timelines":
         from .timelines import Timelines  # It needs the extra, and `import stream_app` must not.
 
-        if isinstance(ids, str):
-            raise UsageError(f"`ids` is the text {ids!r}: give a list of ids.")
+        if isinstance(ids, str | int):
+            raise UsageError(
+                f"`ids` is the {'text' if isinstance(ids, str) else 'number'} {ids!r}: give a list of ids."
+            )
         try:
-            chosen = None if ids is None else {to_feature_id(feature_id) for feature_id in ids}
+            chosen = (
+                None if ids is None else {to_feature_id(int(one) if isinstance(one, integer) else one) for one in ids}
+            )
             "".join(chosen or ()).encode()
         except (InvalidEvent, UnicodeError):
             raise UsageError("An id is wrong: give an integer, or UTF-8 text of 1 to 1024 characters.") from None
         return Timelines(self._storage, chosen, None if known_at is None else self._time_ns(known_at) // NS_PER_MS)
+
+    def _time_ns(self, time: Time) -> int:
+        return instant_ns(time, self._settings)
 
     def _range(self, timelines: "Timelines", since: Time | None, until: Time | None) -> tuple[int, int]:
         since_ns = timelines.kept_from_ns if since is None else self._time_ns(since)
@@ -141,17 +150,26 @@ class History:
             raise UsageError("`until` is before `since`: swap them.")
         return since_ns, until_ns
 
-    def _time_ns(self, time: Time) -> int:
-        if time == "now":
-            return now_ms() * NS_PER_MS
-        try:
-            time_ns = parse_time(time.isoformat() if isinstance(time, datetime) else time, self._settings.rules.zone)
-        except InvalidEvent as fault:
-            raise UsageError(fault.message.replace("send ISO", "give ISO")) from None
-        return min(max(time_ns, EARLIEST_NS), LATEST_NS)
+
+def instant_ns(time: Time, settings: Settings) -> int:
+    if time == "now":
+        return now_ms() * NS_PER_MS
+    try:
+        time_ns = parse_time(time.isoformat() if isinstance(time, date) else time, settings.rules.zone)
+    except InvalidEvent as fault:
+        raise UsageError(fault.message.replace("send ISO", "give ISO")) from None
+    return min(max(time_ns, EARLIEST_NS), LATEST_NS)
+
+
+def unknown_ids(history: History, ids: Collection[str]) -> list[str]:
+    """Those of which the archive has no event, at any time."""
+    states = history._timelines(list(ids), None).states(LATEST_NS, LATEST_NS) if ids else ()
+    return sorted(set(ids) - {state.event.feature_id for state in states})
 
 
 def span_ns(span: timedelta | str) -> int:
+    if isinstance(span, timedelta) and span < timedelta(0):
+        raise UsageError(f"{span!r} is no length of time: it is negative.")
     try:
         return (
             span // timedelta(microseconds=1) * 1000 if isinstance(span, timedelta) else duration_ms(span) * NS_PER_MS
