@@ -14,6 +14,7 @@ from ...core.faults import Reason
 from ...errors import StreamAppError, TransientError, UsageError
 from ...kafka.clients import describe, is_forbidden
 from ...kafka.cluster import Cluster
+from ...kafka.resizes import resized_from
 from ...kafka.retry import keep_trying
 from ...probes import CATCHING_UP, Probes
 from ...settings import Settings
@@ -22,6 +23,7 @@ from ..following import AnotherInstance, StatePosition, Step, follow, log
 from ..revision import Revision, revision_of
 from ..view.current import CurrentFeatures
 from ..view.stores import DiskStore
+from ..whole_state import why_not_whole
 from .columns import PropertyColumns
 from .schema import check_name
 from .table import FeatureTable, Overtaken, Refusals
@@ -82,7 +84,7 @@ class Sink:
     def _keep_current(self, table: FeatureTable, until_caught_up: bool) -> None:
         log.info("Keeping %s current.", table.name)
         while True:
-            position, lost = table.load_position(take_over=self._take_over)
+            position, lost = table.load_position(take_over=self._take_over, was_resized_from=self._was_resized_from)
             self._worked_at = self._worked_at or time.monotonic()
             try:
                 steps = follow(self._cluster, position, until_caught_up=until_caught_up, same_instance=True)
@@ -106,6 +108,12 @@ class Sink:
                 log.info("Something else wrote to %s: going on from there.", table.name)
                 self.probes.note("Another sink writes the table.")
                 time.sleep(_OVERTAKEN_PAUSE_S)
+
+    def _was_resized_from(self, state_id: str) -> bool:
+        resize = resized_from(self._cluster)
+        if resize is None and (gap := why_not_whole(self._cluster, self._cluster.topic("state"))):
+            raise StreamAppError(gap)
+        return resize is not None and resize.state_id == state_id
 
     def _write_step(self, table: FeatureTable, step: Step) -> None:
         # One statement cannot change a row twice, and only each feature's last revision would stay.

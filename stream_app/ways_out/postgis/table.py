@@ -99,7 +99,9 @@ class FeatureTable:
             self._run("ALTER TABLE {table} {additions}", additions=SQL(",").join(additions))
             self._run(_KEEP_POSITION, before=Literal(before))
 
-    def load_position(self, *, take_over: bool) -> tuple[StatePosition | None, str | None]:
+    def load_position(
+        self, *, take_over: bool, was_resized_from: Callable[[str], bool] = lambda state_id: False
+    ) -> tuple[StatePosition | None, str | None]:
         """The stored position; or None and, if rows must be replaced, the reason."""
         self._run("INSERT INTO {positions} (table_name, topic) VALUES ({name}, {topic}) ON CONFLICT DO NOTHING")
         query = f"SELECT topic, position, storage, turn, {_STORAGE} FROM {{positions}} WHERE table_name = {{name}}"
@@ -108,7 +110,7 @@ class FeatureTable:
             return None, "--start-over was given"
         if position is None:
             return None, None
-        if topic != self._topic:
+        if topic != self._topic and not was_resized_from(position["topic_id"]):
             raise StreamAppError(
                 f"The table {self.name} follows {topic}: "
                 "choose another `--table`, or replace its rows with `--start-over`."
