@@ -66,7 +66,12 @@ def send(settings: Settings, files: tuple[str, ...], source: str | None, dry_run
     if dry_run:
         sending.dry_run(reader, sys.stdout.buffer)
     else:
-        sending.send(reader, settings)
+        from ..kafka.topics import sized_to_topics
+
+        # Only now, since a wrong file name must not make an instance.
+        if (sized := sized_to_topics(settings)) is not settings:
+            reader = _reader(files, sized, "send", source)
+        sending.send(reader, sized)
     return 0 if reader.is_clean else REJECTED
 
 
