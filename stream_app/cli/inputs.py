@@ -22,7 +22,7 @@ from ..settings.processing import Clock, Conflicts, Folder, Holding, Membership
 from ..settings.snapshots import Polling, Snapshots
 from ..settings.tracking import Fencing, Tracking
 from .history import archive_of_run
-from .options import REJECTED, command
+from .options import REJECTED, command, flagged_settings
 from .printing import FILE_TO_WRITE, check_outputs, lines_to, output_option
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ def poll(settings: Settings, url: str, every: str, once: bool, source: str | Non
     """Fetch a feed again and again, and send it as `send` would.
 
     It also reads GTFS-Realtime, and follows the pages of ArcGIS feature services and OGC API Features.
-    With --snapshot, a feature that leaves the feed is deleted. With --port, it serves /metrics.
+    With --snapshot, a feature that leaves the feed is deleted. With --port it serves /healthz, /readyz and /metrics.
     """
     from .. import logs
     from ..ways_in.poll.poller import Poller
@@ -171,7 +171,7 @@ def punctuate(settings: Settings, time: str, source: str | None) -> None:
     click.echo(f"Sent {value.decode()} to every partition of {producer.events}.", err=True)
 
 
-@command(RecordMapping, NamedMappings, SchemaRegistry, Clock, Limits, Membership, Connection)
+@command(RecordMapping, NamedMappings, SchemaRegistry, Clock, Limits, Membership, Listening, Logs, Connection)
 @click.argument("topics", nargs=-1, required=True, metavar="TOPIC...")
 @click.option(
     "--from",
@@ -184,12 +184,14 @@ def intake(settings: Settings, topics: tuple[str, ...], start: str | None, follo
     """Map existing topics to events, exactly once.
 
     It reads JSON, CloudEvents, Debezium change events, Avro, and another instance's events or state.
-    Run it several times to share the partitions.
+    Run it several times to share the partitions. With --port it serves /healthz, /readyz and /metrics.
     """
+    from .. import logs
     from ..text import counted
     from ..ways_in.intake import intake
 
-    totals = intake(settings, topics, start, follow=follow)
+    logs.configure(settings)
+    totals = intake(settings, topics, start, follow=follow, serves_probes="port" in flagged_settings())
     rejected = totals.reasons.total()
     click.echo(
         f"Took in {counted(totals.events, 'event')}; skipped {totals.skipped:,}; rejected {rejected:,}.", err=True
