@@ -8,7 +8,6 @@ import pytest
 
 from stream_app import History, StreamAppError
 from stream_app.core.rules import Rules
-from stream_app.operate.history.history import History
 from stream_app.operate.history.tracks import tracks
 from stream_app.ways_out.archive.from_files import RunArchive
 from tests.history.support import archived

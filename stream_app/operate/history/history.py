@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
-from datetime import date, datetime, timedelta
+from datetime import date, timedelta
 from typing import TYPE_CHECKING
 
 from numpy import integer
@@ -33,8 +33,8 @@ _Path = str | os.PathLike[str]
 class History:
     """Answers from the archive alone, with no broker. Each question sees the archive as it then is.
 
-    A time is a datetime, a date, ISO 8601, an epoch number or "now". One with no zone is in `timezone`. With `known_at`, only
-    the events that were appended by then count.
+    A time is a datetime, a date, ISO 8601, an epoch number or "now". One with no zone is in `timezone`.
+    With `known_at`, only the events that were appended by then count.
     """
 
     def __init__(self, archive: Settings | _Path | None = None) -> None:
