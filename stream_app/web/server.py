@@ -11,7 +11,7 @@ from ..errors import StreamAppError, UsageError
 from ..kafka.topics import ensure_topics
 from ..settings import Settings
 from ..ways_in.async_producer import ACKNOWLEDGE_S
-from . import archiving, features, feed, past, present, probes, webhook
+from . import archiving, features, feed, map_crossings, map_past, past, present, probes, webhook
 from . import map as live_map
 from .access import WEBHOOK, Access, is_loopback
 
@@ -25,7 +25,7 @@ def build(settings: Settings) -> web.Application:
     if access.is_open and not is_loopback(settings.host):
         raise UsageError(f"On {settings.host} anyone could write and read: set `token` or `hmac_secret`.")
     app = web.Application(middlewares=[access.guard], client_max_size=int(settings.max_record_size))
-    for part in (probes, present, past, webhook, feed, live_map, features, archiving):
+    for part in (probes, present, past, webhook, feed, live_map, map_past, map_crossings, features, archiving):
         part.setup(app, settings)
     return app
 
