@@ -1,12 +1,14 @@
-"""How smoothly the live map draws, in headless Chromium: `python -m bench.map`.
+"""How smoothly the live map draws, in headless Chromium: `python -m bench.map [CROWD]`.
 
 Each point reports once a second through a real broker, worker and `serve`, which share the machine with the browser.
+Then they stop, and points are added until there are CROWD, a million unless given.
 """
 
 import math
 import random
 import shutil
 import statistics
+import sys
 import tempfile
 import threading
 import time
@@ -25,11 +27,15 @@ MEASURE_MS = 8000
 
 # The time from each frame to the next, and how many changes the page took in meanwhile.
 _FRAMES = """async ([ms, pans]) => {
-  const { scene } = await import("./static/map.js");
+  const { scene } = await import("./static/page.js");
   const frame = () => new Promise(requestAnimationFrame);
   const gaps = [];
   let changes = 0;
-  scene.put = (...change) => (changes++, Object.getPrototypeOf(scene).put.apply(scene, change));
+  const { apply } = Object.getPrototypeOf(scene.features);
+  scene.features.apply = (answer, glides) => {
+    changes += answer.changes.length;
+    apply.call(scene.features, answer, glides);
+  };
   for (let last = await frame(), end = last + ms; last < end; ) {
     // As a drag does: `move` on every frame, and `moveend` only when it is let go.
     if (pans) scene.map._rawPanBy(L.point(Math.round(4 * Math.cos(last / 500)), 0)), scene.map.fire("move");
@@ -67,8 +73,33 @@ def keep_sending(instance, with_polygons, done):
         producer.flush()
 
 
+def send_crowd(instance, count):
+    producer, topic, now = new_producer(instance.settings), instance.topics["events"].name, time.time()
+    for number in range(count):
+        place = {"type": "Point", "coordinates": [round(random.gauss(0, 3), 5), round(random.gauss(0, 3), 5)]}
+        event = {"feature_id": f"still-{number}", "observed_at": now, "geometry": place, "properties": {"n": number}}
+        producer.produce(topic, to_json(event), event["feature_id"])
+        if number % 50_000 == 0:
+            producer.flush()
+    producer.flush()
+
+
+def time_answers(page, title):
+    def seconds(act, selector, state="visible"):
+        began = time.monotonic()
+        act()
+        page.wait_for_selector(selector, state=state)
+        return f"{time.monotonic() - began:.1f} s"
+
+    sample = "#notices :text('sample')"
+    opened = seconds(page.reload, sample)
+    zoomed = seconds(lambda: page.evaluate("location.hash = 'view=12/1/1'"), sample, "hidden")
+    searched = seconds(lambda: page.fill("#wanted", "in no feature"), "#found")
+    print(f"{title}: opened in {opened}, zoomed in to every feature in {zoomed}, all searched in {searched}")
+
+
 def measure(page, title, count):
-    page.locator("#features", has_text=f"{count:,}").wait_for(timeout=120_000)
+    page.locator("#features", has_text=f"{count:,}").wait_for(timeout=900_000)
     page.wait_for_timeout(3000)
     for view, pans in ("still", False), ("dragged", True):
         result = page.evaluate(_FRAMES, [MEASURE_MS, pans])
@@ -79,7 +110,7 @@ def measure(page, title, count):
         )
 
 
-def main():
+def main(crowd=1_000_000):
     with tempfile.TemporaryDirectory() as folder, LocalKafka(Path(folder) / "kafka") as kafka:
         values = {"brokers": kafka.brokers, "partitions": "2", "max_wait": "0s", "port": "0", "feed": "false"}
         with closing(DemoInstance(Path(folder), values)) as instance, sync_playwright() as driver:
@@ -96,10 +127,14 @@ def main():
                 measure(page, f"{POINTS:,} moving points", POINTS)
                 with_polygons.set()
                 measure(page, f"and {POLYGONS:,} polygons of {CORNERS} corners", POINTS + POLYGONS)
+                done.set()
+                send_crowd(instance, crowd - POINTS - POLYGONS)
+                measure(page, f"{crowd:,} features at rest", crowd)
+                time_answers(page, f"{crowd:,} features")
             finally:
                 done.set()
                 sender.join()
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))

@@ -80,11 +80,3 @@ def fetch(url):
         return error.code, error.read().decode()
     except URLError:
         return None, ""
-
-
-def in_scene(page, expression):
-    return page.evaluate(f"import('./static/map.js').then(({{ scene }}) => {expression})")
-
-
-def shows(page, selector, text):
-    page.locator(selector, has_text=text).first.wait_for()
