@@ -1,5 +1,10 @@
-"""`make bench`. Each run is reported on standard error as it ends, and the tables go to standard output."""
+"""`make bench`. Each run is reported on standard error as it ends, and the tables go to standard output.
 
+A first argument that names a script of this folder runs that instead: `make bench ARGS="tracking --rounds 1"`.
+"""
+
+import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -10,13 +15,14 @@ from stream_app.kafka.local import LocalKafka
 
 from . import chart, steady, throughput
 from .figures import Figures
-from .stage import Stage
+from .stage import BROKER_PROPERTIES, Stage
 
 POINT_ROWS = ("product", "peers", "features", "rich", "uncompiled", "scale")
 ROWS = (*POINT_ROWS, "polygons", "send", "latency", "cost", "memory")
+SCRIPTS = sorted(path.stem for path in Path(__file__).parent.glob("[a-z]*.py") if '"__main__"' in path.read_text())
 
 
-@click.command()
+@click.command(epilog=f"These stand alone, with options of their own: {', '.join(SCRIPTS)}.")
 @click.argument("rows", nargs=-1, type=click.Choice(ROWS))
 @click.option("--rounds", default=3, show_default=True, help="How often each engine is run on the main job.")
 @click.option("--other-rounds", default=3, show_default=True, help="How often each other measure is taken.")
@@ -26,9 +32,10 @@ def main(rows: tuple[str, ...], rounds: int, other_rounds: int, events: int) -> 
     if why_uncompiled():
         raise click.ClickException(f"The benchmark is of the compiled core, and this is an {core_description()}.")
     chosen, figures = set(rows or ROWS), Figures()
-    # Deleted topics would otherwise keep their disk for a minute.
-    properties: dict[str, object] = {"log.segment.delete.delay.ms": 1000}
-    with tempfile.TemporaryDirectory() as folder, LocalKafka(Path(folder, "kafka"), properties=properties) as kafka:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        LocalKafka(Path(folder, "kafka"), properties=BROKER_PROPERTIES) as kafka,
+    ):
         stage, engines, others = Stage(kafka.brokers, Path(folder)), [], []
         if chosen & {*POINT_ROWS, "send"}:
             engines, others = throughput.points(stage, figures, chosen, events)
@@ -47,4 +54,7 @@ def main(rows: tuple[str, ...], rounds: int, other_rounds: int, events: int) -> 
         chart.draw(figures)
 
 
+if len(sys.argv) > 1 and sys.argv[1] in SCRIPTS:
+    # A new process, since some of them measure their children's memory, which starts from their own.
+    os.execv(sys.executable, [sys.executable, "-m", f"bench.{sys.argv[1]}", *sys.argv[2:]])
 main()

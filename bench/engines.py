@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from confluent_kafka.admin import NewTopic
 
-from stream_app.extensions import OFF_SWITCH
+from stream_app.extensions import LIBRARIES, OFF_SWITCH
 from tests.support.instance import Instance
 
 PEERS = Path(__file__).parent / "peers"
@@ -56,6 +56,18 @@ def plain_faust(instance: Instance) -> Job:
     command = ["env", f"JOB={json.dumps(arguments)}", f"PYTHONPATH={PEERS}", sys.executable, "-m", "faust"]
     command += ["-A", "faust_job", "--loop", "uvloop"]
     return Job([instance.spawn("worker", "--without-web", command=command)], arguments[2])
+
+
+def product_at(commit: str) -> list[str]:
+    """The command of a Python that has this commit of the product, compiled, on this environment's libraries."""
+    folder, root = BUILD / f"{commit}-{sys.implementation.cache_tag}", Path(__file__).parents[1]
+    if not folder.exists():
+        whole = subprocess.check_output(["git", "rev-parse", commit], cwd=root, text=True).strip()
+        install = sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-deps"
+        subprocess.run([*install, "--target", folder, f"git+{root.as_uri()}@{whole}"], check=True)
+    if not list(folder.glob(LIBRARIES)):
+        raise RuntimeError(f"The core in {folder} is not compiled: remove the folder, and install a C compiler.")
+    return ["env", f"PYTHONPATH={folder}", sys.executable]
 
 
 @cache

@@ -9,6 +9,10 @@ PRODUCT, STREAMS, QUIX, FAUST = "stream-app", "Kafka Streams", "Quix Streams", "
 MANY, STREAMS_MANY = "500,000 features", "Kafka Streams, 500,000 features"
 RICH, UNCOMPILED, RELEASED = "Rich events", "Uncompiled", "The last release"
 RATE, CPU_RATE, MEMORY = "events/s", "events per CPU-second", "peak MiB"
+PLAIN, BEFORE, EXPIRY = "No fences or expiry", "Before either was built", "With expiry"
+COLD, WARM = "A redrawn fence, first after a restart", "A redrawn fence, later"
+STANDING, EXPIRING = "Taking the features in", "All expire at once"
+LONGEST_COMMIT = "s or less for each commit"
 
 Key = tuple[str, str]  # What ran, and the unit.
 
@@ -19,6 +23,10 @@ class Ratio(NamedTuple):
     to: Key | None
     at_least: float | None = None
     at_most: float | None = None
+
+
+def fenced(count: int) -> str:
+    return f"{count:,} fences"
 
 
 RATIOS = [
@@ -43,6 +51,21 @@ RATIOS = [
     Ratio("% of a core when idle", ("Idle", "% of a core"), None, at_most=2),
     Ratio("% of a core at 1,000 events/s", ("1,000 events/s", "% of a core"), None, at_most=30),
     Ratio("Peak MiB with 5 million features", ("5 million features", MEMORY), None, at_most=599),
+    Ratio("Events per CPU-second with both off, against before", (PLAIN, CPU_RATE), (BEFORE, CPU_RATE), 0.97),
+    Ratio("The same with expiry, against the plain job", (EXPIRY, CPU_RATE), (PLAIN, CPU_RATE), 0.85),
+    Ratio("The same with 10,000 fences", (fenced(10_000), CPU_RATE), (PLAIN, CPU_RATE), 0.6),
+    Ratio("The same with 100,000 fences", (fenced(100_000), CPU_RATE), (PLAIN, CPU_RATE), 0.4),
+    Ratio(
+        "Events/s with 10,000 fences, against the bare loop",
+        (fenced(10_000), RATE),
+        (f"{fenced(10_000)}, bare loop", RATE),
+    ),
+    Ratio("Seconds to settle a redrawn fence, first after a restart", (COLD, "s"), None, at_most=2),
+    Ratio("Seconds to settle a later one", (WARM, "s"), None, at_most=2),
+    Ratio(
+        "Seconds for the longest commit as all expire, of the 10 allowed", (EXPIRING, LONGEST_COMMIT), None, at_most=2.5
+    ),
+    Ratio("Peak memory as all expire, against taking them in", (EXPIRING, MEMORY), (STANDING, MEMORY), at_most=1),
 ]
 
 

@@ -1,4 +1,4 @@
-"""The archive against its four targets: `python -m bench.history [--events N]`. Leave the machine alone meanwhile.
+"""The archive against its four targets: `make bench ARGS=history`. Leave the machine alone meanwhile.
 
 Speed and memory are those of the commands `archive` and `worker` on one log in Kafka. The two archives that are asked,
 of N events and of a tenth as many, are made without Kafka: NumPy makes the rows, and the archiver's own writer stores

@@ -1,4 +1,4 @@
-"""What the hardest inputs cost the core, at two sizes: `python -m bench.limits`. It needs no broker.
+"""What the hardest inputs cost the core, at two sizes: `make bench ARGS=limits`. It needs no broker.
 
 Each input runs in a process of its own, one record to a batch. The memory is what that process grew by. No record may
 take much more than 2 s or 300 MiB, and ten times the events should be about ten times the work.

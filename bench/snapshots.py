@@ -1,4 +1,4 @@
-"""A large layer sent as a snapshot, and again with 1% of it changed: `python -m bench.snapshots`."""
+"""A large layer sent as a snapshot, and again with 1% of it changed: `make bench ARGS=snapshots`."""
 
 import json
 import os

@@ -19,7 +19,11 @@ from tests.support.instance import Instance, wait_for
 from .engines import Job
 from .workload import LAST_PUNCTUATION, Workload
 
+# Deleted topics would otherwise keep their disk for a minute.
+BROKER_PROPERTIES: dict[str, object] = {"log.segment.delete.delay.ms": 1000}
+
 _STALL_S = 180
+_LOADING = {"queue.buffering.max.messages": 0, "linger.ms": 100}
 
 
 class Run(NamedTuple):
@@ -43,19 +47,32 @@ class Stage:
     def load(self, workload: Workload, *partitions: int) -> list[Instance]:
         """An instance for each partition count, with the workload in its log and a punctuation at the end."""
         instances = [self.instance(count) for count in partitions]
-        topics = [instance.topic("events") for instance in instances]
-        producer = new_producer(instances[0].settings, {"queue.buffering.max.messages": 0, "linger.ms": 100})
-        for count, (key, value) in enumerate(workload.arrivals()):
-            for topic in topics:
-                producer.produce(topic.name, value, key)
-            if count % 10_000 == 0:
-                producer.poll(0)
-        producer.flush()
-        for topic in topics:
-            for partition in range(topic.partitions):
-                producer.produce(topic.name, LAST_PUNCTUATION, partition=partition)
-        producer.flush()
+        fill(instances, workload.arrivals())
         return instances
+
+
+def fill(instances: list[Instance], arrivals: Iterable[tuple[str, bytes]]) -> None:
+    """Append the events to each one's log, and a punctuation at the end."""
+    topics = [instance.topic("events") for instance in instances]
+    producer = new_producer(instances[0].settings, _LOADING)
+    for count, (key, value) in enumerate(arrivals):
+        for topic in topics:
+            producer.produce(topic.name, value, key)
+        if count % 10_000 == 0:
+            producer.poll(0)
+    producer.flush()
+    for instance in instances:
+        broadcast(instance, [LAST_PUNCTUATION])
+
+
+def broadcast(instance: Instance, values: Iterable[bytes]) -> None:
+    """Append each record to every partition."""
+    topic, producer = instance.topic("events"), new_producer(instance.settings, _LOADING)
+    producer.list_topics(topic.name, timeout=10)  # Or the first record waits a second for metadata.
+    for value in values:
+        for partition in range(topic.partitions):
+            producer.produce(topic.name, value, partition=partition)
+    producer.flush()
 
 
 @contextmanager

@@ -46,31 +46,31 @@ def points(stage: Stage, figures: Figures, rows: set[str], events: int) -> tuple
 
     def product_and_restore() -> None:
         with cleared_after(log):
-            _add(figures, PRODUCT, measure(log, engines.product(log), workload))
+            add_run(figures, PRODUCT, measure(log, engines.product(log), workload))
             figures.add("Restore", "records/s", _restore_rate(log))
 
     main: list[Turn] = [product_and_restore]
     varied: list[Turn] = []
     if "peers" in rows:
         engines.streams_classpath(), engines.quix_python()
-        main.append(partial(_run, figures, STREAMS, log, engines.kafka_streams, workload))
-        main.append(partial(_run, figures, QUIX, log, engines.quix, workload, min(events // 2, _QUIX_REVISIONS)))
-        main.append(partial(_run, figures, FAUST, log, engines.plain_faust, workload, _FAUST_REVISIONS))
+        main.append(partial(run, figures, STREAMS, log, engines.kafka_streams, workload))
+        main.append(partial(run, figures, QUIX, log, engines.quix, workload, min(events // 2, _QUIX_REVISIONS)))
+        main.append(partial(run, figures, FAUST, log, engines.plain_faust, workload, _FAUST_REVISIONS))
     if "features" in rows:
         many = Workload(events, features=500_000)
         (many_log,) = stage.load(many, 4)
-        varied.append(partial(_run, figures, MANY, many_log, engines.product, many))
-        varied.append(partial(_run, figures, STREAMS_MANY, many_log, engines.kafka_streams, many))
+        varied.append(partial(run, figures, MANY, many_log, engines.product, many))
+        varied.append(partial(run, figures, STREAMS_MANY, many_log, engines.kafka_streams, many))
     if "rich" in rows:
         rich, default_wait = Workload(events, rich=True), partial(engines.product, flags=("--delay", "5s"))
-        varied.append(partial(_run, figures, RICH, stage.load(rich, 4)[0], default_wait, rich))
+        varied.append(partial(run, figures, RICH, stage.load(rich, 4)[0], default_wait, rich))
     if "uncompiled" in rows:
         for what, python in (UNCOMPILED, engines.UNCOMPILED), (RELEASED, release.install(stage.folder / "released")):
-            varied.append(partial(_run, figures, what, log, partial(engines.product, python=python), workload))
+            varied.append(partial(run, figures, what, log, partial(engines.product, python=python), workload))
     if "scale" in rows:
         two = partial(engines.product, workers=2)
-        varied.append(partial(_run, figures, "Two workers", log, two, workload))
-        varied.append(partial(_run, figures, "32 partitions", wide[0], engines.product, workload))
+        varied.append(partial(run, figures, "Two workers", log, two, workload))
+        varied.append(partial(run, figures, "32 partitions", wide[0], engines.product, workload))
     return main, varied
 
 
@@ -87,7 +87,7 @@ def polygons(stage: Stage, figures: Figures) -> Iterator[Turn]:
             orjson.dumps(event)
         figures.add("Polygons, bare loop", RATE, len(values) / (time.perf_counter() - began))
 
-    yield partial(_run, figures, "Polygons", stage.load(workload, 4)[0], engines.product, workload)
+    yield partial(run, figures, "Polygons", stage.load(workload, 4)[0], engines.product, workload)
     yield bare
 
 
@@ -109,17 +109,17 @@ def send(stage: Stage, figures: Figures) -> Iterator[Turn]:
 
 def memory(stage: Stage, figures: Figures) -> None:
     workload = Workload(5_000_000, features=5_000_000)
-    _run(figures, "5 million features", stage.load(workload, 4)[0], engines.product, workload)
+    run(figures, "5 million features", stage.load(workload, 4)[0], engines.product, workload)
 
 
-def _run(
+def run(
     figures: Figures, what: str, log: Instance, start: engines.Start, workload: Workload, revisions: int | None = None
 ) -> None:
     with cleared_after(log):
-        _add(figures, what, measure(log, start(log), workload, revisions))
+        add_run(figures, what, measure(log, start(log), workload, revisions))
 
 
-def _add(figures: Figures, what: str, run: Run) -> None:
+def add_run(figures: Figures, what: str, run: Run) -> None:
     for unit, value in zip((RATE, CPU_RATE, MEMORY), run, strict=True):
         figures.add(what, unit, value)
 
