@@ -15,6 +15,7 @@ from ...kafka.cluster import Cluster
 from ...kafka.reading import read, read_range
 from ...kafka.topics import Topic
 from ..partition.origin import stored_origin
+from ..partition.rows import WholeRows, row_bytes_max
 from ..partition.store import Store
 from .published import Published, is_newer, published_of
 
@@ -31,8 +32,8 @@ def catch_up(
     published: dict[bytes | None, Published],
 ) -> Result | None:
     """The outputs by which the table is then ahead of the topics. None if the log does not lead it to `published`."""
-    log = topics["events"]
-    engine = Engine(table, rules, log.log_partition(number))
+    log, rows, row_bytes = topics["events"], WholeRows(table), row_bytes_max(cluster.settings, topics["changelog"])
+    engine = Engine(rows, rules, log.log_partition(number))
     missing = {}
     for key, last in published.items():
         if engine.features.get((key or b"").decode()).revision < last.revision:
@@ -47,7 +48,7 @@ def catch_up(
     written = {role: _digests(cluster, topics[role], number, since_ms) for role in others}
     for records, reached in read_range(cluster.settings, log.name, number, position, end):
         for result in engine.results(records, reached):
-            table.write(result.changes)
+            table.write(rows.split(result.changes, row_bytes))
             for message in result.revisions:
                 wanted, found = missing.get(message[0]), published_of(message)
                 if wanted is not None and found.revision == wanted.revision and missing.pop(message[0]) != found:

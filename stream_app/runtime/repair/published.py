@@ -1,6 +1,6 @@
 """What a partition of `state` holds, beside what a table says that it should hold."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -44,9 +44,9 @@ def read_published(cluster: Cluster, state: Topic, number: int) -> dict[bytes | 
     }
 
 
-def last_revisions(table: Table, engine: Engine) -> Iterator[Message]:
-    """Of each feature in the table, deleted ones too. The engine must not be busy."""
-    keys = (key for key, _ in table.scan(FEATURE))
+def last_revisions(table: Table, engine: Engine, only: Callable[[bytes], bool] = lambda key: True) -> Iterator[Message]:
+    """Of each feature in the table, deleted ones too, whose key in `state` passes. The engine must not be busy."""
+    keys = (key for key, _ in table.scan(FEATURE) if only(key[len(FEATURE) :]))
     while ids := [key[len(FEATURE) :].decode() for key in islice(keys, _FEATURES_AT_ONCE)]:
         engine.features.load(ids)
         yield from filter(None, map(engine.last_revision, ids))

@@ -13,9 +13,11 @@ from ...core.result import Result
 from ...core.state.stored import CHECKPOINT_KEY, SETUP_KEY, Checkpoint, MemoryTable, Setup, Table, read_json
 from ...kafka.cluster import Cluster
 from ...kafka.topic_ids import TopicIds
+from ...kafka.topics import sized_to
 from ..partition.chunks import chunks, value_size
 from ..partition.origin import stored_origin
 from ..partition.restore import POSITION_KEY
+from ..partition.rows import WholeRows
 from ..partition.store import RocksStore, Store
 from ..partition.transactions import KafkaTransactions
 from .catch_up import catch_up
@@ -31,7 +33,8 @@ def refill(cluster: Cluster, transactions: KafkaTransactions, number: int, store
 
     It works on a copy, so the store is as it was whatever happens.
     """
-    settings, topics = cluster.settings, transactions.topics
+    topics = transactions.topics
+    settings = sized_to(cluster.settings, topics["events"])
     published = read_published(cluster, topics["state"], number)
     sources: list[tuple[str, Table, bool]] = []  # Each with whether to go on under the rules that it has stored.
     if has_state(store):
@@ -49,12 +52,12 @@ def refill(cluster: Cluster, transactions: KafkaTransactions, number: int, store
             rules = read_json(setup, Setup).history[-1][1] if setup and under_its_rules else settings.rules
             if (ahead := catch_up(cluster, topics, number, table, rules, published)) is None:
                 continue
-            engine = Engine(table, rules, topics["events"].log_partition(number))
+            engine = Engine(whole := WholeRows(table), rules, topics["events"].log_partition(number))
             ids, origin = TopicIds.of(topics), stored_origin(table)
             if origin is not None and origin.has_lost(ids.events):
                 ids.events = ""
             sent = {message[0] for message in ahead.revisions}
-            living = (one for one in last_revisions(table, engine) if one[1] is not None and one[0] not in sent)
+            living = (one for one in last_revisions(whole, engine) if one[1] is not None and one[0] not in sent)
             if not published or engine.busy or any(is_newer(one, published) for one in living):
                 ids.state = ""
             _write(transactions, table, ahead, ids)

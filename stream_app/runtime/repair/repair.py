@@ -11,9 +11,10 @@ from ...core.formats.codecs import to_json
 from ...core.result import Result
 from ...core.state.stored import SETUP_KEY, Setup, read_json
 from ...errors import Interrupted, StreamAppError
+from ...kafka.batching import has_shrunk
 from ...kafka.cluster import Cluster, TopicMissing
 from ...kafka.topic_ids import REPUBLISHED_KEY, Republished, TopicIds
-from ...kafka.topics import ROLES, describe_topics, ensure_topics, move_on_text
+from ...kafka.topics import ROLES, describe_topics, ensure_topics, move_on_text, sized_to
 from ...text import counted, partitions_text
 from ..partition.chunks import chunks, value_size
 from ..partition.committer import PartitionCommitter, open_partition, open_store, store_path
@@ -38,6 +39,16 @@ class _Mending(KafkaTransactions):
 
 def repair(cluster: Cluster) -> Iterator[str]:
     """A sentence for each thing that it has done. Raises at the end if something is left."""
+    while True:
+        try:
+            yield from _repair(cluster)
+            return
+        except Exception as error:
+            if not has_shrunk(error):  # Under a quota, it goes on with smaller transactions.
+                raise
+
+
+def _repair(cluster: Cluster) -> Iterator[str]:
     settings = cluster.settings
     if not describe_topics(cluster.admin, map(settings.topic, ROLES)) and not store_path(settings, 0).parent.is_dir():
         raise TopicMissing("events", settings.topic("events"))
@@ -84,8 +95,9 @@ def _repair_partition(cluster: Cluster, number: int, *, needs_refill: bool) -> I
 
     def new_engine(store: Store) -> Engine:
         (setup,) = store.get_many([SETUP_KEY])
-        rules = settings.rules if setup is None else read_json(setup, Setup).history[-1][1]
-        return Engine(store, rules, transactions.topics["events"].log_partition(number))
+        log = transactions.topics["events"]
+        rules = sized_to(settings, log).rules if setup is None else read_json(setup, Setup).history[-1][1]
+        return Engine(store, rules, log.log_partition(number))
 
     with open_partition(cluster, number, transactions) as partition:
         if needs_refill:
@@ -131,7 +143,7 @@ def _republish(cluster: Cluster, partition: PartitionCommitter, transactions: _M
     state, engine, number = transactions.topics["state"], partition.engine, partition.engine.place.partition
     published, count = read_published(cluster, state, number), 0
     checkpoint = engine.process([]).changes[-1]
-    lacking = (one for one in last_revisions(partition.store, engine) if is_newer(one, published))
+    lacking = (one for one in last_revisions(partition.rows, engine) if is_newer(one, published))
     for revisions in chunks(lacking, value_size):
         partition.commit(Result(revisions=revisions, changes=[checkpoint]))
         count += len(revisions)

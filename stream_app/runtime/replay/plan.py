@@ -11,9 +11,11 @@ from ...core.state.stored import Checkpoint, History, Setup
 from ...errors import StreamAppError, UsageError
 from ...kafka.cluster import Cluster, is_offset_list
 from ...kafka.reading import Offsets, format_offsets
-from ...kafka.topics import Topic, count_fault, ensure_topics, move_on_text
+from ...kafka.topics import Topic, count_fault, ensure_topics, move_on_text, sized_to
 from ...settings import RULE_OF, Settings
 from ..partition.origin import ORIGIN_KEY, Origin, Replay
+
+_TO_RESIZE = "To change the partition count alone, use `stream-app resize`."
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ def plan_replay(
     log = cluster.topic("events")
     setups, checkpoints = _source_state(cluster)
     _check_log(cluster, log, setups, has_start=start is not None)
-    latest = next(iter(setups.values())).history[-1][1] if setups else source.rules
+    latest = next(iter(setups.values())).history[-1][1] if setups else sized_to(source, log).rules
     changed = _changed_rules(source, latest, flagged)
     target = source.model_copy(update={"name": into, "partitions": log.partitions})
     asked = canonical_json([start, until, changed]).decode()
@@ -55,7 +57,7 @@ def plan_replay(
     histories = {number: setups[number].history if number in setups else [(0, latest)] for number in ranges}
     histories = {number: [(at, replace(rules, **changed)) for at, rules in old] for number, old in histories.items()}
     size = max(rules.max_record_bytes for history in histories.values() for _, rules in history)
-    target = target.model_copy(update={"max_record_size": max(size, target.max_record_size)})
+    target = with_room_for(target, size)
     new_log = ensure_topics(target, cluster.admin, may_be_new=True)["events"]
     return [
         Share(
@@ -67,6 +69,13 @@ def plan_replay(
         )
         for number in sorted(ranges)
     ]
+
+
+def with_room_for(settings: Settings, record_bytes: int) -> Settings:
+    """For topics that must carry records of this size. The default size may be more than the cluster allows."""
+    if "max_record_size" in settings.model_fields_set:
+        record_bytes = max(record_bytes, settings.max_record_size)
+    return settings.model_copy(update={"max_record_size": record_bytes})
 
 
 def _source_state(cluster: Cluster) -> tuple[dict[int, Setup], dict[int, Checkpoint]]:
@@ -88,7 +97,7 @@ def _check_log(cluster: Cluster, log: Topic, setups: dict[int, Setup], *, has_st
     if any(origin.replay or origin.follows_a_loss or origin.has_lost(log.id) for origin in origins):
         raise StreamAppError(
             f"The state of {settings.name} began before what {log.name} holds, so a replay would lack features: "
-            f"{move_on_text(settings)}, or give --from start to replay that part alone."
+            f"{move_on_text(settings)}, or give --from start to replay that part alone. {_TO_RESIZE}"
         )
 
 
@@ -138,7 +147,7 @@ def _range(cluster: Cluster, log: Topic, start: str | None, until: str | None) -
         raise StreamAppError(
             f"Retention has removed the start of this range from {log.name}: "
             f"the earliest offsets left are {format_offsets(firsts)}, which is --from start. To lose no feature, "
-            f"{move_on_text(cluster.settings)}."
+            f"{move_on_text(cluster.settings)}. {_TO_RESIZE}"
         )
     starts = {number: min(offset, lasts[number]) for number, offset in starts.items()}
     return starts, {number: max(starts[number], min(end, lasts[number])) for number, end in ends.items()}

@@ -13,6 +13,7 @@ from confluent_kafka import KafkaException
 from tqdm import tqdm
 
 from ...errors import Interrupted, StreamAppError
+from ...kafka.batching import retry_smaller
 from ...kafka.clients import explain
 from ..partition.committer import with_notes
 
@@ -23,8 +24,10 @@ Report = Callable[[int], None]
 _done: Any = None  # In a child: the counters that it shares with its parent.
 
 
-def spread(jobs: Sequence[Callable[[Report], T]], *, offsets: int, processes: int | None, title: str) -> list[T]:
-    """Each job's result, in order. The first failure ends them all."""
+def spread(
+    jobs: Sequence[Callable[[Report], T]], *, offsets: int, processes: int | None, title: str, unit: str = " offsets"
+) -> list[T]:
+    """Each job's result, in order. The first failure ends them all, but a job whose batches have shrunk runs again."""
     if not jobs:
         return []
     context = multiprocessing.get_context("spawn")  # Kafka's clients have threads, which a fork would lose.
@@ -33,7 +36,7 @@ def spread(jobs: Sequence[Callable[[Report], T]], *, offsets: int, processes: in
     with ProcessPoolExecutor(count, context, _start_child, (done,)) as pool:
         try:
             futures = [pool.submit(_run, job, index) for index, job in enumerate(jobs)]
-            with tqdm(total=offsets, desc=title, unit=" offsets", unit_scale=True, disable=None, leave=False) as bar:
+            with tqdm(total=offsets, desc=title, unit=unit, unit_scale=True, disable=None, leave=False) as bar:
                 while True:
                     ended, running = wait(futures, 0.2, FIRST_EXCEPTION)
                     for future in ended:
@@ -66,7 +69,7 @@ def _end_with_parent() -> None:
 
 def _run(job: Callable[[Report], T], index: int) -> T:
     try:
-        return job(lambda count: _done.__setitem__(index, count))
+        return retry_smaller(lambda: job(lambda count: _done.__setitem__(index, count)))
     except KafkaException as error:  # It cannot cross to another process.
         raise StreamAppError(with_notes(explain(error), error)) from None
     except Interrupted as error:

@@ -16,6 +16,7 @@ from confluent_kafka import KafkaError, KafkaException, Message
 
 from ...core.formats.codecs import to_json
 from ...errors import StreamAppError
+from ...kafka.batching import batch_limit, retry_smaller
 from ...kafka.clients import code_of, is_forbidden
 from ...kafka.cluster import Cluster
 from ...kafka.deliveries import Deliveries
@@ -28,20 +29,20 @@ from .layer import DIGEST_BYTES, Change, Comparison, Head, Layer, Snapshot
 from .topic import ensure_topic, layer_partition
 
 # No feature id is these bytes, since they are not UTF-8. They are the first and last records of a transaction.
-_BEGIN, _HEAD = b"\xffbegin", b"\xffhead"
+BEGIN, HEAD = b"\xffbegin", b"\xffhead"
 # Either keeps a transaction far from its timeout.
 _BATCH_CHANGES, _BATCH_BYTES = 10_000, 8 * 2**20
 _ATTEMPTS = 8
 
 
-class _StoredHead(msgspec.Struct):
+class StoredHead(msgspec.Struct):
     head: msgspec.Raw
     events_id: str
     format: int = 1
 
 
 class StoredLayer(Layer):
-    """Stored format 1. A key is the source, a zero byte, and a feature's id, `_BEGIN` or `_HEAD`.
+    """Stored format 1. A key is the source, a zero byte, and a feature's id, `BEGIN` or `HEAD`.
 
     A feature's value is a checksum of the id of the topic `events` (4 bytes), its digest and its alias.
     """
@@ -76,14 +77,20 @@ class StoredLayer(Layer):
         """Send the snapshot's events. If a rival writer fences this one, it starts again from what both have sent."""
         for attempt in range(1, _ATTEMPTS + 1):
             try:
-                return self._commit(snapshot, max_shrink)
+                return retry_smaller(lambda: self._commit_or_drop_writer(snapshot, max_shrink))
             except BaseException as error:
-                self._writer = None
                 is_lost = isinstance(error, KafkaException) and code_of(error) != KafkaError._TIMED_OUT
                 if not is_lost or is_forbidden(error) or attempt == _ATTEMPTS:
                     raise
             time.sleep(random.uniform(0, 0.5 * attempt))  # By chance, so that two rivals fall out of step.
         raise AssertionError
+
+    def _commit_or_drop_writer(self, snapshot: Snapshot, max_shrink: float) -> Comparison:
+        try:
+            return self._commit(snapshot, max_shrink)
+        except BaseException:
+            self._writer = None
+            raise
 
     def _commit(self, snapshot: Snapshot, max_shrink: float) -> Comparison:
         self.refresh()
@@ -116,15 +123,15 @@ class StoredLayer(Layer):
 
     def _transact(self, changes: list[Change], head: Head | None, punctuations: Iterable[bytes | None] = ()) -> None:
         assert self._writer is not None
-        produce, producer, topic, prefix = self._writer.begin(), self._writer.producer, self._topic.name, self._prefix
+        produce, writer, topic, prefix = self._writer.begin(), self._writer, self._topic.name, self._prefix
 
         def write_alone(key: bytes, value: bytes) -> None:
-            self._deliveries.wait(producer)
+            writer.wait(self._deliveries)
             produce(topic, value, prefix + key, self._partition, on_delivery=self._deliveries.note)
-            self._deliveries.wait(producer)
+            writer.wait(self._deliveries)
 
-        write_alone(_BEGIN, self._token)
-        checksum = _checksum(self._events)
+        write_alone(BEGIN, self._token)
+        checksum = events_checksum(self._events)
         for feature_id, event, digest, alias, _ in changes:
             if event is not None:
                 produce(self._events.name, event, feature_id)
@@ -133,7 +140,7 @@ class StoredLayer(Layer):
             for name, key, value, partition in routed(self._events, None, punctuation):
                 produce(name, value, key, partition)
         if head is not None:
-            write_alone(_HEAD, to_json(_StoredHead(msgspec.Raw(to_json(head)), self._events.id)))
+            write_alone(HEAD, to_json(StoredHead(msgspec.Raw(to_json(head)), self._events.id)))
         self._writer.commit()
         self._written = self._deliveries.last_offset + 1
 
@@ -147,14 +154,14 @@ class StoredLayer(Layer):
 
     def _changes_in(self, messages: list[Message]) -> Iterator[Change]:
         """It takes in the layer's other records as it meets them."""
-        checksum, alias_at = _checksum(self._events), 4 + DIGEST_BYTES
+        checksum, alias_at = events_checksum(self._events), 4 + DIGEST_BYTES
         for message in messages:
             key, value = message.key() or b"", message.value()
             if not key.startswith(self._prefix):
                 continue
-            if (key := key[len(self._prefix) :]) == _BEGIN:
+            if (key := key[len(self._prefix) :]) == BEGIN:
                 self._writer = self._writer if value == self._token else None
-            elif key == _HEAD:
+            elif key == HEAD:
                 self.head = self._head_in(value or b"")
             elif value is None:
                 yield Change(key, None)
@@ -162,7 +169,7 @@ class StoredLayer(Layer):
                 yield Change(key, None, value[4:alias_at] if value.startswith(checksum) else b"", value[alias_at:])
 
     def _head_in(self, value: bytes) -> Head | None:
-        stored = msgspec.json.decode(value, type=_StoredHead)
+        stored = msgspec.json.decode(value, type=StoredHead)
         if stored.format != 1:
             raise StreamAppError(f"{self._topic.name} was written by a newer stream-app: upgrade this one.")
         return msgspec.json.decode(stored.head, type=Head) if stored.events_id == self._events.id else None
@@ -171,11 +178,11 @@ class StoredLayer(Layer):
         """Whether to commit a transaction that may have lost a marker: it reached its head, and was not aborted."""
         cluster, topic, number, only = self._cluster, self._topic, self._partition, [self._partition]
         starts, ends = cluster.start_offsets(topic, only), cluster.end_offsets(topic, only)
-        begun = search(self._settings, topic.name, starts, ends, self._prefix + _BEGIN, uncommitted=True)
+        begun = search(self._settings, topic.name, starts, ends, self._prefix + BEGIN, uncommitted=True)
         if not begun:
             return False
         starts = {number: begun[number][-1].offset() or 0}
-        heads = search(self._settings, topic.name, starts, ends, self._prefix + _HEAD, uncommitted=True)
+        heads = search(self._settings, topic.name, starts, ends, self._prefix + HEAD, uncommitted=True)
         if not heads:
             return False
         if (at := heads[number][-1].offset() or 0) >= cluster.end_offsets(topic, only, stable=True)[number]:
@@ -183,7 +190,7 @@ class StoredLayer(Layer):
         return bool(search(self._settings, topic.name, {number: at}, {number: at + 1}))
 
 
-def _checksum(events: Topic) -> bytes:
+def events_checksum(events: Topic) -> bytes:
     return crc32(events.id.encode()).to_bytes(4, "big")
 
 
@@ -192,7 +199,7 @@ def _batches(changes: Iterable[Change]) -> Iterator[tuple[list[Change], bool]]:
     batch: list[Change] = []
     size = 0
     for change in changes:
-        if len(batch) == _BATCH_CHANGES or size > _BATCH_BYTES:
+        if len(batch) >= batch_limit(_BATCH_CHANGES) or size > batch_limit(_BATCH_BYTES):
             yield batch, False
             batch, size = [], 0
         batch.append(change)
