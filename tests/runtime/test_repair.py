@@ -266,7 +266,7 @@ def test_held_events_outlive_a_new_log_and_a_replay_of_its_part_is_refused(insta
     instance.cli("repair")
     start(instance)
     assert instance.settle()["applied"] == len(IDS) + 1
-    assert "cannot be verified" in instance.cli("verify", status=1).stderr
+    assert f"{len(IDS) + 1} revisions are the same" in instance.cli("verify").stdout
     message = instance.cli("replay", "--into", into, status=1).stderr
     instance.config["max_wait"] = "0s"
     assert run_cure(instance, message).keys() == set(IDS)

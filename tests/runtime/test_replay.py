@@ -61,7 +61,7 @@ def test_a_replay_gives_the_same_bytes_across_a_change_of_max_wait_and_leaves_th
     assert live.cli("replay", "--into", new.config["name"]).stdout == done.stdout
     assert ends(new) == again
     assert "another range" in live.cli("replay", "--into", new.config["name"], "--until", "end", status=2).stderr
-    assert "cannot be verified" in new.cli("verify", status=1).stderr
+    assert "last revision of 9 features" in new.cli("verify").stdout
 
 
 def test_a_flag_holds_for_the_whole_range_and_a_worker_carries_on(live):

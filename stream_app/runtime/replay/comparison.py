@@ -27,14 +27,17 @@ class Comparison(NamedTuple):
     unexplained: dict[bytes | None, Message]
 
 
-def compare(published: Iterable[Published], replayed: Iterator[tuple[Message, bool]], first_offset: int) -> Comparison:
+def compare(
+    published: Iterable[Published], replayed: Iterator[tuple[Message, bool]], first_offset: int, may_skip: bool = True
+) -> Comparison:
     """`replayed` says of each revision whether it is known to be committed. Raises the first `Difference`.
 
-    A revision may be missing only where offsets are missing, and where compaction could have been.
+    A revision may be missing only where offsets are missing, and where compaction could have been. `may_skip` says
+    whether it could have been at `first_offset`.
     """
     equal = compacted = 0
     unexplained: dict[bytes | None, Message] = {}
-    next_offset, may_skip = first_offset, True
+    next_offset = first_offset
     for offset, message, may_be_compacted in published:
         room = offset - next_offset if may_skip else 0
         first, rival = None, None

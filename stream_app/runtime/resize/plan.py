@@ -1,0 +1,115 @@
+"""Decides whether a resize can work, before anything is written."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from confluent_kafka import KafkaError
+
+from ...core.resizing.split import disagreement
+from ...core.state.stored import Checkpoint, read_json
+from ...errors import StreamAppError, UsageError
+from ...kafka.clients import describe_group, suppress_code
+from ...kafka.cluster import Cluster
+from ...kafka.reading import search
+from ...kafka.resizes import RESIZED_INTO_KEY, ResizedFrom, ResizedInto, check_not_resized, resized_from
+from ...kafka.topics import Topic, ensure_topics, optional_topics
+from ...settings import Settings
+from ...text import counted
+from ..partition.damage import find_damage
+from ..partition.origin import ORIGIN_KEY, Origin, Replay
+from ..replay.plan import with_room_for
+
+# A partition's last commit has its `ResizedInto`, and only the barriers of later takeovers follow that.
+_LAST_OFFSETS = 200
+
+
+@dataclass(frozen=True)
+class Resize:
+    old: Settings
+    new: Settings
+    log: Topic
+    new_log: Topic
+    new_changelog_id: str
+    done: ResizedFrom | None  # Set if an earlier run has carried the state.
+
+    def origin(self, log: Topic) -> Origin:
+        """With the old log while a partition is being built, as in a replay; and then with the new one."""
+        return Origin(log.name, log.id, Replay(self.log.name, "resize", 0, 0))
+
+    def check_origin(self, origin: Origin | None) -> None:
+        if origin not in (None, self.origin(self.log), self.origin(self.new_log)):
+            raise _has_its_own(self.new)
+
+
+def plan_resize(settings: Settings, into: str) -> Resize:
+    """`settings.partitions` is the new count."""
+    if into == settings.name:
+        raise UsageError(f"A topic keeps its partitions, so {into} cannot be resized in place: give --into a new name.")
+    admin = Cluster(settings).admin
+    log = Cluster(settings, admin).topic("events")
+    old = Cluster(settings.model_copy(update={"partitions": log.partitions}), admin)
+    new = Cluster(settings.model_copy(update={"name": into}), admin)
+    changelog = new.find_topic(new.settings.topic("changelog"))
+    if changelog is not None and changelog.partitions != settings.partitions:
+        raise UsageError(
+            f"The instance {into} has {counted(changelog.partitions, 'partition')} already: "
+            "repeat that count to resume its resize, or give --into a new name."
+        )
+    done = None if changelog is None else resized_from(new)
+    if done is not None and done.log_id != log.id:
+        raise _has_its_own(new.settings)
+    origins = new.last_values(ORIGIN_KEY, Origin) if changelog and not done else {}
+    if any(origin.replay != Replay(log.name, "resize", 0, 0) for origin in origins.values()):
+        raise _has_its_own(new.settings)
+    checkpoints = _check_old(old, log, into, done)
+    size = max(one.rules.max_record_bytes for one in checkpoints if one.rules)
+    old_settings, new_settings = with_room_for(old.settings, size), with_room_for(new.settings, size)
+    topics = ensure_topics(new_settings, admin, extra=optional_topics(settings, admin), may_be_new=True)
+    return Resize(old_settings, new_settings, log, topics["events"], topics["changelog"].id, done)
+
+
+def check_agreement(settings: Settings, checkpoints: Sequence[Checkpoint]) -> None:
+    if what := disagreement(checkpoints):
+        raise StreamAppError(
+            f"The partitions of {settings.name} stopped with different {what}: start its workers with one set of "
+            "settings, let them catch up, stop them while no fence is being loaded, and resize again."
+        )
+
+
+def _check_old(old: Cluster, log: Topic, into: str, done: ResizedFrom | None) -> list[Checkpoint]:
+    name, damage = old.settings.name, find_damage(old, thorough=False)
+    damage.raise_if_any()
+    checkpoints = [damage.commits[number].checkpoint for number in sorted(damage.commits)]
+    if len(checkpoints) < log.partitions or any(one.rules is None for one in checkpoints):
+        raise StreamAppError(f"No worker has taken every partition of {name} yet: run one, stop it, and resize again.")
+    positions = {number: one.position or 0 for number, one in enumerate(checkpoints)}
+    if done is not None:
+        if positions != done.log_positions:
+            raise StreamAppError(
+                f"A worker has gone on with {name} since the resize, so both instances have numbered revisions: "
+                f"keep one of them, and reload the other's consumers. To keep {name}, remove {into} and resize again."
+            )
+        return checkpoints
+    with suppress_code(KafkaError.GROUP_ID_NOT_FOUND):
+        if running := len(describe_group(old.settings, "worker").members):
+            raise StreamAppError(
+                f"{name} has {counted(running, 'running worker')}: stop them, and resize again. Producers may go on."
+            )
+    starts, ends = old.start_offsets(log), old.end_offsets(log)
+    if any(
+        one.position is not None and not starts[number] <= one.position <= ends[number]
+        for number, one in enumerate(checkpoints)
+    ):
+        raise StreamAppError(f"{log.name} no longer has the workers' positions: run `stream-app repair` first.")
+    check_agreement(old.settings, checkpoints)
+    changelog = old.topic("changelog")
+    ends = old.end_offsets(changelog, stable=True)
+    starts = {n: max(start, ends[n] - _LAST_OFFSETS) for n, start in old.start_offsets(changelog).items()}
+    for found in search(old.settings, changelog.name, starts, ends, RESIZED_INTO_KEY, step=_LAST_OFFSETS).values():
+        if (successor := read_json(found[-1].value() or b"", ResizedInto)).name != into:
+            check_not_resized(old, successor)
+    return checkpoints
+
+
+def _has_its_own(new: Settings) -> UsageError:
+    return UsageError(f"The instance {new.name} has a state of its own: give --into a new name.")
