@@ -10,13 +10,12 @@ from ..core.formats.codecs import from_json, to_json
 from ..kafka.cluster import Cluster
 from ..kafka.reading import read
 from ..settings import Settings
+from .columns import with_columns
 from .following import follow
 from .revision import line_of
 from .view.box import Box
 from .view.current import CurrentFeatures
 from .view.stores import DiskStore
-
-_SHOWN = ("observed_at", "revision", "valid_from", "valid_until", "op")
 
 
 def tail(settings: Settings, role: str, start: str, output: BinaryIO, *, follow: bool) -> None:
@@ -48,7 +47,4 @@ def write_features(features: Iterable[bytes], output: BinaryIO, *, lines: bool, 
 
 
 def _with_columns(line: bytes) -> bytes:
-    """With the id, the times, any revision and any delete among the properties. A property of the same name wins."""
-    feature = from_json(line)
-    own = {"feature_id": feature["id"]} | {name: feature[name] for name in _SHOWN if name in feature}
-    return to_json(feature | {"properties": own | (feature["properties"] or {})})
+    return to_json(with_columns(from_json(line)))

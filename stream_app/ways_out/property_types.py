@@ -1,6 +1,6 @@
 """Which JSON types each property has had, for a reader that wants typed columns."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 # Ids used as names would otherwise make a column for each feature.
@@ -16,6 +16,21 @@ def note_types(types: dict[str, list[str]], properties: Iterable[Mapping[str, An
                 known = types.setdefault(name, [])
                 if (word := _JSON_TYPES.get(kind)) and word not in known:
                     known.append(word)
+
+
+def note_column_types(types: dict[str, list[str]], properties: Sequence[Mapping[str, Any]]) -> None:
+    """The same for GDAL's OGC API driver, whose integers have 32 bits.
+
+    A wider integer also counts as a number, or as a string if a double cannot hold it.
+    """
+    note_types(types, properties)
+    wide = (
+        {name: 0.0 if abs(value) <= 2**53 else ""}
+        for one in properties
+        for name, value in one.items()
+        if type(value) is int and not -(2**31) <= value < 2**31
+    )
+    note_types(types, wide)
 
 
 def column_type(types: list[str]) -> str:

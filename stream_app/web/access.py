@@ -2,6 +2,7 @@
 
 import hmac
 import json
+from base64 import b64decode
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
@@ -12,6 +13,7 @@ from ..settings import Settings
 
 WEBHOOK = "/webhooks/spatial-update"
 SIGNATURE = "X-Hub-Signature-256"
+_READS = ("GET", "HEAD")
 
 
 def is_loopback(host: str | None) -> bool:
@@ -52,7 +54,7 @@ class Access:
 
     @web.middleware
     async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        reads = request.method in ("GET", "HEAD")
+        reads = request.method in _READS
         if self.is_open:
             # Any page that the user has open can make their browser post to loopback.
             if not reads and "Origin" in request.headers and not _is_local_page(request.headers["Origin"]):
@@ -61,9 +63,8 @@ class Access:
             if self._token is None:
                 cure = f"Sign a post in {SIGNATURE}; for anything else, start the server with `token`."
                 raise unauthorised(cure, has_token=False)
-            raise unauthorised(
-                "Send the header `Authorization: Bearer TOKEN`, with the server's `token`.", has_token=True
-            )
+            cure = "Send the header `Authorization: Bearer TOKEN`, with the server's `token`."
+            raise unauthorised(cure + " A GIS can give it as the password." * reads, has_token=True)
         return await handler(request)
 
     def _is_signed_post(self, request: web.Request) -> bool:
@@ -72,7 +73,18 @@ class Access:
 
     def _has_token(self, request: web.Request) -> bool:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        # A browser adds a password that it knows to a post from any site, so a password may only read.
+        if scheme.lower() == "basic" and request.method in _READS:
+            return _same(_password(token), self._token)
         return scheme.lower() == "bearer" and _same(token.strip(), self._token)
+
+
+def _password(credentials: str) -> str:
+    """Of HTTP Basic, which is what QGIS and GDAL offer first. The user's name counts for nothing."""
+    try:
+        return b64decode(credentials).decode().partition(":")[2]
+    except ValueError:
+        return ""
 
 
 def _same(given: str, expected: str | None) -> bool:

@@ -81,7 +81,7 @@ def _feature_then(request: web.Request, history: History) -> web.Response:
 
 def _timeline(request: web.Request, history: History) -> web.Response:
     check_names(request, "datetime", "known_at", "limit")
-    if len(ends := ends_of(time_of(request, "datetime", "../..") or "")) != 2:
+    if len(ends := ends_of(request.query.get("datetime", "../.."))) != 2:
         raise Refusal(400, "A timeline's `datetime` is an interval: write SINCE/UNTIL, with .. for an open end.")
     feature_id, (since, until) = request.match_info["id"].removesuffix(_SUFFIX), ends
     answer = history.timeline(feature_id, since=since, until=until, known_at=time_of(request, "known_at"))

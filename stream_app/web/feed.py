@@ -1,7 +1,6 @@
 """The routes of the feed and the snapshot."""
 
 import asyncio
-import re
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -19,12 +18,12 @@ from ..ways_out.feed.pages import Gone, Page, Pages, Unknown, http_date
 from ..ways_out.feed.snapshots import KEPT_MS, Snapshots
 from ..ways_out.feed.writer import PageWriter
 from .access import Refusal
+from .links import base_url
 
 T = TypeVar("T")
 
 _NAME = "{chain:[0-9a-f]{12}}-{number:0|[1-9][0-9]{0,17}}"
 _RANGE = "{first:[0-9a-f]{14}}-{last:[0-9a-f]{14}}"
-_HOST = re.compile(r"[\w.:\[\]-]+", re.ASCII)
 _SEALED_S = 86_400
 _WAITING_MAX = 64
 _NO_STORE = {"Cache-Control": "no-store"}
@@ -80,7 +79,7 @@ class _Routes:
         await asyncio.to_thread(writer.close)
 
     async def feed(self, request: web.Request) -> web.Response:
-        base, path = self._base(request), request.match_info
+        base, path = base_url(request, self._settings, forwarded=False), request.match_info
         wanted = (path["chain"], int(path["number"])) if "chain" in path else None
         chain, number, page = await self._feed_pool.run(self._pages.page, wanted)
         response = _page_response(request, page, None if page.next is None else _SEALED_S)
@@ -90,7 +89,7 @@ class _Routes:
         return response
 
     async def snapshot(self, request: web.Request) -> web.Response:
-        base = self._base(request)
+        base = base_url(request, self._settings, forwarded=False)
         index = await self._snapshot_pool.run(self._snapshots.newest)
         name = f"{index.chain}-{index.number}"
         body = {
@@ -104,11 +103,6 @@ class _Routes:
         path = request.match_info
         wanted = path["chain"], int(path["number"]), int(path["first"], 16), int(path["last"], 16)
         return _page_response(request, await self._snapshot_pool.run(self._snapshots.page, *wanted), KEPT_MS // 1000)
-
-    def _base(self, request: web.Request) -> str:
-        if self._settings.feed_url is None and not _HOST.fullmatch(request.host):
-            raise Refusal(400, "The Host header is not a host and port: correct it.", _NO_STORE)
-        return self._settings.feed_url or f"{request.scheme}://{request.host}"
 
 
 def _page_response(request: web.Request, page: Page, fresh_s: int | None) -> web.Response:

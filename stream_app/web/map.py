@@ -29,7 +29,6 @@ _PROPERTY_NAMES = 200
 
 def setup(app: web.Application, settings: Settings) -> None:
     routes = _Routes(settings, app[PRESENT])
-    app.router.add_get("/", routes.page)
     app.router.add_static("/static/leaflet", leaflet.BASE_DIR)
     app.router.add_static("/static", _STATIC)
     app.router.add_get("/map/changes", routes.changes)
@@ -39,6 +38,12 @@ def setup(app: web.Application, settings: Settings) -> None:
     app.router.add_get("/map/feature", routes.details)
     app.router.add_get("/map/story", routes.explanation)
     app.on_response_prepare.append(_revalidate_the_page)
+
+
+def page(settings: Settings) -> web.FileResponse:
+    tiles = f"{urlsplit(settings.tile_url).scheme}:" if settings.tile_url else ""
+    policy = f"default-src 'self'; img-src 'self' data: {tiles}; base-uri 'none'; form-action 'none'"
+    return web.FileResponse(_STATIC / "map.html", headers={"Content-Security-Policy": policy, "Vary": "Accept"})
 
 
 async def _revalidate_the_page(request: web.Request, response: web.StreamResponse) -> None:
@@ -52,11 +57,6 @@ class _Routes:
         self._settings, self._present, self._poller = settings, present, present.poller
         self._explaining = asyncio.Semaphore(2)  # Each explanation reads a partition's whole log.
         self._searching = asyncio.Semaphore(1)  # Each search may read every feature.
-
-    async def page(self, request: web.Request) -> web.StreamResponse:
-        tiles = f"{urlsplit(self._settings.tile_url).scheme}:" if self._settings.tile_url else ""
-        policy = f"default-src 'self'; img-src 'self' data: {tiles}; base-uri 'none'; form-action 'none'"
-        return web.FileResponse(_STATIC / "map.html", headers={"Content-Security-Policy": policy})
 
     async def changes(self, request: web.Request) -> web.Response:
         query = request.query

@@ -54,15 +54,18 @@ def first_page(features: Iterable[F], limit: int) -> tuple[list[F], F | None]:
     return page, None
 
 
-def time_of(request: web.Request, name: str, default: str | None = None) -> str | None:
-    """A query string turns the + of a zone's offset into a space, and this turns it back."""
-    text = request.query.get(name, default)
-    return text and "/".join(end.replace(" ", "+") if "T" in end else end for end in text.split("/"))
+def time_of(request: web.Request, name: str) -> str | None:
+    return _with_plus(request.query[name]) if name in request.query else None
 
 
 def ends_of(interval: str) -> list[str | None]:
     """None for an open end. An instant gives one."""
-    return [None if end in ("", "..") else end for end in interval.split("/")]
+    return [None if end in ("", "..") else _with_plus(end) for end in interval.split("/")]
+
+
+def _with_plus(time: str) -> str:
+    """A query string turns the + of a zone's offset into a space."""
+    return time.replace(" ", "+") if "T" in time else time
 
 
 def collection(features: Iterable[bytes], members: Mapping[str, object], headers: dict[str, str]) -> web.Response:

@@ -1,4 +1,4 @@
-"""The server of `serve`: the webhook, the feed, the map and the past, behind one access check."""
+"""The server of `serve`: the webhook, the feed, the map, the features and OGC API, behind one access check."""
 
 import asyncio
 import signal
@@ -8,12 +8,13 @@ import uvloop
 from aiohttp import web
 
 from ..errors import StreamAppError, UsageError
-from ..kafka.topics import ensure_topics
+from ..kafka.topics import sized_to_topics
 from ..settings import Settings
 from ..ways_in.async_producer import ACKNOWLEDGE_S
 from . import archiving, features, feed, map_crossings, map_past, past, present, probes, webhook
 from . import map as live_map
 from .access import WEBHOOK, Access, is_loopback
+from .ogc import routes as ogc
 
 _DEFAULT_PORT = 8080
 # Long enough for a post that waits for Kafka to get its answer.
@@ -25,14 +26,15 @@ def build(settings: Settings) -> web.Application:
     if access.is_open and not is_loopback(settings.host):
         raise UsageError(f"On {settings.host} anyone could write and read: set `token` or `hmac_secret`.")
     app = web.Application(middlewares=[access.guard], client_max_size=int(settings.max_record_size))
-    for part in (probes, present, past, webhook, feed, live_map, map_past, map_crossings, features, archiving):
+    for part in (probes, present, past, webhook, feed, live_map, map_past, map_crossings, features, ogc, archiving):
         part.setup(app, settings)
     return app
 
 
 def serve(app: web.Application, settings: Settings) -> None:
     """Serve until SIGTERM or Ctrl-C."""
-    ensure_topics(settings)
+    if (sized := sized_to_topics(settings)) is not settings:  # Kafka caps messages, so the webhook takes less.
+        app, settings = build(sized), sized
     uvloop.run(_serve(app, settings))
 
 

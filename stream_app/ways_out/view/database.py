@@ -18,7 +18,7 @@ import msgspec
 from ...core.formats.codecs import NULL, to_json
 from ...core.formats.times import parse_time
 from ..following import StatePosition
-from ..property_types import note_types
+from ..property_types import note_column_types
 from ..revision import Revision
 
 # A file of another format is dropped, and `state` is read again.
@@ -135,7 +135,7 @@ class Database:
         for start in range(0, len(revisions), 512):  # Parsed properties take ten times the room of their text.
             some = revisions[start : start + 512]
             features = [_decode_feature(one.json) for one in some]
-            note_types(self._types, (feature.properties or {} for feature in features))
+            note_column_types(self._types, [feature.properties or {} for feature in features])
             self._execute(_UPSERT, _ROW, list(map(_row, some, features)))
 
     def _execute(self, statement: str, placeholder: str, rows: list[Any]) -> None:

@@ -24,7 +24,7 @@ class Selection:
     box: Box | None = None
     with_unplaced: bool = False  # Whether a feature with no geometry counts as in the box.
     observed_ns: tuple[int, int] | None = None  # Both ends are included.
-    containing: Sequence[Sequence[bytes]] = ()  # The feature's JSON has one text of each group.
+    containing: Sequence[Sequence[str]] = ()  # Its values have one text of each group, in any letter case.
 
 
 class _Id(msgspec.Struct):
@@ -82,7 +82,7 @@ class Queries:
     def search(self, text: str, limit: int, *, in_ids: bool) -> Iterator[Revision]:
         """Some whose id, or else one of whose values, has this text in any letter case."""
         condition = f"instr({'folded_id' if in_ids else 'folded_values'}, ?) LIMIT {limit}"
-        return self._features(condition, text.casefold().encode(errors="replace"))
+        return self._features(condition, _folded(text))
 
     def count_in(self, box: Box, most: int = -1) -> int:
         """By the index alone. A feature on both sides of a box across the antimeridian counts twice."""
@@ -128,8 +128,8 @@ class Queries:
             conditions.append("observed_ns BETWEEN ? AND ?")
             values += selection.observed_ns
         for texts in selection.containing:
-            conditions.append(f"({' OR '.join(['instr(json, ?)'] * len(texts))})")
-            values += texts
+            conditions.append(f"({' OR '.join(['instr(folded_values, ?)'] * len(texts))})")
+            values += map(_folded, texts)
         return " AND ".join(conditions), values
 
     def _few_are_unplaced(self) -> bool:
@@ -158,6 +158,10 @@ class Queries:
             to_json(numbers).decode(),
         )
         return [Revision(_decode_id(line).id, line, False, -1, -1) for line in lines.split(b"\x1e")]
+
+
+def _folded(text: str) -> bytes:
+    return text.casefold().encode(errors="replace")
 
 
 def _meets(box: Box) -> tuple[str, list[float]]:

@@ -1,59 +1,32 @@
-"""The past over HTTP, from a server that runs the archiver itself."""
+"""`/features`, of now and of the past, from a server that runs the archiver itself."""
 
-import json
 import re
-import urllib.request
-from urllib.error import HTTPError
+from urllib.parse import quote
 
 import pytest
 
-from tests.support.events import event, point
-from tests.support.instance import Instance, wait_for
-
-EVENTS = [
-    event("bus", "2026-07-13T08:20:00Z", {"stop": 3}, point(3)),
-    event("bus", "2026-07-13T08:00:00Z", {"stop": 1}, point(1)),
-    event("bus", "2026-07-13T08:10:00Z", {"stop": 2}, point(2)),
-    event("tram/7", "2026-07-13T08:05:00Z", {}, point(50)),
-    event("local/history", "2026-07-13T09:00:00Z", {"kind": "museum"}),
-]
+from tests.support.events import point
+from tests.web.conftest import MARKUP, TOKEN
 
 
-class Server:
-    def __init__(self, instance, *flags):
-        self.process = instance.spawn("serve", "--no-feed", *flags)
-        self.address = wait_for(lambda: re.search(r"Serving at (\S+)/ ", self.process.log.read_text()))[1]
-
-    def get(self, path, status=200):
-        try:
-            response = urllib.request.urlopen(self.address + path)
-        except HTTPError as error:
-            response = error
-        with response:
-            body, self.headers = response.read(), response.headers
-        assert status is None or response.status == status, body
-        return json.loads(body) if "json" in self.headers["Content-Type"] else body.decode()
-
-    def pages(self, path):
-        while path:
-            page = self.get(path)
-            yield page["features"]
-            path = page["links"] and page["links"][0]["href"]
+def test_a_feature_is_found_by_any_id_until_it_is_deleted(server):
+    assert server.get(f"/features/{quote(MARKUP, safe='')}")["id"] == MARKUP
+    assert "explain" in server.get("/features/gone?_=1", 404)["error"]
 
 
-@pytest.fixture(scope="module")
-def served(kafka, tmp_path_factory):
-    with Instance(kafka.brokers, tmp_path_factory.mktemp("served"), archive_every="200ms") as instance:
-        instance.produce(*EVENTS)
-        instance.worker()
-        server = Server(instance, "--archive")
-        wait_for(lambda: server.get("/features?datetime=now", None).get("read_until"))
-        yield instance, server
+def test_features_come_in_pages_and_by_box(server):
+    def ids(query):
+        return [[one["id"] for one in page] for page in server.pages(f"/features?{query}")]
+
+    assert ids("limit=4") == [[MARKUP, "bus", "local/history", "park"], ["plane", "tram/7"]]
+    assert ids("bbox=11.5,49.5,12.5,50.9&limit=1") == [[MARKUP], ["park"]]
+    assert ids("bbox=179,-1,-179,1") == [["plane"]]
+    assert ids("bbox=0,0,1,1") == [[]]
 
 
-@pytest.fixture
-def server(served):
-    return served[1]
+@pytest.mark.parametrize("query", ["bbox=1,2,3", "bbox=nan,0,1,1", "limit=0", "limit=10001", "limit=x", "box=1,2,3,4"])
+def test_a_wrong_query_gets_a_sentence(server, query):
+    assert re.search("box|limit", server.get(f"/features?{query}", 400)["error"])
 
 
 def test_datetime_gives_the_map_as_it_was(server):
@@ -67,7 +40,7 @@ def test_datetime_gives_the_map_as_it_was(server):
     assert server.get(f"{past}&known_at=2026-07-13")["features"] == []
     assert server.get("/features/bus?datetime=2026-07-13T08:15:00Z")["properties"] == {"stop": 2}
     assert "at that time" in server.get("/features/bus?datetime=2026-07-13T07:00:00Z", 404)["error"]
-    assert server.get("/features/bus")["properties"] == {"stop": 3}
+    assert server.get("/features/bus")["properties"]["stop"] == 3
 
 
 def test_a_timeline_comes_a_page_at_a_time(server):
@@ -108,10 +81,8 @@ def test_the_server_shows_its_archivers_metrics(server):
     assert 'stream_app_archive_log_retention_seconds{name="t' in server.get("/metrics")
 
 
-@pytest.mark.long
-def test_a_server_with_no_archive_says_so(served):
-    server = Server(served[0], "--archive-path", "none")
+def test_a_server_with_no_archive_says_so(guarded):
     for path in "/features?datetime=now", "/features/bus?datetime=now", "/features/bus/history":
-        assert "has no archive: start it with --archive" in server.get(path, 404)["error"]
-    assert server.get("/features/local/history")["properties"] == {"kind": "museum"}
-    assert not (served[0].folder / "none").exists() and served[0].stop(server.process) == 0
+        assert "has no archive: start it with --archive" in guarded.get(path, 404, TOKEN)["error"]
+    assert guarded.get("/features/local/history", 200, TOKEN)["properties"]["kind"] == "museum"
+    assert not (guarded.instance.folder / "none").exists()
