@@ -34,18 +34,15 @@ services:
 
   # A worker's folder is only a copy of the changelog, so it needs no volume.
   worker:
-    build:
-      context: .
-      dockerfile_inline: |
-        FROM python:3.11-slim
-        COPY pyproject.toml README.md /source/
-        COPY stream_app /source/stream_app
-        RUN pip install --no-cache-dir /source && useradd --create-home worker
-        USER worker
-        WORKDIR /home/worker
-    command: [stream-app, worker]
+    build: .
+    command: [worker]
     environment:
       STREAM_APP_BROKERS: kafka:19092
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:6066/readyz')"]
+      interval: 10s
+      timeout: 5s
+      start_period: 1m
     init: true
     restart: on-failure
     stop_grace_period: 30s
