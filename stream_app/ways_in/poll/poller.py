@@ -16,6 +16,7 @@ from ...core.formats.codecs import to_json
 from ...errors import StreamAppError, UsageError
 from ...kafka.clients import explain, is_forbidden, now_ms
 from ...kafka.cluster import Cluster
+from ...kafka.topics import sized_to_topics
 from ...probes import Probes
 from ...settings import Settings
 from ...text import span
@@ -45,8 +46,9 @@ class _Sent:
 class Poller:
     def __init__(self, settings: Settings, url: str, source: str | None, every_ms: int | None) -> None:
         """With no `every_ms` it polls once."""
-        self._settings, self._source, self._every_ms = settings, source, every_ms
         self._url = first_address(feed_address(url))
+        settings = sized_to_topics(settings)
+        self._settings, self._source, self._every_ms = settings, source, every_ms
         self._host = host_of(self._url)
         self._feeder = Feeder(settings, self._host, source)
         self._probes = Probes(settings, "poll", [settings.topic("events")])
