@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections import Counter
 
 import click
 
@@ -80,7 +81,7 @@ def worker(settings: Settings) -> None:
 
 @command(Connection, Layout, Limits)
 @click.option("--print", "only_print", is_flag=True, help="Touch nothing: list the topics and ACLs that are needed.")
-@click.option("--update", is_flag=True, help="Also set existing topics' retention and size limit to the settings.")
+@click.option("--update", is_flag=True, help="Also bring existing topics to the settings. A size limit only rises.")
 @click.option("--delete", is_flag=True, help="Delete the instance's topics and groups, after a question.")
 @click.option("--yes", is_flag=True, help="With --delete: ask no question.")
 def topics(settings: Settings, only_print: bool, update: bool, delete: bool, yes: bool) -> None:
@@ -135,6 +136,23 @@ def _delete_instance(settings: Settings, *, is_confirmed: bool) -> None:
         f"What is outside Kafka stays: the folder {settings.name} in each worker's `data_dir`, archives and tables.",
         err=True,
     )
+
+
+@command(Connection, Layout, Limits, Membership, Clock)
+def doctor(settings: Settings) -> int:
+    """Try what the instance needs of Kafka, and name the cure for each failure.
+
+    It tries the connection, the login, ACLs, topic settings, a group, a transaction and the clocks. It makes no topic,
+    commits nothing, and may run beside the workers. Give it their settings.
+    """
+    from ..operate.doctor.checkup import checkup
+
+    levels: Counter[str] = Counter()
+    for name, finding in checkup(settings):
+        click.echo(f"{finding.level:<9}  {name:<15}  {printable(finding.text)}")
+        levels[finding.level] += 1
+    click.echo(", ".join(f"{level}: {count}" for level, count in levels.items()).capitalize() + ".", err=True)
+    return 1 if levels["failed"] else 0
 
 
 @command(Connection, Folder, Holding, Conflicts, Clock, Limits)

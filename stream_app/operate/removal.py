@@ -20,7 +20,9 @@ from ..text import counted, printable
 # What follows `<name>.` in the names that the product makes. A user's own topic or group may have that prefix too.
 _QUEUE = r"queue\.[\w-]+"
 _TOPICS = re.compile("|".join([*ROLES, *OPTIONAL_ROLES, "snapshots", "feed", _QUEUE]), re.ASCII)
-_GROUPS = re.compile(rf"worker|intake|reader|doctor|feed\.writer|{_QUEUE}(\.writer)?|webhook-.+|archive\.\w+", re.ASCII)
+_GROUPS = re.compile(
+    rf"worker|intake|reader|resize|doctor|feed\.writer|{_QUEUE}(\.writer)?|webhook-.+|archive\.\w+", re.ASCII
+)
 _GONE = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.GROUP_ID_NOT_FOUND)
 
 

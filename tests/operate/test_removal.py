@@ -42,7 +42,7 @@ def test_all_of_an_instance_goes_once_its_name_is_typed_and_nothing_of_its_neigh
     ensure_topic(instance.cluster)
     for role in "feed", "queue.tiles":
         ensure_copy_topic(instance.cluster, settings.topic(role))
-    for role in "worker", "intake", "feed.writer", "queue.tiles.writer", "webhook-alerts", "archive.0a1b", "doctor":
+    for role in "worker", "intake", "feed.writer", "queue.tiles.writer", "webhook-alerts", "archive.0a1b", "resize":
         make_group(instance, role, source)  # Kafka would itself drop a group whose topics are all gone.
     before = names(instance)
 

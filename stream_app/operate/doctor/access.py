@@ -1,0 +1,130 @@
+"""Whether both Kafka clients reach the brokers, and may work in the instance's groups."""
+
+import asyncio
+import logging
+import socket
+import ssl
+from contextlib import closing, suppress
+
+from aiokafka import AIOKafkaClient
+from aiokafka.errors import KafkaError as AiokafkaError
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
+
+from ...errors import StreamAppError
+from ...kafka.clients import DEADLINE_S, aiokafka_config, new_consumer
+from ...kafka.cluster import Cluster
+from ...kafka.retry import wait_for
+from ...kafka.topics import Topic
+from ...settings import Settings
+from ...text import counted, setting_text
+from .finding import Finding
+
+# The role of the doctor's own group and transactional id. With a worker's, it would disturb that worker.
+ROLE = "doctor"
+
+
+def login_text(settings: Settings) -> str:
+    security = settings.kafka
+    tls = "with TLS" if security.security_protocol.endswith("SSL") else "with no TLS"
+    return f"{tls} and {f'a login by {security.sasl_mechanism}' if security.sasl_mechanism else 'no SASL login'}"
+
+
+def why_no_connection(settings: Settings, error: StreamAppError) -> str:
+    """librdkafka fails alike whether `brokers` is wrong or the addresses that they advertise. aiokafka tells which."""
+    with suppress(StreamAppError):
+        return _why_unreachable(_advertised(settings)) or str(error)
+    return str(error)
+
+
+def check_brokers(cluster: Cluster) -> Finding:
+    brokers = cluster.admin.list_topics(timeout=DEADLINE_S).brokers.values()
+    if fault := _why_unreachable([(str(broker.host), broker.port) for broker in brokers]):
+        return Finding("failed", fault)
+    return Finding("ok", f"Reached each address that the cluster advertises, for {counted(len(brokers), 'broker')}.")
+
+
+def check_worker_client(settings: Settings) -> Finding:
+    """A worker reads with aiokafka, whose TLS and SASL are not those of librdkafka."""
+    _advertised(settings)
+    return Finding("ok", "aiokafka, with which a worker reads, connects too.")
+
+
+def _why_unreachable(addresses: list[tuple[str, int]]) -> str | None:
+    for host, port in addresses:
+        try:
+            socket.create_connection((host, port), DEADLINE_S).close()
+        except OSError as error:
+            return (
+                f"A broker advertises {host}:{port}, which cannot be reached from here ({error.strerror or error}): "
+                "correct its advertised.listeners, or the DNS or firewall in between."
+            )
+    return None
+
+
+def _advertised(settings: Settings) -> list[tuple[str, int]]:
+    """The addresses that clients use after their first answer from `brokers`, as aiokafka gets them."""
+    causes: list[str] = []
+
+    def keep_cause(record: logging.LogRecord) -> bool:
+        causes.append(record.getMessage())  # aiokafka logs why a connection failed, and raises only that it did.
+        return False
+
+    async def connect() -> list[tuple[str, int]]:
+        client = AIOKafkaClient(request_timeout_ms=int(DEADLINE_S * 1000), **aiokafka_config(settings))
+        try:
+            await client.bootstrap()
+            return [(broker.host, broker.port) for broker in client.cluster.brokers()]
+        finally:
+            await client.close()
+
+    logging.getLogger("aiokafka").addFilter(keep_cause)
+    try:
+        return asyncio.run(connect())
+    except (AiokafkaError, ssl.SSLError, OSError) as error:
+        raise StreamAppError(
+            f"aiokafka cannot connect ({causes[-1] if causes else error}): check the certificates and the login in "
+            "`[kafka]`. It trusts Python's CAs unless ssl.ca.location names others."
+        ) from None
+    finally:
+        logging.getLogger("aiokafka").removeFilter(keep_cause)
+
+
+def check_group(settings: Settings, events: Topic | None) -> Finding:
+    if events is None:
+        return Finding("not tried", f"It needs {settings.topic('events')}.")
+    group, timeout_ms = settings.topic(ROLE), settings.session_timeout
+    config = {"group.id": group, "session.timeout.ms": timeout_ms, "heartbeat.interval.ms": min(1000, timeout_ms // 4)}
+    config |= {"max.poll.interval.ms": max(timeout_ms, 300_000), "auto.offset.reset": "latest"}
+    assigned: list[list[TopicPartition]] = []
+    with closing(new_consumer(settings, config)) as consumer:
+
+        def has_joined() -> bool:
+            if (message := consumer.poll(0.1)) is not None and (error := message.error()) is not None:
+                raise _join_refused(settings, error)
+            return bool(assigned)
+
+        consumer.subscribe([events.name], on_assign=lambda _, partitions: assigned.append(partitions))
+        if not wait_for(has_joined, 2 * DEADLINE_S, every_s=0):
+            raise StreamAppError(
+                f"No coordinator let it join {group}: check that the cluster has as many brokers as its "
+                "offsets.topic.replication.factor."
+            )
+    return Finding("ok", f"Joined {group} with a `session_timeout` of {setting_text(timeout_ms)}.")
+
+
+def _join_refused(settings: Settings, error: KafkaError) -> Exception:
+    if error.code() == KafkaError.INVALID_SESSION_TIMEOUT:
+        return StreamAppError(
+            f"Kafka refuses a `session_timeout` of {setting_text(settings.session_timeout)}: set one between the "
+            "brokers' group.min.session.timeout.ms and group.max.session.timeout.ms."
+        )
+    if error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
+        return lacking(settings, "Read and Describe on groups")
+    return KafkaException(error)
+
+
+def lacking(settings: Settings, rights: str) -> StreamAppError:
+    return StreamAppError(
+        f"This login lacks {rights}: ask for the ACLs on the prefix `{settings.topic('')}` that "
+        "`stream-app topics --print` lists."
+    )
