@@ -111,11 +111,14 @@ class Gather:
             engine.features.flush([])
 
     def last_changes(self) -> list[Change]:
-        """The setup and the checkpoint. The counts begin again."""
+        """The setup and the checkpoint. The counts begin again.
+
+        The resize counts as one control record, which tells `explain` that the state has more than the log.
+        """
         rules, held, first = self._rules, self._held, self._old[0]
         checkpoint = Checkpoint(
             clock_ms=CLOCK_MS,
-            counts=Counts(read=len(held), held=len(held)),
+            counts=Counts(read=len(held) + 1, held=len(held), control=1),
             punctuations={source: (time_ns, CLOCK_MS) for source, time_ns in passed_punctuations(self._old).items()},
             held_bytes=sum(event.size for event in held),
             oldest_held_since_ms=held[0].held_since_ms if held else None,

@@ -16,6 +16,7 @@ from ...errors import Interrupted, StreamAppError
 from ...kafka.batching import retry_smaller
 from ...kafka.clients import explain
 from ..partition.committer import with_notes
+from ..worker.memory import tune_for_batches
 
 T = TypeVar("T")
 # A job tells this how many of its offsets are done.
@@ -55,6 +56,7 @@ def spread(
 def _start_child(done: Any) -> None:
     global _done
     _done = done
+    tune_for_batches()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()
 

@@ -55,7 +55,8 @@ class _Building(KafkaTransactions):
 def carry_state(resize: Resize, processes: int | None) -> ResizedFrom:
     """The new partition 0 is the first to be begun and the last to be ended, so it speaks for the whole instance."""
     olds, news = range(resize.log.partitions), range(resize.new_log.partitions)
-    with _new_partition(resize, 0) as (partition, _):
+    new = Cluster(resize.new)
+    with _new_partition(resize, new, 0) as (partition, _):
         if stored_origin(partition.store) is None:
             partition.commit(Result(changes=[_UNBUILT]), resize.origin(resize.log))
     with _scratch(resize) as folder:
@@ -68,10 +69,12 @@ def carry_state(resize: Resize, processes: int | None) -> ResizedFrom:
             senders = [f"new-{number}" for number in news] + senders
         jobs = [partial(_build, resize, folder, senders, checkpoints, number) for number in news]
         state_starts = run(jobs, offsets=len(news), title="Writing")
-    store_first_positions(resize, checkpoints)
-    old = Cluster(resize.old)
+    old = Cluster(resize.old, new.admin)
     state, positions = old.topic("state"), {number: one.position or 0 for number, one in enumerate(checkpoints)}
-    with _new_partition(resize, 0) as (partition, transactions):
+    with _new_partition(resize, new, 0) as (partition, transactions):
+        if rival := partition.store.get_many([RESIZED_FROM_KEY])[0]:  # A second run has ended first.
+            return read_json(rival, ResizedFrom)
+        store_first_positions(resize, checkpoints)
         ids = transactions.ids = TopicIds.of(transactions.topics)
         done = ResizedFrom(
             *(resize.old.name, resize.log.id, positions, state.id, old.end_offsets(state)),
@@ -130,7 +133,8 @@ def _answer(resize: Resize, folder: Path, senders: list[str], number: int, repor
 def _build(resize: Resize, folder: Path, senders: list[str], old: list[Checkpoint], number: int, report: Report) -> int:
     """Returns the offset of `state` before which each revision is one that the old instance had published."""
     logs.configure(resize.new)
-    with _new_partition(resize, number) as (partition, transactions):
+    cluster = Cluster(resize.new)
+    with _new_partition(resize, cluster, number) as (partition, transactions):
         store, state = partition.store, transactions.topics["state"]
         origin = stored_origin(store)
         if origin is None:
@@ -138,7 +142,7 @@ def _build(resize: Resize, folder: Path, senders: list[str], old: list[Checkpoin
         if origin is None or origin.is_replaying:
             gather = Gather(resize.new_log.log_partition(number), old)
             _commit_rows(partition, gather.rows(read_parcels(folder, senders, number)), resumes=origin is not None)
-            mark = Republished(state.id, Cluster(resize.new).end_offsets(state, [number])[number], 0)
+            mark = Republished(state.id, cluster.end_offsets(state, [number])[number], 0)
             _commit_rows(partition, [(REPUBLISHED_KEY, to_json(mark), None)], resumes=True)
             _commit_rows(partition, gather.revised_rows(), resumes=True)
             if number:
@@ -160,8 +164,7 @@ def _commit_rows(partition: PartitionCommitter, rows: Iterable[Row], *, resumes:
 
 
 @contextmanager
-def _new_partition(resize: Resize, number: int) -> Iterator[tuple[PartitionCommitter, _Building]]:
-    cluster = Cluster(resize.new)
+def _new_partition(resize: Resize, cluster: Cluster, number: int) -> Iterator[tuple[PartitionCommitter, _Building]]:
     transactions = _Building(cluster, number)
     with open_partition(cluster, number, transactions) as partition:
         # Half of a table cannot be loaded, and no engine is needed.

@@ -16,14 +16,14 @@ from ...core.records import LogRecord
 from ...core.resizing.unread import Router, Waiting, waiting_at
 from ...core.state.stored import Checkpoint
 from ...errors import StreamAppError
-from ...kafka.clients import group_offsets, new_consumer
+from ...kafka.clients import new_consumer
 from ...kafka.cluster import Cluster
 from ...kafka.reading import Offsets, PositionLost, read_range
+from ...kafka.resizes import FORWARDING_ROLE, forwarded
 from ...kafka.writing import Guard, TransactionalWriter
 from ..partition.chunks import chunks
 from .plan import Resize
 
-_ROLE = "resize"
 # Kafka keeps 4,096 characters with an offset. Past that, a restart waits for the sources' next punctuations.
 _METADATA_BYTES_MAX = 4000
 
@@ -38,7 +38,7 @@ def store_first_positions(resize: Resize, old: Sequence[Checkpoint]) -> None:
 
 class _Writer:
     def __init__(self, resize: Resize) -> None:
-        self._log, new_log, name = resize.log, resize.new_log, resize.new.topic(_ROLE)
+        self._log, new_log, name = resize.log, resize.new_log, resize.new.topic(FORWARDING_ROLE)
         cluster = Cluster(resize.new)
         # Where Kafka has dropped a marker, what hangs is committed: a repeated event does no harm, and a lost one does.
         guard = Guard(
@@ -64,10 +64,10 @@ class Forwarder:
     def __init__(self, resize: Resize) -> None:
         self._resize, self._old, self._writer = resize, Cluster(resize.old), _Writer(resize)
         log = resize.log
-        stored = group_offsets(resize.new, _ROLE, [TopicPartition(log.name, n) for n in range(log.partitions)])
+        stored = forwarded(resize.new, log)
         if any(one.offset < 0 for one in stored):
             raise StreamAppError(
-                f"Kafka no longer has the offsets of the group {resize.new.topic(_ROLE)}, so what is left in "
+                f"Kafka no longer has the offsets of the group {resize.new.topic(FORWARDING_ROLE)}, so what is left in "
                 f"{log.name} is not known: copy it with `stream-app intake {log.name} --name {resize.new.name} "
                 "--from TIME`, for a time before the last run of `resize`."
             )

@@ -6,21 +6,17 @@ from dataclasses import dataclass
 from confluent_kafka import KafkaError
 
 from ...core.resizing.split import disagreement
-from ...core.state.stored import Checkpoint, read_json
+from ...core.state.stored import Checkpoint
 from ...errors import StreamAppError, UsageError
 from ...kafka.clients import describe_group, suppress_code
 from ...kafka.cluster import Cluster
-from ...kafka.reading import search
-from ...kafka.resizes import RESIZED_INTO_KEY, ResizedFrom, ResizedInto, check_not_resized, resized_from
+from ...kafka.resizes import ResizedFrom, check_not_resized, resized_from, successors
 from ...kafka.topics import Topic, ensure_topics, optional_topics
 from ...settings import Settings
 from ...text import counted
 from ..partition.damage import find_damage
 from ..partition.origin import ORIGIN_KEY, Origin, Replay
 from ..replay.plan import with_room_for
-
-# A partition's last commit has its `ResizedInto`, and only the barriers of later takeovers follow that.
-_LAST_OFFSETS = 200
 
 
 @dataclass(frozen=True)
@@ -77,7 +73,7 @@ def check_agreement(settings: Settings, checkpoints: Sequence[Checkpoint]) -> No
 
 
 def _check_old(old: Cluster, log: Topic, into: str, done: ResizedFrom | None) -> list[Checkpoint]:
-    name, damage = old.settings.name, find_damage(old, thorough=False)
+    name, damage = old.settings.name, find_damage(old)
     damage.raise_if_any()
     checkpoints = [damage.commits[number].checkpoint for number in sorted(damage.commits)]
     if len(checkpoints) < log.partitions or any(one.rules is None for one in checkpoints):
@@ -87,7 +83,7 @@ def _check_old(old: Cluster, log: Topic, into: str, done: ResizedFrom | None) ->
         if positions != done.log_positions:
             raise StreamAppError(
                 f"A worker has gone on with {name} since the resize, so both instances have numbered revisions: "
-                f"keep one of them, and reload the other's consumers. To keep {name}, remove {into} and resize again."
+                f"remove {into}, resize again, and load its consumers' stores anew."
             )
         return checkpoints
     with suppress_code(KafkaError.GROUP_ID_NOT_FOUND):
@@ -102,11 +98,8 @@ def _check_old(old: Cluster, log: Topic, into: str, done: ResizedFrom | None) ->
     ):
         raise StreamAppError(f"{log.name} no longer has the workers' positions: run `stream-app repair` first.")
     check_agreement(old.settings, checkpoints)
-    changelog = old.topic("changelog")
-    ends = old.end_offsets(changelog, stable=True)
-    starts = {n: max(start, ends[n] - _LAST_OFFSETS) for n, start in old.start_offsets(changelog).items()}
-    for found in search(old.settings, changelog.name, starts, ends, RESIZED_INTO_KEY, step=_LAST_OFFSETS).values():
-        if (successor := read_json(found[-1].value() or b"", ResizedInto)).name != into:
+    for successor in successors(old):
+        if successor.name != into:
             check_not_resized(old, successor)
     return checkpoints
 
