@@ -27,9 +27,13 @@ def load(settings: Settings, files: tuple[str, ...], replace: bool) -> int:
 
     A fence is a polygon, or a point with a `radius` in metres. If a load is cut short, run it again.
     """
+    from ..kafka.topics import sized_to_topics
     from ..ways_in.fences.files import read_fences
     from ..ways_in.fences.writer import FenceWriter
+    from ..ways_in.files import total_size
 
+    total_size(files)  # A wrong file name must not make an instance.
+    settings = sized_to_topics(settings)
     read = read_fences(files, settings, flagged_settings())
     changed = FenceWriter(settings).write(read.fences, replace=replace and not read.rejected)
     removed = len(changed - {fence.id for fence in read.fences})

@@ -15,6 +15,7 @@ from ..kafka.clients import describe, is_forbidden
 from ..kafka.cluster import Cluster
 from ..kafka.fences import fences_by_partition
 from ..kafka.retry import keep_trying
+from ..kafka.topics import sized_to_topics
 from ..probes import CATCHING_UP, Probes
 from ..settings import Settings
 from ..text import counted
@@ -63,6 +64,7 @@ class FenceFollower:
     def run(self, *, until_caught_up: bool) -> None:
         source = Cluster(self._source)
         source.topic("state")  # A wrong name fails at once.
+        self._parser = Parser(sized_to_topics(self._settings).rules)
 
         def on_failure(error: Exception) -> None:
             if until_caught_up or is_forbidden(error) or not isinstance(error, KafkaException | TransientError):

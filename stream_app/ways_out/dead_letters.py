@@ -1,9 +1,14 @@
 """Dead letters of revisions that a way out could not deliver."""
 
+from functools import cached_property
+
 from ..core.faults import InvalidEvent, Reason
 from ..core.formats.messages import dead_letter
 from ..core.records import Message
+from ..kafka.clients import suppress_forbidden
+from ..kafka.cluster import Cluster
 from ..kafka.deliveries import ConfirmedWriter
+from ..kafka.topics import sized_to
 from ..settings import Settings
 from .revision import Revision
 
@@ -20,6 +25,13 @@ class DeadLetters:
 
     def _letter(self, revision: Revision, fault: InvalidEvent) -> Message:
         place = {"topic": self._topic, "partition": revision.partition, "offset": revision.offset}
-        size_max = 2 * int(self._settings.max_record_size)  # A revision is longer than its event.
         record = revision.id.encode(), revision.json, None
-        return dead_letter(fault, record, stage=self._stage, place=place | self._about, size_max=size_max)
+        return dead_letter(fault, record, stage=self._stage, place=place | self._about, size_max=self._size_max)
+
+    @cached_property
+    def _size_max(self) -> int:
+        settings = self._settings
+        with suppress_forbidden():
+            if topic := Cluster(settings).find_topic(settings.topic("dead-letter")):
+                settings = sized_to(settings, topic)
+        return 2 * int(settings.max_record_size)  # A revision is longer than its event.
