@@ -339,3 +339,13 @@ def test_a_signal_while_gdal_writes_leaves_nothing(tmp_path, number):
         process.send_signal(number)
         assert not process.communicate()[1].strip() and process.returncode == 128 + number
     assert [path.name for path in tmp_path.iterdir()] == ["in.jsonl"]
+
+
+@pytest.mark.parametrize("ending", [*TABLES, "csv"])
+def test_the_ways_in_read_an_exported_file(tmp_path, monkeypatch, ending):
+    monkeypatch.delenv("OGR_FLATGEOBUF_STREAM_BASE_IMPL")
+    geometries = [point(1), None, box(0, 0, 1, 1)]
+    write(tmp_path / f"a.{ending}", [feature(f"f{n}", 1, one, {"v": "x"}) for n, one in enumerate(geometries)])
+    done = cli("run", f"a.{ending}", "--final", cwd=tmp_path)
+    found = [(one["geometry"], one["observed_at"]) for one in map(json.loads, done.stdout.splitlines())]
+    assert found == [(one, TIME) for one in geometries], done.stderr

@@ -16,6 +16,7 @@ from .streams import Unreadable, needs_gis
 _OPTIONS = {
     "OGR_STROKE_CURVE": "YES",  # GeoJSON has no curves, so they become lines.
     "OGR_GPKG_STREAM_BASE_IMPL": "YES",  # The faster path ignores the option above.
+    "OGR_FLATGEOBUF_STREAM_BASE_IMPL": "YES",  # The faster path gives broken arrays after a null geometry.
     "LIBKML_EXTERNAL_STYLE": "NO",
     "LIBKML_RESOLVE_STYLE": "NO",
 }
