@@ -28,12 +28,13 @@ _CLOSING_S = 2.0
 
 
 class MapPoller:
-    """It starts with the first request, so a server whose map nobody opens keeps no copy of the features."""
+    """Until it is started it keeps no copy of the features, so a server that nobody reads from pays nothing."""
 
     def __init__(self, settings: Settings) -> None:
         self.view: StoredView | None = None
         self.cluster: Cluster | None = None
         self.fault: str | None = None  # Why the last poll failed.
+        self.folder = settings.data_dir / settings.name
         self._settings = settings
         self._follower: Follower | None = None
         self._report: Report | None = None
@@ -105,7 +106,7 @@ class MapPoller:
             if (old := self.view) is not None:
                 self.view = None
                 old.close()
-            self.view = StoredView(self._settings.data_dir / self._settings.name)
+            self.view = StoredView(self.folder)
             self._follower = Follower(self._settings, self.view, self.view.position).start()
         try:
             _ = self._follower.caught_up

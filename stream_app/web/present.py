@@ -1,18 +1,21 @@
 """How a route reads the current features: off the event loop, and never from a view that lacks some."""
 
 import asyncio
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from aiohttp import web
+from prometheus_client import Gauge
 
 from ..errors import StreamAppError
 from ..settings import Settings
 from ..ways_out.view.queries import Queries
-from ..ways_out.view.stored import StoredView
+from ..ways_out.view.stored import StoredView, was_stored
 from .access import Refusal
 from .map_poller import MapPoller
+from .probes import PROBES
 
 T = TypeVar("T")
 
@@ -61,5 +64,20 @@ PRESENT = web.AppKey("present", Present)
 
 
 def setup(app: web.Application, settings: Settings) -> None:
-    app[PRESENT] = Present(settings)
-    app.on_cleanup.append(app[PRESENT].close)
+    present = app[PRESENT] = Present(settings)
+    poller = present.poller
+
+    async def resume(app: web.Application) -> None:
+        """A stored copy does not wait for a request, since it may have a feature that has been erased meanwhile."""
+        if was_stored(poller.folder):
+            poller.ensure_started()
+
+    def read_until_s() -> float:
+        position = view.position if (view := poller.view) else None
+        return position.as_of_ms / 1000 if position and poller.caught_up else math.nan
+
+    text = "The features that are served have every revision from before this Unix time. NaN until all are read."
+    gauge = Gauge("stream_app_view_read_until_seconds", text, ["name"], registry=app[PROBES].registry)
+    gauge.labels(settings.name).set_function(read_until_s)
+    app.on_startup.append(resume)
+    app.on_cleanup.append(present.close)

@@ -22,7 +22,7 @@ from ..property_types import note_column_types
 from ..revision import Revision
 
 # A file of another format is dropped, and `state` is read again.
-_FORMAT = 1
+_FORMAT = 2
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE features (
@@ -31,8 +31,8 @@ CREATE TABLE features (
 );
 CREATE INDEX unplaced ON features (id) WHERE west IS NULL;
 CREATE VIRTUAL TABLE bounds USING rtree (number, west, east, south, north);
-CREATE TABLE summary (count INTEGER, position BLOB, types BLOB);
-INSERT INTO summary VALUES (0, 'null', '{{}}');
+CREATE TABLE summary (count INTEGER, position BLOB, types BLOB, has_erased INTEGER);
+INSERT INTO summary VALUES (0, 'null', '{{}}', 0);
 CREATE TRIGGER added AFTER INSERT ON features BEGIN
     INSERT INTO bounds SELECT new.number, new.west, new.east, new.south, new.north WHERE new.west NOT NULL;
     UPDATE summary SET count = count + 1;
@@ -97,9 +97,7 @@ class Database:
                 raise Damaged("it has another format")
             if connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
                 raise Damaged("it fails SQLite's check")
-            self.count, position, types = connection.execute("SELECT count, position, types FROM summary").fetchone()
-            self.position: StatePosition | None = msgspec.json.decode(position, type=StatePosition | None)
-            self._types = msgspec.json.decode(types, type=dict[str, list[str]])
+            self._load_summary()
         except Exception:
             connection.close()
             raise
@@ -113,13 +111,26 @@ class Database:
             deleted = [(one.id.encode(),) for one in last.values() if one.deleted]
             self._execute("DELETE FROM features WHERE id IN ({})", "?", deleted)
             connection.execute("UPDATE summary SET position = ?, types = ?", (to_json(position), to_json(self._types)))
-            (count,) = connection.execute("SELECT count FROM summary").fetchone()
-        self.position, self.count = position, count
+            if any(one.deleted and one.__geo_interface__.get("cause") == "erased" for one in revisions):
+                connection.execute("UPDATE summary SET has_erased = 1")
+        self._load_summary()
         if last:
             self._note_changes(tuple(last))
         # Readers that always overlap keep SQLite from beginning its log again. This waits for those that read now.
         if Path(f"{self.path}-wal").stat().st_size > _WAL_BYTES_MAX:
             connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def copy_from(self, other: "Database") -> None:
+        """Fill a new file with the other's rows, and none of the bytes that deleted rows have left in its pages.
+
+        SQLite's `secure_delete` would not do: it misses the copies that stay behind when rows move between pages.
+        """
+        self._connection.execute("ATTACH ? AS other", [str(other.path)])
+        with self._connection as connection:
+            connection.execute("INSERT INTO features SELECT * FROM other.features")
+            connection.execute("UPDATE summary SET (position, types) = (SELECT position, types FROM other.summary)")
+        connection.executescript("DETACH other; PRAGMA wal_checkpoint(TRUNCATE)")
+        self._load_summary()
 
     def changed_since(self, number: int) -> set[str] | None:
         """The ids of the features that changed after this change. None if that is no longer known."""
@@ -130,6 +141,13 @@ class Database:
 
     def close(self) -> None:
         self._connection.close()
+
+    def _load_summary(self) -> None:
+        count, position, types, has_erased = self._connection.execute("SELECT * FROM summary").fetchone()
+        self.count: int = count
+        self.position: StatePosition | None = msgspec.json.decode(position, type=StatePosition | None)
+        self.has_erased = bool(has_erased)  # The file may still have bytes of a feature that was erased.
+        self._types = msgspec.json.decode(types, type=dict[str, list[str]])
 
     def _upsert(self, revisions: list[Revision]) -> None:
         for start in range(0, len(revisions), 512):  # Parsed properties take ten times the room of their text.

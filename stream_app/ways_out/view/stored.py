@@ -4,8 +4,9 @@ import fcntl
 import sqlite3
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
@@ -17,11 +18,15 @@ from ..revision import revision_of
 from .database import Damaged, Database
 from .queries import Queries
 
+# While erasures keep coming, this much more time goes to following `state` than to writing the file anew.
+_PAUSE_PER_REWRITE = 4
+
 
 class StoredView:
     """One thread applies steps while others read.
 
     After a step that starts over, the topic is read into a second file, which replaces the first once it has caught up.
+    After an erasure, the features that are left are copied into a second file, which replaces it too.
     """
 
     def __init__(self, parent: Path) -> None:
@@ -29,11 +34,13 @@ class StoredView:
         self._switching = threading.Lock()
         self._damage: str | None = None
         self._next: Database | None = None
+        self._may_rewrite_at = 0.0
         try:
             self._folder = self._claim_folder(parent)
         except OSError as error:
             log.warning("Cannot use %s (%s), so a restart reads every feature again: set `data_dir`.", parent, error)
-            self._folder = Path(self._resources.enter_context(tempfile.TemporaryDirectory(prefix="stream-app-view-")))
+            temporary = self._resources.enter_context(tempfile.TemporaryDirectory(prefix="stream-app-"))
+            self._folder = self._claim_folder(Path(temporary))
         try:
             with self._noticing_faults():
                 self.database = self._newest() or self._new_database()
@@ -59,10 +66,10 @@ class StoredView:
                     _remove(self._next)
                 self._next = self._new_database()
             (self._next or self.database).write(revisions, step.position)
-        if self._next is not None and step.caught_up:
-            with self._switching:
-                old, self.database, self._next = self.database, self._next, None
-            _remove(old)
+            if self._next is not None and step.caught_up:
+                self._switch_to(self._next)
+            if step.caught_up and self.database.has_erased and time.monotonic() >= self._may_rewrite_at:
+                self._rewrite()
 
     @contextmanager
     def reading(self) -> Iterator[Queries]:
@@ -78,17 +85,30 @@ class StoredView:
             _remove(database) if self.is_damaged else database.close()
         self._resources.close()
 
+    def _switch_to(self, new: Database) -> None:
+        with self._switching:
+            old, self.database, self._next = self.database, new, None
+        _remove(old)
+
+    def _rewrite(self) -> None:
+        began = time.monotonic()
+        for folder in self._folder.parent.glob("view-*"):  # A server that has stopped will read `state` again.
+            with suppress(OSError), _lock(folder):
+                for path in folder.glob("features-*"):
+                    path.unlink()
+        self._next = self._new_database()
+        self._next.copy_from(self.database)
+        self._switch_to(self._next)
+        self._may_rewrite_at = time.monotonic() + _PAUSE_PER_REWRITE * (time.monotonic() - began)
+
     def _claim_folder(self, parent: Path) -> Path:
-        """The first that no other process has. The system drops the lock however the process ends."""
+        """The first that no other process has."""
         for number in count():
             folder = parent / f"view-{number}"
             folder.mkdir(parents=True, exist_ok=True)
-            lock = self._resources.enter_context((folder / "lock").open("w"))
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            with suppress(BlockingIOError):
+                self._resources.enter_context(_lock(folder))
                 break
-            except BlockingIOError:
-                lock.close()
         return folder
 
     def _newest(self) -> Database | None:
@@ -119,6 +139,18 @@ class StoredView:
                 self._damage = f"The features in {self._folder} are damaged ({error}), so they are being read again."
                 raise TransientError(self._damage) from None
             raise StreamAppError(f"Cannot use {self._folder} ({error}): make room, or move `data_dir`.") from None
+
+
+def was_stored(parent: Path) -> bool:
+    return any(parent.glob("view-*/features-*"))
+
+
+@contextmanager
+def _lock(folder: Path) -> Iterator[None]:
+    """Raises `BlockingIOError` if it is taken. The system drops it however the process ends."""
+    with (folder / "lock").open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
 
 
 def _remove(database: Database) -> None:
