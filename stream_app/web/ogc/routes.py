@@ -159,7 +159,7 @@ async def _described(request: web.Request, base: str, one: Collection) -> dict[s
     links = [
         _link("self", JSON, url),
         _link("items", GEOJSON, f"{url}/items"),
-        _link("describedby", JSON_SCHEMA, f"{url}/schema"),
+        _link("describedBy", JSON_SCHEMA, f"{url}/schema"),  # GDAL 3.6 knows only this spelling.
         _link(_QUERYABLES, JSON_SCHEMA, f"{url}/queryables"),
     ]
     names = {"id": one.id, "title": one.title, "description": one.description, "itemType": "feature"}
