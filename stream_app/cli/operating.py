@@ -1,4 +1,4 @@
-"""Commands that say what is going on."""
+"""Commands that say what is going on, and those that act on single records and features."""
 
 import json
 import sys
@@ -10,10 +10,12 @@ import click
 from ..errors import UsageError
 from ..operate import Report
 from ..settings import Settings
+from ..settings.archive import ArchivePath
 from ..settings.cluster import Connection
 from ..settings.mapping import Files, RecordMapping
 from ..settings.operating import Health
 from ..settings.processing import Clock
+from ..text import counted, printable
 from .options import REJECTED, command
 
 _WATCH_S = 2.0
@@ -62,18 +64,38 @@ def explain(settings: Settings, feature_id: str, last: int, as_json: bool) -> in
     It reads the feature's partition again under the workers' stored settings, and needs no running worker. The exit
     status is 1 if there is no such event.
     """
-    from ..core.faults import InvalidEvent
-    from ..core.formats.parse import to_feature_id
     from ..kafka.cluster import Cluster
     from ..operate.explain.report import explain, explain_text
 
-    try:
-        to_feature_id(feature_id).encode()
-    except (InvalidEvent, UnicodeError):
-        raise UsageError("ID is no feature id: give UTF-8 text of 1 to 1,024 characters.") from None
+    _check_id(feature_id)
     report = explain(Cluster(settings), feature_id, last=last)
     _print(report, as_json, explain_text)
     return 0 if report["events"] else 1
+
+
+@command(Connection, ArchivePath)
+@click.argument("feature_ids", nargs=-1, required=True, metavar="ID...")
+@click.option("--yes", is_flag=True, help="Do not ask first.")
+@_as_json
+def erase(settings: Settings, feature_ids: tuple[str, ...], yes: bool, as_json: bool) -> None:
+    """Delete features together with their past. It cannot be undone.
+
+    It needs running workers, and also erases from the archive at archive_path. Then it prints each place that still
+    has a copy, and the date by which that will be gone.
+    """
+    from ..kafka.cluster import Cluster
+    from ..operate.erasure.erase import erase, erase_text
+
+    chosen = list(dict.fromkeys(feature_ids))
+    for feature_id in chosen:
+        _check_id(feature_id)
+    if not yes and not sys.stdin.isatty():
+        raise UsageError("An erasure cannot be undone, and there is no terminal to ask at: give --yes.")
+    cluster = Cluster(settings)
+    if not yes:
+        what = printable(chosen[0]) if len(chosen) == 1 else counted(len(chosen), "feature")
+        click.confirm(f"Erase {what} from {settings.name} for good?", abort=True, err=True)
+    _print(erase(cluster, chosen), as_json, erase_text)
 
 
 @command(Connection, RecordMapping, Files, Clock)
@@ -142,6 +164,16 @@ def dead_letters(
         if refused["total"]:
             click.echo(f"Still refused: {counts_text(refused)}", err=True)
     return REJECTED if refused["total"] else 0
+
+
+def _check_id(feature_id: str) -> None:
+    from ..core.faults import InvalidEvent
+    from ..core.formats.parse import to_feature_id
+
+    try:
+        to_feature_id(feature_id).encode()
+    except (InvalidEvent, UnicodeError):
+        raise UsageError("ID is no feature id: give UTF-8 text of 1 to 1,024 characters.") from None
 
 
 def _print(report: Report, as_json: bool, as_text: Callable[[Report], str]) -> None:

@@ -15,6 +15,7 @@ from .fences.fence import Fence
 from .formats.codecs import to_json
 from .formats.parse import Parsed, Parser, bad_control
 from .formats.schemas import Control
+from .formats.times import NS_PER_MS
 from .outcomes import OutcomeWriter
 from .records import LogPartition, Message, Record, RecordCursor
 from .references import References
@@ -142,13 +143,13 @@ class Engine:
         return self._finish()
 
     def adopt_erasures(self, erasures: list[tuple[str, Erased]]) -> Result:
-        """Erase features before their events are read, at the revisions that they have in the instance of the log."""
+        """Erase features before their events are read, at the revisions that they have in the log's own instance."""
         for feature_id, erased in erasures:
             feature = self.features.get(feature_id)
-            if feature.revision == 0:
-                feature.revision = erased.revision - 1
-                self._outcomes.erase(feature, erased.until_ns, erased.append_ms)
-                self.checkpoint.erasures += 1
+            known = feature.erased()
+            if known is None or known.until_ns < erased.until_ns:
+                feature.revision = max(feature.revision, erased.revision - 1)
+                self._erase(feature_id, erased.append_ms, erased.until_ns)
         return self._finish()
 
     def move_to_new_log(self) -> Result:
@@ -256,7 +257,7 @@ class Engine:
             if self._open_fences().change(item):
                 self.checkpoint.settling = item.id
         elif isinstance(item, Erasure):
-            self._erase(item.feature_id, record.timestamp)
+            self._erase(item.feature_id, record.timestamp, record.timestamp * NS_PER_MS)
         elif isinstance(item, Control) and 0 <= item.partition < self.place.partitions:
             if item.control == "erased":
                 self.checkpoint.erasures += 1
@@ -265,11 +266,11 @@ class Engine:
         else:
             raise item if isinstance(item, InvalidEvent) else bad_control()
 
-    def _erase(self, feature_id: str, append_ms: int) -> None:
+    def _erase(self, feature_id: str, append_ms: int, from_ns: int) -> None:
         """No event is leaving when a record is read, so those that leave here are all the feature's own."""
         feature, leaving = self.features.get(feature_id), self.held.leaving
         erased = feature.erased()
-        until_ns = reach_ns(feature, append_ms)
+        until_ns = reach_ns(feature, from_ns)
         if erased is None or feature.held or (erased.until_ns, erased.revision) != (until_ns, feature.revision):
             self._outcomes.erase(feature, until_ns, append_ms)
         self.features.mark_changed(feature)

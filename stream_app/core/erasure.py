@@ -7,7 +7,7 @@ from .event import ERASED, Event
 from .faults import InvalidEvent
 from .formats.codecs import NULL, from_json
 from .formats.schemas import TICK
-from .formats.times import NS_PER_MS, parse_time
+from .formats.times import parse_time
 from .records import LogRecord
 from .state.features import Feature
 from .state.stored import Erased
@@ -15,13 +15,13 @@ from .state.stored import Erased
 _TELL: Final = b'{"control":"tell"'
 
 
-def reach_ns(feature: Feature, append_ms: int) -> int:
+def reach_ns(feature: Feature, append_ns: int) -> int:
     """The time up to which an erasure covers a feature's events, that nanosecond included.
 
     It is the erasure's append time, or the time of a known event that is dated later than that.
     """
     events = [*feature.held, *(feature.edits or []), *([] if feature.current is None else [feature.current])]
-    times = [append_ms * NS_PER_MS, *(event.observed_ns for event in events)]
+    times = [append_ns, *(event.observed_ns for event in events)]
     if feature.tracking is not None:
         times += [fix[1] for fix in feature.tracking.fixes or []]
     if (erased := feature.erased()) is not None:

@@ -12,6 +12,7 @@ from stream_app.ways_out.archive.catalog import Damaged
 from stream_app.ways_out.archive.storage import Overtaken, open_storage
 from tests.history.object_store import ABSENT, BUCKET, LocalS3
 from tests.history.support import archived, catalog_of, check_each_event_once
+from tests.history.test_erasure import check_erasure
 from tests.history.test_files import EVENTS, check_retention, check_two_writers, race
 from tests.support.instance import wait_for
 
@@ -126,3 +127,7 @@ def test_the_archiver_outlasts_the_object_store(s3, instance, tmp_path):
     assert instance.stop(archiver) == 0
     s3.files.get(f"{location}/", str(tmp_path / "copy"), recursive=True)
     check_each_event_once(tmp_path / "copy", EVENTS)
+
+
+def test_an_erasure_reaches_a_bucket(location):
+    check_erasure(location)

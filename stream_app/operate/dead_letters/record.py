@@ -35,13 +35,18 @@ def feature_of(letter: Letter) -> str | None:
         return letter.get("key")
 
 
+def observed_ns_of(letter: Letter, rules: Rules) -> int | None:
+    """The time that the mapping of a way in found, or the one in the record."""
+    try:
+        return parse_time(letter.get("observed_at") or _member(letter, "observed_at", "updated_at"), rules.zone)
+    except InvalidEvent:
+        return None
+
+
 def future_skew(letter: Letter, arrived_ms: int, rules: Rules) -> tuple[str, int]:
     """The feature of an event that was refused for its date, and how far ahead it was: `max_future` at the least."""
-    try:
-        observed_at = letter.get("observed_at") or _member(letter, "observed_at", "updated_at")
-        skew_ms = parse_time(observed_at, rules.zone) // NS_PER_MS - arrived_ms
-    except InvalidEvent:
-        skew_ms = 0
+    observed_ns = observed_ns_of(letter, rules)
+    skew_ms = 0 if observed_ns is None else observed_ns // NS_PER_MS - arrived_ms
     return feature_of(letter) or "(unknown)", max(skew_ms, rules.max_future_ms)
 
 

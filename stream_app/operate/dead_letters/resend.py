@@ -4,14 +4,17 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import BinaryIO
 
+from ...core.event import Erasure
 from ...core.faults import InvalidEvent
 from ...core.formats.messages import revision_line
 from ...core.formats.parse import Parser
 from ...core.records import LogRecord
 from ...kafka.clients import now_ms
 from ...kafka.cluster import Cluster
+from ...kafka.erasures import stored_erasures
 from ...ways_in.event_producer import EventProducer
 from ...ways_in.ingester import Ingester, InputRecord
+from .erased import ErasedLetters
 from .record import Letter, record_of
 
 # A record, with the partition that it must go to, or None to go by its key.
@@ -25,6 +28,7 @@ class Resending:
         # The workers will judge these records, so their rules count, and not this command's.
         self._parser = Parser(cluster.workers_rules())
         self._settings, self._preview = cluster.settings, preview
+        self._erased = ErasedLetters(cluster, stored_erasures(cluster))
         self._ingester = cache(lambda mapping: Ingester(cluster.settings, mapping))
 
     def send(self, letters: Iterable[tuple[int, Letter]]) -> Iterator[tuple[int, Letter]]:
@@ -32,7 +36,7 @@ class Resending:
         producer = None if self._preview else EventProducer(self._settings)
         for written_ms, letter in letters:
             try:
-                records = self._readmitted(letter)
+                records = [] if self._erased.has(written_ms, letter) else self._readmitted(letter)
             except InvalidEvent as fault:
                 yield written_ms, letter | {"reason": fault.reason, "message": fault.message}
                 continue
@@ -61,6 +65,8 @@ class Resending:
         for parsed in self._parser.parse([record for record, _ in found]):
             if isinstance(parsed, InvalidEvent):
                 raise parsed
+            if isinstance(parsed, Erasure):  # Sent now, it would also erase all that has come since.
+                raise InvalidEvent(letter["reason"], "It is an erasure: run `stream-app erase` again.")
         return found
 
     def _mapped(self, letter: Letter, record: LogRecord) -> list[_Addressed]:

@@ -21,6 +21,8 @@ def reason(entry: Entry, checkpoint: Checkpoint) -> str:
     event = entry.event
     if entry.outcome == "unread":
         return "it is in the log, and no worker has read it yet"
+    if entry.outcome == "erased":
+        return f"revision {entry.revision}, a tombstone: all that is dated up to {entry.detail} is gone"
     if entry.outcome == "rejected" or event is None:
         return entry.detail
     if entry.outcome == "expired" and entry.rules:

@@ -7,12 +7,14 @@ from itertools import chain
 from ...core.event import OP_NAMES
 from ...core.formats.codecs import from_json
 from ...core.formats.messages import revision_line
-from ...core.state.stored import Checkpoint
+from ...core.state.stored import Checkpoint, Erased
 from ...kafka.clients import partition_of
 from ...kafka.cluster import Cluster
+from ...kafka.erasures import stored_erasures
 from ...kafka.reading import read, read_range
 from ...text import counted, instant, instant_ms, printable, table
 from .. import Report
+from ..dead_letters.erased import ErasedLetters
 from ..dead_letters.listing import read_letters
 from ..dead_letters.record import Letter, feature_of
 from ..status.finding import finding_of
@@ -40,14 +42,18 @@ def explain(cluster: Cluster, feature_id: str, *, last: int) -> Report:
     snapshot = take_snapshot(cluster)
     partition = snapshot.partitions[partition_of(feature_id.encode(), len(snapshot.partitions))]
     trace = _replay(cluster, feature_id, partition)
+    erasures = stored_erasures(cluster, [partition.number])
+    erased, erased_letters = erasures.get(feature_id), ErasedLetters(cluster, erasures)
     letters, _ = read_letters(cluster)
-    dead_letters = [pair for pair in letters if feature_of(pair[1]) == feature_id]
+    dead_letters = [pair for pair in letters if feature_of(pair[1]) == feature_id and not erased_letters.has(*pair)]
+    if erased is not None:
+        trace.forget(erased)
     outputs = cluster.settings.topic("state"), cluster.settings.topic("crossings")
     undelivered = [dead_letter for _, dead_letter in dead_letters if dead_letter["topic"] in outputs]
     entries = [trace.entries[offset] for offset in sorted(trace.entries)]
     entries += _refused_elsewhere(trace, [pair for pair in dead_letters if pair[1]["topic"] not in outputs])
     counts = Counter(entry.outcome for entry in entries)
-    entries = sorted([*entries, *trace.expiries], key=lambda entry: entry.arrived_ms)
+    entries = sorted([*entries, *trace.tombstones], key=lambda entry: entry.arrived_ms)
     findings = [
         finding._asdict()
         for finding in diagnose(snapshot, cluster.settings.stall_after)
@@ -66,7 +72,7 @@ def explain(cluster: Cluster, feature_id: str, *, last: int) -> Report:
         "findings": findings,
         "events": [_row(entry, partition.checkpoint) for entry in entries[-last:]],
         "trail": [from_json(revision_line(*message)) for message in trace.trail][-last:],
-        "crossings": _crossings(cluster, feature_id, partition.number, last),
+        "crossings": _crossings(cluster, feature_id, partition.number, last, erased),
     }
 
 
@@ -74,14 +80,16 @@ def explain_text(report: Report) -> str:
     name, events, total = printable(report["feature_id"]), report["events"], sum(report["counts"].values())
     outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in report["counts"].items())
     lines = [f"{name}, on partition {report['partition']}: {counted(total, 'event')} ({outcomes})."]
-    if not total:
+    if not total and events:
+        lines = [f"{name}, on partition {report['partition']}: no event since it was erased."]
+    elif not total:
         lines = [f"The log has no event of {name} on its partition, {report['partition']}: check the id and `name`."]
     if not report["complete"]:
         lines.append(
             "The log no longer has its earliest records, so the first outcomes and revision numbers may differ."
         )
     lines += [printable(finding["message"]) for finding in report["findings"]]
-    if sum(row["outcome"] != "expired" for row in events) < total:
+    if sum(row["outcome"] not in ("expired", "erased") for row in events) < total:
         lines.append(f"These are the last {len(events):,}: raise --last for more.")
     if events:
         rows = [
@@ -95,7 +103,7 @@ def explain_text(report: Report) -> str:
     return "\n".join(lines)
 
 
-def _crossings(cluster: Cluster, feature_id: str, partition: int, last: int) -> list[Report]:
+def _crossings(cluster: Cluster, feature_id: str, partition: int, last: int, erased: Erased | None) -> list[Report]:
     """From their topic, since the log may no longer have the records that set the fences."""
     topic = cluster.find_topic(cluster.settings.topic("crossings"))
     if topic is None:
@@ -104,7 +112,8 @@ def _crossings(cluster: Cluster, feature_id: str, partition: int, last: int) -> 
     records = chain.from_iterable(read(cluster.settings, topic.name, starts, ends))
     own = deque((record.value() for record in records if record.key() == feature_id.encode()), maxlen=last)
     names = "revision", "observed_at", "crossing", "cause", "entered_at"
-    crossings = (from_json(value or b"") for value in own)
+    crossings = [from_json(value or b"") for value in own]
+    crossings = [one for one in crossings if erased is None or one["revision"] > erased.revision]
     return [{name: one[name] for name in names} | {"fence": one["fence"]["id"]} for one in crossings]
 
 

@@ -6,13 +6,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...core.engine import Engine
+from ...core.erasure import erased_state
 from ...core.event import RESET, Event, Repaired
 from ...core.formats.codecs import from_json
+from ...core.formats.messages import revision_line, revision_message
 from ...core.formats.parse import Parser
 from ...core.formats.schemas import TICK
+from ...core.formats.times import parse_time
 from ...core.records import LogPartition, LogRecord
 from ...core.rules import Rules
-from ...core.state.stored import MemoryTable
+from ...core.state.stored import Erased, MemoryTable
+from ...text import instant
 from ..dead_letters.record import feature_of
 from ..lateness import NewestEvents
 from ..status.health import slowest_sources
@@ -24,7 +28,7 @@ TRAIL_MAX = 500
 class Entry:
     """One record of the feature. Times that end in `_ms` are the broker's, but for those of the log clock."""
 
-    outcome: str  # One of the core's, or "held", "unread" or "expired".
+    outcome: str  # One of the core's, or "held", "unread", "expired" or "erased".
     partition: int | None
     offset: int | None
     arrived_ms: int
@@ -51,7 +55,7 @@ class Trace:
         """With `alone`, no other feature has affected this one, so their events only move the log clock."""
         self.feature_id = feature_id
         self.entries: dict[int, Entry] = {}  # By offset.
-        self.expiries: list[Entry] = []
+        self.tombstones: list[Entry] = []  # Those that no event gave: expiries and the erasure.
         self.trail: deque[tuple[bytes | None, bytes | None, Any]] = deque(maxlen=TRAIL_MAX)  # The last revisions.
         self.records_read = 0
         self._key, self._alone = feature_id.encode(), alone
@@ -84,6 +88,20 @@ class Trace:
                 partition = self.engine.place.partition
                 self.entries[record.offset] = Entry("unread", partition, record.offset, record.timestamp, event)
 
+    def forget(self, erased: Erased) -> None:
+        """Keep only the erasure and what came after it. Old events that were sent again go too."""
+
+        def is_kept(entry: Entry) -> bool:
+            return entry.event.observed_ns > erased.until_ns if entry.event else entry.arrived_ms > erased.append_ms
+
+        self.entries = {offset: entry for offset, entry in self.entries.items() if is_kept(entry)}
+        until = instant(erased.until_ns) or ""
+        own = Entry("erased", None, None, erased.append_ms, detail=until, revision=erased.revision)
+        self.tombstones = [own, *filter(is_kept, self.tombstones)]
+        lines = [(message, from_json(revision_line(*message))) for message in self.trail]
+        later = [message for message, line in lines if parse_time(line["observed_at"]) > erased.until_ns]
+        self.trail = deque([revision_message(erased_state(self.feature_id, erased.until_ns), erased.revision), *later])
+
     def _thinned(self, records: Sequence[LogRecord]) -> Iterator[LogRecord]:
         """The records without other features' events. A tick stands in for each one that moves the log clock."""
         append_ms = None
@@ -111,7 +129,7 @@ class Trace:
         if what == "expired":
             engine, feature = self.engine, self.engine.features.get(self.feature_id)
             arrived_ms = engine.checkpoint.append_ms or 0
-            self.expiries.append(
+            self.tombstones.append(
                 Entry(what, None, None, arrived_ms, event, engine.rules, detail, None, feature.revision)
             )
             return

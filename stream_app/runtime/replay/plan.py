@@ -10,6 +10,7 @@ from ...core.rules import FIXED_FOR_LIFE, Rules
 from ...core.state.stored import Checkpoint, History, Setup
 from ...errors import StreamAppError, UsageError
 from ...kafka.cluster import Cluster, is_offset_list
+from ...kafka.erasures import Erasures, stored_erasures
 from ...kafka.reading import Offsets, format_offsets
 from ...kafka.topics import Topic, count_fault, ensure_topics, move_on_text, sized_to
 from ...settings import RULE_OF, Settings
@@ -32,6 +33,7 @@ class Share:
     live_position: int  # The source's workers have forwarded and answered everything before this.
     is_done: bool
     source: Settings | None  # Set if fences may have been loaded there before the range.
+    erased: Erasures  # The source's, of all partitions and whatever the range.
 
 
 def plan_replay(
@@ -59,12 +61,14 @@ def plan_replay(
     size = max(rules.max_record_bytes for history in histories.values() for _, rules in history)
     target = with_room_for(target, size)
     new_log = ensure_topics(target, cluster.admin, may_be_new=True)["events"]
+    erased = stored_erasures(cluster)
     return [
         Share(
             *(target, log, new_log, number, ranges[number], histories[number]),
             release=until is not None,
             live_position=checkpoints.get(number, Checkpoint()).position or 0,
             source=source if start is not None and checkpoints.get(number, Checkpoint()).fences else None,
+            erased=erased,
             is_done=number in begun and not begun[number].is_replaying,
         )
         for number in sorted(ranges)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ... import logs
 from ...core.engine import Engine
+from ...core.erasure import without_erased
 from ...core.records import LogRecord
 from ...core.state.stored import Counts
 from ...errors import StreamAppError
@@ -33,13 +34,16 @@ def replay_share(share: Share, report: Report) -> Counts:
             return partition.engine.checkpoint.counts
         if share.source is not None and partition.engine.checkpoint.last_offset < 0:
             _adopt_fences(partition, share, Cluster(share.source, cluster.admin))
+        own = (pair for pair in share.erased.items() if place.partition_of(pair[0]) == number)
+        for chunk in chunks(own, lambda pair: len(pair[0]) + 256):
+            partition.commit(partition.engine.adopt_erasures(chunk))
         position = partition.engine.checkpoint.position or 0
         # Up to the live worker's position, the forwarded and control records are in the log already.
         middle = max(position, min(share.live_position, wanted.end))
         try:
             for start, end, keep in (position, middle, False), (middle, wanted.end, True):
                 for records, reached in read_range(settings, share.log.name, number, start, end):
-                    _process(partition, records, reached, keep_to_log=keep)
+                    _process(partition, without_erased(records, share.erased), reached, keep_to_log=keep)
                     report(reached - wanted.start)
         except PositionLost:
             earliest = cluster.start_offsets(share.log, [number])[number]

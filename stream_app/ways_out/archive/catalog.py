@@ -84,6 +84,8 @@ class Progress(Struct, kw_only=True):
     rules: Rules | None = None  # The newest, but with the highest `max_record_bytes` so far.
     gaps: list[Gap] = []
     files: list[DataFile] = []
+    erased: dict[str, int] = {}  # By id, the time in nanoseconds up to which its events are not kept, in any log.
+    erasing: list[str] = []  # Those of these ids whose rows may still be in files.
 
     @property
     def name(self) -> str:
@@ -183,6 +185,10 @@ class Catalog:
         newest = max(self.partitions, key=lambda one: (one.topic is not None, one.began_ms), default=None)
         times = [one.read_until_ms or 0 for one in self.of_log(newest.log).values()] if newest else []
         return min(times, default=0) or None
+
+    def erased(self) -> dict[str, int]:
+        """`Progress.erased` of all partitions together."""
+        return dict(sorted(pair for one in self.partitions for pair in one.erased.items()))
 
     def kept_from_us(self) -> int | None:
         return max((one.kept_from_us for one in self.partitions if one.kept_from_us is not None), default=None)

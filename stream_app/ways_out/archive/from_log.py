@@ -16,6 +16,7 @@ from ...core.state.stored import FORMAT, Checkpoint, Setup
 from ...errors import StreamAppError, TransientError
 from ...kafka.clients import now_ms
 from ...kafka.cluster import Cluster
+from ...kafka.erasures import stored_erasures
 from ...kafka.reading import read_range, search
 from ...kafka.topics import Topic
 from .catalog import Catalog, Gap, gap_warnings, log_name
@@ -63,7 +64,11 @@ class Round:
             if (progress.position or 0) >= self.ends[number]:
                 progress.read_until_ms = max(self._looked_ms, before[1])
             idle_ms = (progress.read_until_ms or 0) - before[1]
-            if progress.position != before[0] or idle_ms > _IDLE_ROUNDS * self._cluster.settings.archive_every:
+            if (
+                progress.position != before[0]
+                or progress.erasing
+                or idle_ms > _IDLE_ROUNDS * self._cluster.settings.archive_every
+            ):
                 writer.commit()
             else:
                 progress.read_until_ms = before[1] or None
@@ -102,6 +107,8 @@ class Round:
                 f"Partition {number} of {self._topic.name} ends before offset {position}, up to which it is archived: "
                 f"Kafka has lost records. Remove {self._catalog.storage.location}/{progress.name} to read it again."
             )
+        if position is None or position < start:  # The log may no longer have the records of these erasures.
+            writer.erase({one: erased.until_ns for one, erased in stored_erasures(self._cluster, [number]).items()})
         if (position or 0) < start or (position is None and self._was_replayed(number)):
             first = search(self._cluster.settings, self._topic.name, {number: start}, self.ends, forwards=True)
             until_ms = first[number][0].timestamp()[1] if first else self._looked_ms

@@ -5,9 +5,12 @@ whole. So no row is ever in two files, and a program that reads `day=*/*.parquet
 
 A row that the archive has already is dropped. That is all the recovery there is: after a crash, or beside a second
 writer, records are read again from the stored position and change nothing.
+
+An erasure is first stored in the progress, and then its rows are taken out of the files. The next commit goes on with
+what a crash leaves of that.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
@@ -16,13 +19,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
-from ...core.event import Event, Repaired
+from ...core.event import Erasure, Event, Repaired
 from ...core.formats.codecs import to_json
 from ...core.formats.parse import Parser
+from ...core.formats.times import NS_PER_MS
 from ...core.records import LogPartition, Record
 from ...core.rules import MIB, Rules
 from ...errors import UsageError
 from .catalog import DAY_US, Catalog, DataFile, Progress, day_text, with_room
+from .erasure import files_with_erased, reaches_ns, without_erased
 from .parquet import StoredFile, encode, read_rows, read_whole
 from .rows import IDENTITY, SCHEMA, times_us, to_table
 from .storage import Overtaken
@@ -70,6 +75,8 @@ class PartitionWriter:
         self._waiting: list[pa.Table] = []
         self._waiting_bytes = 0
         self._parser: Parser | None = None
+        self._erased = catalog.erased()
+        self._erasures: dict[str, Record] = {}  # Those that were taken since the last commit.
 
     @property
     def is_full(self) -> bool:
@@ -88,6 +95,8 @@ class PartitionWriter:
                 if isinstance(event, Event) and (self._owns is None or self._owns(event.feature_id)):
                     events.append(event)
                     appended_ms.append(record.timestamp)
+                elif isinstance(event, Erasure) and (self._owns is None or self._owns(event.feature_id)):
+                    self._erasures[event.feature_id] = record
             if events:
                 self.add(to_table(events, appended_ms, self.progress.partition))
 
@@ -95,16 +104,53 @@ class PartitionWriter:
         self._waiting.append(rows)
         self._waiting_bytes += rows.nbytes
 
+    def erase(self, erased: Mapping[str, int]) -> None:
+        """From the next commit on, keep no event of these features that is dated at or before its time."""
+        for feature_id, until_ns in erased.items():
+            if until_ns > self._erased.get(feature_id, until_ns - 1):
+                self._erased[feature_id] = self.progress.erased[feature_id] = until_ns
+                self.progress.erasing.append(feature_id)
+
     def commit(self) -> None:
         """Write what was taken, and then `progress`. Raises Overtaken if another writer has moved it meanwhile."""
-        if self._waiting:
-            rows, self._waiting, self._waiting_bytes = pa.concat_tables(self._waiting), [], 0
+        erasures, self._erasures = self._erasures, {}
+        self.erase({feature_id: record.timestamp * NS_PER_MS for feature_id, record in erasures.items()})
+        self._write_waiting()
+        if erasures:
+            self.erase(reaches_ns(self._catalog, self.progress, erasures))
+        self._store_progress()
+        if self.progress.erasing:
+            self._remove_rows({feature_id: self._erased[feature_id] for feature_id in self.progress.erasing})
+            self.progress.erasing = []
+            self._store_progress()
+
+    def _write_waiting(self) -> None:
+        rows, self._waiting, self._waiting_bytes = pa.concat_tables(self._waiting or [SCHEMA.empty_table()]), [], 0
+        rows = without_erased(rows, self._erased) if self._erased else rows
+        if len(rows):
             days = times_us(rows) // DAY_US
             order = np.argsort(days, kind="stable")
             numbers, starts = np.unique(days[order], return_index=True)
             for number, indexes in zip(numbers.tolist(), np.split(order, starts[1:]), strict=True):
                 self._add_to_day(day_text(number), rows if len(numbers) == 1 else rows.take(indexes))
-        self._version = self._storage.replace(self.progress.name, to_json(self.progress), self._version)
+
+    def _store_progress(self) -> None:
+        try:
+            self._version = self._storage.replace(self.progress.name, to_json(self.progress), self._version)
+        except Overtaken:
+            # The other writer may have erased rows that this one has just written again.
+            if missed := dict(Catalog.load(self._storage).erased().items() - self._erased.items()):
+                self._remove_rows(missed)
+            raise
+
+    def _remove_rows(self, erased: Mapping[str, int]) -> None:
+        """A file that is left with no row stays, empty. Another log's progress needs no word of a newer file."""
+        for file in files_with_erased(self._catalog, self.progress, erased):
+            writer = self if file.progress is self.progress else PartitionWriter(self._catalog, file.progress)
+            while found := read_whole(self._storage, file.progress, file.listed.day, file.listed.number):
+                with suppress(Overtaken):
+                    writer._write(without_erased(found[0], erased), *found[1:])
+                    break
 
     def rewrite(self, file: DataFile, keep: Callable[[pa.Table], pa.Table]) -> None:
         """Leave in a file only the rows that `keep` returns, and commit. A file with none left is removed."""

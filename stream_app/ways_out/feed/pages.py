@@ -1,5 +1,6 @@
 """Reading the feed's pages from its topic. Only whole transactions are seen, so every server reads the same."""
 
+import threading
 from collections.abc import Iterable
 from email.utils import formatdate
 from functools import cache, lru_cache
@@ -12,7 +13,8 @@ from ...kafka.cluster import Cluster
 from ...kafka.reading import PositionLost
 from ...settings import Settings
 from ..elected_writer import CHECKPOINT_KEY, CopyCheckpoint, last_checkpoint, records
-from .writer import DELETE, Chunk, Head
+from .erasures import Erasures
+from .writer import DELETE, FILLER, Chunk, Head
 
 
 class Gone(Exception):
@@ -61,6 +63,8 @@ class Pages:
     def __init__(self, settings: Settings) -> None:
         self._settings, self.topic = settings, settings.topic("feed")
         self.cluster = cache(lambda: Cluster(settings))
+        self._erasures, self._erasures_lock = Erasures(), threading.Lock()
+        self._erased_at = "", -1  # The chain, and its last chunk whose erasures are noted.
         self._read = lru_cache(maxsize=16)(self._read_page)
         self._last = lru_cache(maxsize=1)(
             lambda topic_id, start, end: last_checkpoint(settings, self.topic, start, end)
@@ -87,15 +91,28 @@ class Pages:
         if number > newest:
             raise Unknown
         try:
-            page = self._read(chain, number, extent.offset if number == newest else None)
+            self.erasures(extent)
+            page = self._read(chain, number, extent.offset if number == newest else None, self._erased_at[1])
         except PositionLost:
             raise Gone from None
         if page.previous is not None and page.previous < extent.start:
             page = msgspec.structs.replace(page, previous=None)
         return chain, number, page
 
-    def _read_page(self, chain: str, number: int, end: int | None) -> Page:
-        """`end` is None for a sealed page, which the next one ends."""
+    def erasures(self, extent: Extent) -> Erasures:
+        """Those that the feed has up to this moment, and perhaps more."""
+        chain, newest = extent.head.chain, extent.head.erased
+        with self._erasures_lock:
+            known, offset = self._erased_at[1] if self._erased_at[0] == chain else -1, newest
+            while isinstance(offset, int) and offset > known and offset >= extent.start:
+                (message,) = records(self._settings, self.topic, offset, offset + 1)
+                self._erasures.note(entry[1:] for entry in (message.value() or b"").split(b"\n"))
+                offset = msgspec.json.decode(message.key() or b"", type=Chunk).erased_before
+            self._erased_at = chain, max(known, newest if isinstance(newest, int) else -1)
+        return self._erasures
+
+    def _read_page(self, chain: str, number: int, end: int | None, erased_at: int) -> Page:
+        """`end` is None for a sealed page, which the next one ends. `erased_at` is only for the cache's key."""
         entities: list[tuple[bytes, bytes]] = []
         previous, following, time_s = None, None, 0
         for message in records(self._settings, self.topic, number, self.extent().offset if end is None else end):
@@ -112,6 +129,8 @@ class Pages:
                 break
             time_s, common = chunk.time_s, entity_headers(chunk.time_s)
             for index, entry in enumerate((message.value() or b"").split(b"\n")):
+                line = self._erasures.shown(entry[1:])
+                entry = FILLER if line is None else entry[:1] + line
                 operation = "DELETE" if entry.startswith(DELETE) else "PUT"
                 own = f"Content-ID: {chain}-{offset}-{index}@{self._settings.name}\r\n"
                 entities.append((common + f"{own}Operation-Type: http-equiv={operation}\r\n".encode(), entry[1:]))

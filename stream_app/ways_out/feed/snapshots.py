@@ -27,6 +27,7 @@ _DIGEST_MAX = 2**56 - 1
 
 _SCHEMA = """
     PRAGMA journal_mode = OFF;
+    PRAGMA secure_delete = ON;
     -- `until` is the offset of the revision that replaced this one. Deletes have no row.
     CREATE TABLE revisions (digest, id, part, since, until, until_ms, size, json);
     CREATE INDEX by_feature ON revisions (digest, id, until);
@@ -82,7 +83,14 @@ class Snapshots:
             if head.chain != chain or first > last:
                 raise Unknown
             cut = checkpoint.position.offsets
-            features = self._caught_up(extent, cut).features(cut, first, last)
+            try:
+                erasures = self._pages.erasures(extent)
+            except PositionLost:
+                raise Gone from None
+            history = self._caught_up(extent, cut)
+            features = list(filter(None, map(erasures.shown, history.features(cut, first, last))))
+        if not features:  # An erasure may have taken the page's only feature.
+            raise Gone if isinstance(extent.head.erased, int) else Unknown
         headers = entity_headers(head.time_s)
         return Page(*multipart((headers, feature) for feature in features), head.time_s)
 
@@ -125,7 +133,9 @@ class _History:
                 "UPDATE revisions SET until = ?, until_ms = ? WHERE digest = ? AND id = ? AND until IS NULL",
                 (offset, message.timestamp()[1], digest, key),
             )
-            if value is not None:
+            if value is None and ("cause", b"erased") in (message.headers() or ()):
+                execute("DELETE FROM revisions WHERE digest = ? AND id = ?", (digest, key))
+            elif value is not None:
                 row = (digest, key, message.partition(), offset, len(value), value)
                 execute("INSERT INTO revisions VALUES (?, ?, ?, ?, NULL, NULL, ?, ?)", row)
         old = (now_ms() - KEPT_MS,)
@@ -151,8 +161,6 @@ class _History:
                 raise Unknown
             features.append(feature)
             size += len(feature)
-        if not features:
-            raise Unknown
         return features
 
     def _select(self, columns: str, cut: Offsets, first: int, last: int) -> sqlite3.Cursor:

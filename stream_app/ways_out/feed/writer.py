@@ -2,6 +2,7 @@
 
 A page is a run of chunk records, and its number is the offset of the first. The next page's first chunk seals it.
 A chunk's key is a `Chunk` as JSON. Its value has a line for each entry: P (put) or D (delete), then the Feature.
+The chunks that have an erasure form a list from the newest back, so that a server finds them without reading the rest.
 
 A chain is the run of pages since the feed last started over. A consumer can resume only if it finds a page that is
 strictly older than the last entry that it read. So a chain opens with a filler page, dated no earlier than the old
@@ -12,16 +13,18 @@ chain, which may have missed a delete, finds none.
 import secrets
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
 from ...kafka.clients import now_ms
 from ...kafka.topics import Topic
 from ..elected_writer import CopyCheckpoint, CopyWriter, refresh_ms
 from ..following import Step
 from ..revision import line_of
+from .erasures import ERASED_END
 
 PUT, DELETE = b"P", b"D"
 # A page needs an entry. This one changes no copy, since no feature has an empty id.
-_FILLER = DELETE + (
+FILLER = DELETE + (
     b'{"type":"Feature","id":"","geometry":null,"properties":null,'
     b'"observed_at":"1970-01-01T00:00:00Z","revision":0,"op":"delete"}'
 )
@@ -33,6 +36,7 @@ class Chunk(msgspec.Struct, frozen=True):
     time_s: int  # Of its entries: the writer's clock, but never earlier than the chunk before.
     opens: bool  # Whether it begins a page.
     previous: int | None  # The page before the one that it begins.
+    erased_before: int | UnsetType = UNSET  # If it has an erasure: the offset of the last such chunk before it, or -1.
 
 
 class Head(msgspec.Struct):
@@ -45,6 +49,7 @@ class Head(msgspec.Struct):
     opened_s: int = 0
     size: int = 0
     chunks: int = 0
+    erased: int | UnsetType = UNSET  # The offset of the last chunk that has an erasure.
 
     @classmethod
     def of(cls, checkpoint: CopyCheckpoint) -> "Head":
@@ -69,7 +74,7 @@ class PageWriter:
             self._head = _new_head(self._head.time_s)
         head, now_s = self._head, now_ms() // 1000
         if head.page is None:
-            self._write([_FILLER], writer, opens=True)
+            self._write([FILLER], writer, opens=True)
         entries = [(DELETE if message.value() is None else PUT) + line_of(message) for message in step.messages]
         at_origin = head.time_s == head.origin_s
         is_quiet = at_origin or (self._quiet_s is not None and now_s - head.time_s >= self._quiet_s)
@@ -79,7 +84,7 @@ class PageWriter:
         opens = at_origin or head.chunks >= _CHUNKS_MAX or head.time_s - head.opened_s >= self._open_s
         chunk: list[bytes] = []
         size = 0 if opens else head.size
-        for entry in entries or [_FILLER]:
+        for entry in entries or [FILLER]:
             if size and size + len(entry) > self._page_bytes:
                 if chunk:
                     self._write(chunk, writer, opens=opens)
@@ -90,12 +95,17 @@ class PageWriter:
 
     def _write(self, entries: list[bytes], writer: CopyWriter, *, opens: bool) -> None:
         head = self._head
-        key = msgspec.json.encode(Chunk(head.chain, head.time_s, opens, head.page if opens else None))
-        if opens:
-            head.page = writer.write_and_locate(key, b"\n".join(entries))
-            head.opened_s, head.size, head.chunks = head.time_s, 0, 0
+        value = b"\n".join(entries)
+        erases = ERASED_END in value
+        erased_before = (-1 if head.erased is UNSET else head.erased) if erases else UNSET
+        key = msgspec.json.encode(Chunk(head.chain, head.time_s, opens, head.page if opens else None, erased_before))
+        if opens or erases:
+            offset = writer.write_and_locate(key, value)
+            head.erased = offset if erases else head.erased
         else:
-            writer.write(key, b"\n".join(entries))
+            writer.write(key, value)
+        if opens:
+            head.page, head.opened_s, head.size, head.chunks = offset, head.time_s, 0, 0
         head.size += sum(map(len, entries))
         head.chunks += 1
 

@@ -1,0 +1,26 @@
+"""The dead letters that belong to an erased past. Kafka keeps them until retention, and no command uses them."""
+
+from functools import cache
+
+from ...core.formats.times import NS_PER_MS
+from ...kafka.cluster import Cluster
+from ...kafka.erasures import Erasures
+from .record import Letter, feature_of, observed_ns_of
+
+
+class ErasedLetters:
+    def __init__(self, cluster: Cluster, erasures: Erasures) -> None:
+        self._erasures, self._settings = erasures, cluster.settings
+        self._offsets_after = cache(lambda time_ms: cluster.offsets_at(cluster.topic("events"), time_ms + 1))
+
+    def has(self, written_ms: int, letter: Letter) -> bool:
+        """Whether its record arrived before its feature's erasure, or is dated within that."""
+        erased = self._erasures.get(feature_of(letter) or "") if self._erasures else None
+        if erased is None:
+            return False
+        observed_ns = observed_ns_of(letter, self._settings.rules)
+        if written_ms * NS_PER_MS <= erased.until_ns or (observed_ns is not None and observed_ns <= erased.until_ns):
+            return True
+        # A worker that is behind writes the letter long after the record arrived.
+        is_of_the_log = letter["stage"] == "core" and letter["topic"] == self._settings.topic("events")
+        return is_of_the_log and bool(letter["offset"] < self._offsets_after(erased.append_ms)[letter["partition"]])

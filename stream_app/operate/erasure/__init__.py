@@ -1,0 +1,1 @@
+"""`erase`: taking away a feature and its past, and saying where copies remain."""

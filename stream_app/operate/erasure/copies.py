@@ -1,0 +1,91 @@
+"""Where an erased feature may still be, and until when. The dates follow from each topic's own settings."""
+
+from collections.abc import Iterator
+
+from confluent_kafka import KafkaException
+
+from ...kafka.clients import DEADLINE_S, answer, is_forbidden
+from ...kafka.cluster import Cluster
+from ...kafka.retry import wait_for
+from ...kafka.topics import Topic, describe_topics, update_config
+from ...text import instant_ms
+from ...ways_out.archive.catalog import Catalog, NoArchive, group_role
+from ...ways_out.archive.storage import open_storage
+from .. import Report
+
+_DAY_MS = 86_400_000
+_MAX_LAG = "max.compaction.lag.ms"
+# A longer lag stands for none. The one that replaces it is a week, the least that some managed clusters allow.
+_LAG_MS_MAX, _LAG_MS = 366 * _DAY_MS, 7 * _DAY_MS
+_SEGMENT_MS = 7 * _DAY_MS  # Kafka's default.
+
+
+def bound_compaction(cluster: Cluster) -> list[str]:
+    """Kafka may never compact a topic that has no longest lag, so give one to each. Returns what it has changed."""
+    changed = {}
+    for role, topic in cluster.topics(["state", "changelog"]).items():
+        if _lag_ms(topic) is None:
+            lag_ms = max(_LAG_MS, int(topic.config.get("min.compaction.lag.ms", 0)))
+            try:
+                update_config(cluster.admin, topic.name, {_MAX_LAG: str(lag_ms)})
+            except KafkaException:  # The report then has no date for the topic, and names the setting.
+                continue
+            changed[role] = f"{_MAX_LAG}={lag_ms} on {topic.name}"
+    wait_for(lambda: all(_lag_ms(cluster.topic(role)) for role in changed), DEADLINE_S)
+    return list(changed.values())
+
+
+def remaining_copies(cluster: Cluster, erased_archive: Catalog | None, now_ms: int) -> list[Report]:
+    """Each has its `place`, the date that it is `gone_by` or None, and `how` it goes."""
+    listed = cluster.admin.list_topics(timeout=DEADLINE_S).topics
+    names = [name for name in listed if name.startswith(cluster.settings.topic(""))]
+    copies = [_of_topic(cluster, topic, now_ms) for _, topic in sorted(describe_topics(cluster.admin, names).items())]
+    copies += _other_archives(cluster, erased_archive)
+    return copies
+
+
+def _of_topic(cluster: Cluster, topic: Topic, now_ms: int) -> Report:
+    """Kafka deletes and compacts whole segments, and the newest may stay open for `segment.ms`."""
+    open_ms = int(topic.config.get("segment.ms", _SEGMENT_MS))
+    if topic.name == cluster.settings.topic("snapshots"):
+        return _copy(topic.name, None, "only the id and a digest, until a snapshot lacks the feature")
+    if "compact" not in topic.config["cleanup.policy"]:
+        if (kept_ms := int(topic.config["retention.ms"])) < 0:
+            return _copy(topic.name, None, "it is kept for ever: set `retention`, and run `stream-app topics --update`")
+        return _copy(topic.name, now_ms + open_ms + kept_ms, "by retention")
+    if (lag_ms := _lag_ms(topic)) is None:
+        return _copy(topic.name, None, f"by compaction: have an administrator set its {_MAX_LAG}")
+    how = "by compaction, if the partition goes on getting records"
+    return _copy(topic.name, now_ms + min(open_ms, lag_ms) + lag_ms, how)
+
+
+def _other_archives(cluster: Cluster, erased: Catalog | None) -> Iterator[Report]:
+    """Those whose archivers Kafka remembers, and one at `archive_path` that is not the instance's."""
+    settings = cluster.settings
+    try:
+        groups = [one.group_id for one in answer(cluster.admin.list_consumer_groups(request_timeout=DEADLINE_S)).valid]
+    except KafkaException as error:
+        if not is_forbidden(error):
+            raise
+        groups = []
+    own = None if erased is None else settings.topic(group_role(erased.id))
+    for group in sorted(groups):
+        if group.startswith(settings.topic(group_role(""))) and group != own:
+            yield _copy(f"the archive of the group {group}", None, "once its `stream-app archive` has read the erasure")
+    if erased is None:
+        try:
+            location = Catalog.load(open_storage(settings.archive_path)).storage.location
+        except NoArchive:
+            return
+        yield _copy(location, None, "it does not follow this instance: erase in its own, or remove it")
+
+
+def _lag_ms(topic: Topic) -> int | None:
+    lag_ms = int(topic.config.get(_MAX_LAG, -1))
+    return lag_ms if 0 < lag_ms <= _LAG_MS_MAX else None
+
+
+def _copy(place: str, gone_ms: int | None, how: str) -> Report:
+    """The date is rounded up to a midnight that leaves the broker's cleaner at least an hour."""
+    midnight_ms = None if gone_ms is None else ((gone_ms + 3_600_000) // _DAY_MS + 1) * _DAY_MS
+    return {"place": place, "gone_by": (instant_ms(midnight_ms) or "")[:10] or None, "how": how}
