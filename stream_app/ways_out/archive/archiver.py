@@ -15,8 +15,8 @@ from ...errors import StreamAppError, TransientError, UsageError
 from ...kafka.clients import explain, is_forbidden, new_consumer, now_ms
 from ...kafka.cluster import Cluster
 from ...kafka.reading import PositionLost
+from ...kafka.resizes import cluster_named, resized_from
 from ...kafka.retry import keep_trying
-from ...kafka.topics import Topic
 from ...probes import JOINING, Probes
 from ...settings import Settings
 from ...text import counted, partitions_text
@@ -158,9 +158,32 @@ class Archiver:
 
     def _load(self) -> Catalog:
         catalog, topic = Catalog.load(self._storage), self.topic
-        _check_instance(catalog, topic)
+        last = next((one for one in reversed(catalog.partitions) if one.topic), None)
+        if last is not None and last.topic != topic.name:
+            catalog = self._finish_old_log(catalog, last)
         self.catalog = begin_log(catalog, log_name(topic.id), topic.name, topic.partitions, now_ms())
         return self.catalog
+
+    def _finish_old_log(self, catalog: Catalog, last: Progress) -> Catalog:
+        """An archive goes on across a resize, once it has all that the old workers read."""
+        resize = resized_from(self._cluster)
+        if resize is None or log_name(resize.log_id) != last.log:
+            raise UsageError(
+                f"The archive at {catalog.storage.location} is that of {last.topic}, not of {self.topic.name}: "
+                "give each instance its own `archive_path`, unless a resize into this one has ended."
+            )
+        old = cluster_named(self._cluster, resize.name)
+        topic = old.find_topic(old.settings.topic("events"))
+        if topic is None or topic.id != resize.log_id:
+            return catalog
+        for number in range(topic.partitions):
+            while True:
+                with suppress(Overtaken, PositionLost):
+                    current = Round(old, topic, Catalog.load(self._storage))
+                    current.copy(number, lambda: True)
+                    self.added += current.added
+                    break
+        return Catalog.load(self._storage)
 
     def _show_positions(self, member: Consumer) -> None:
         offsets = [
@@ -171,12 +194,3 @@ class Archiver:
         if offsets:
             with suppress(KafkaException):  # In a rebalance, or beside archivers that follow. The next commit tells.
                 member.commit(offsets=offsets, asynchronous=False)
-
-
-def _check_instance(catalog: Catalog, topic: Topic) -> None:
-    last = next((one.topic for one in reversed(catalog.partitions) if one.topic), topic.name)
-    if last != topic.name:
-        raise UsageError(
-            f"The archive at {catalog.storage.location} is that of {last}, not of {topic.name}: "
-            "give each instance its own `archive_path`."
-        )

@@ -5,6 +5,7 @@ It never passes them, since the rules of an offset are known only once a worker 
 
 import logging
 from collections.abc import Callable, Iterator
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -18,6 +19,7 @@ from ...kafka.clients import now_ms
 from ...kafka.cluster import Cluster
 from ...kafka.erasures import stored_erasures
 from ...kafka.reading import read_range, search
+from ...kafka.resizes import resized_from
 from ...kafka.topics import Topic
 from .catalog import Catalog, Gap, gap_warnings, log_name
 from .writer import PartitionWriter, owner_test
@@ -109,7 +111,7 @@ class Round:
             )
         if position is None or position < start:  # The log may no longer have the records of these erasures.
             writer.erase({one: erased.until_ns for one, erased in stored_erasures(self._cluster, [number]).items()})
-        if (position or 0) < start or (position is None and self._was_replayed(number)):
+        if (position or 0) < start or (position is None and self._was_replayed(number) and not self._follows_on):
             first = search(self._cluster.settings, self._topic.name, {number: start}, self.ends, forwards=True)
             until_ms = first[number][0].timestamp()[1] if first else self._looked_ms
             for records in self._last_states(number):
@@ -121,6 +123,14 @@ class Round:
             progress.gaps.append(Gap(position or 0, start, since_ms, until_ms))
             log.warning("%s", gap_warnings([progress])[-1])
         progress.position = max(position or 0, start)
+
+    @cached_property
+    def _follows_on(self) -> bool:
+        """Whether a resize built the state, and the archive has the old log as far as its workers had read."""
+        if (resize := resized_from(self._cluster)) is None:
+            return False
+        archived = {number: one.position or 0 for number, one in self._catalog.of_log(log_name(resize.log_id)).items()}
+        return archived == resize.log_positions
 
     def _was_replayed(self, number: int) -> bool:
         if self._origins is None:
