@@ -15,6 +15,7 @@ from stream_app.kafka.reading import read
 from stream_app.settings import Settings
 from stream_app.ways_in.ingester import Ingester, InputRecord
 from stream_app.ways_out.feed.erasures import Erasures
+from tests.history.support import select
 from tests.support.events import box, event, point
 from tests.support.instance import wait_for
 from tests.ways_out import feed_consumer
@@ -55,7 +56,7 @@ def folders_with_the_marker(instance):
 
 def served(server):
     pages = [one.body for one in feed_consumer.pages(server)]
-    return repr([*pages, feed_consumer.snapshot(server)])
+    return repr([*pages, feed_consumer.snapshot(server), feed_consumer.get(f"{server}/features")[1]])
 
 
 def van_with_a_past(instance, now):
@@ -79,14 +80,14 @@ def van_with_a_past(instance, now):
 def test_the_marker_is_found_only_where_the_command_said_that_it_would_remain(instance):
     now, topic = int(time.time()), instance.settings.topic
     worker, past = van_with_a_past(instance, now)
-    server = address(instance.spawn("serve"))
+    server = address(instance.spawn("serve", "--data-dir", "served"))
     instance.cli("archive", "--no-follow")
     instance.stop(worker)  # So that the stores are in their files.
     wait_for(lambda: feed_consumer.status_of(f"{server}/snapshot") == 200 and MARKER in served(server))
     kept = {topic(role) for role in ("events", "audit", "dead-letter", "crossings", "feed")}
     compacted = {topic("state"), topic("changelog")}
     assert topics_with_the_marker(instance) == kept | compacted
-    assert folders_with_the_marker(instance) >= {"data", "archive"}
+    assert folders_with_the_marker(instance) >= {"data", "archive", "served"}
 
     instance.worker(data_dir=worker.data_dir)
     instance.settle(held=21)
@@ -149,6 +150,26 @@ def test_postgis_a_replay_and_a_new_archive_obey_it_too(instance, database):  # 
     instance.cli("archive", "--no-follow")
     assert "parcel 0" in instance.cli("history", "parcel 0").stdout
     assert not folders_with_the_marker(instance)
+
+
+@pytest.mark.long
+def test_a_resize_carries_it_and_the_next_report_names_the_old_instance(instance):
+    now, old = int(time.time()), instance.config["name"]
+    worker, past = van_with_a_past(instance, now)
+    instance.cli("archive", "--no-follow")
+    print(instance.cli("erase", "van", "--yes").stdout)
+    instance.stop(worker)
+    instance.cli("resize", "--into", f"{old}-new", "--partitions", 3)
+    instance.config |= {"name": f"{old}-new", "partitions": 3}
+    instance.worker()
+    instance.produce(*past)
+    instance.settle(held=20)
+    assert topics_with_the_marker(instance) == {f"{old}-new.events"}
+    report = json.loads(instance.cli("erase", "parcel 0", "--yes", "--json").stdout)
+    assert f"the instance {old}" in [copy["place"] for copy in report["copies"]]
+    assert {row[0] for row in select(instance.folder / "archive", "id")} & {"van", "parcel 0", "parcel 1"} == {
+        "parcel 1"
+    }
 
 
 @pytest.mark.long

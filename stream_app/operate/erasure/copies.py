@@ -35,11 +35,19 @@ def bound_compaction(cluster: Cluster) -> list[str]:
     return list(changed.values())
 
 
-def remaining_copies(cluster: Cluster, erased_archive: Catalog | None, now_ms: int) -> list[Report]:
-    """Each has its `place`, the date that it is `gone_by` or None, and `how` it goes."""
+def remaining_copies(
+    cluster: Cluster, earlier: Cluster | None, erased_archive: Catalog | None, now_ms: int
+) -> list[Report]:
+    """Each has its `place`, the date that it is `gone_by` or None, and `how` it goes.
+
+    `earlier` is the instance that was resized into this one.
+    """
     listed = cluster.admin.list_topics(timeout=DEADLINE_S).topics
     names = [name for name in listed if name.startswith(cluster.settings.topic(""))]
     copies = [_of_topic(cluster, topic, now_ms) for _, topic in sorted(describe_topics(cluster.admin, names).items())]
+    if earlier is not None and any(name.startswith(earlier.settings.topic("")) for name in listed):
+        old = earlier.settings.name
+        copies.append(_copy(f"the instance {old}", None, f"remove it with `stream-app topics --delete --name {old}`"))
     copies += _other_archives(cluster, erased_archive)
     return copies
 

@@ -9,7 +9,7 @@ from ...kafka.clients import now_ms, partition_of
 from ...kafka.cluster import Cluster
 from ...kafka.erasures import erasures_since
 from ...kafka.reading import Offsets
-from ...kafka.topics import Topic
+from ...kafka.resizes import cluster_named, resized_from
 from ...text import counted, instant, partitions_text, printable, table
 from ...ways_in.event_producer import EventProducer
 from ...ways_out.archive import require_extra
@@ -25,7 +25,9 @@ WORKER_WAIT_S = 20.0
 def erase(cluster: Cluster, feature_ids: Sequence[str]) -> Report:
     """Returns once the workers have committed every erasure. A second call is harmless, and reports again."""
     events, changelog = cluster.topic("events"), cluster.topic("changelog")
-    archive = _own_archive(cluster, events)
+    resize = resized_from(cluster)
+    earlier = None if resize is None else cluster_named(cluster, resize.name)
+    archive = _own_archive(cluster, earlier)
     numbers = {partition_of(feature_id.encode(), events.partitions) for feature_id in feature_ids}
     before = cluster.end_offsets(changelog, numbers, stable=True)
     producer = EventProducer(cluster.settings)
@@ -50,7 +52,7 @@ def erase(cluster: Cluster, feature_ids: Sequence[str]) -> Report:
         ],
         "archive": None if archive is None else archive.storage.location,
         "changed_topics": changed,
-        "copies": remaining_copies(cluster, archive, now_ms()),
+        "copies": remaining_copies(cluster, earlier, archive, now_ms()),
     }
 
 
@@ -67,13 +69,14 @@ def erase_text(report: Report) -> str:
     return "\n".join([*lines, "", header, "", *table(("place", "gone by", "how"), rows)])
 
 
-def _own_archive(cluster: Cluster, events: Topic) -> Catalog | None:
-    """That of `archive_path`, if it is this instance's."""
+def _own_archive(cluster: Cluster, earlier: Cluster | None) -> Catalog | None:
+    """That of `archive_path`, if it is this instance's, or that of the one that was resized into it."""
     try:
         catalog = Catalog.load(open_storage(cluster.settings.archive_path))
     except NoArchive:
         return None
-    if not any(progress.topic == events.name for progress in catalog.partitions):
+    logs = {one.settings.topic("events") for one in (cluster, earlier) if one is not None}
+    if not any(progress.topic in logs for progress in catalog.partitions):
         return None
     require_extra()
     return catalog

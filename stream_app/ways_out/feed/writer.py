@@ -58,7 +58,8 @@ class Head(msgspec.Struct):
 
 class PageWriter:
     def __init__(self, page_bytes: int, topic: Topic, checkpoint: CopyCheckpoint | None) -> None:
-        self._page_bytes = page_bytes
+        # A chunk is one record, with a newline for each entry.
+        self._page_bytes = min(page_bytes, topic.message_bytes * 98 // 100)
         kept_ms = int(topic.config["retention.ms"])
         # Retention takes a page by its first chunk, so one stays open for only a part of that time.
         self._open_s = max(1, refresh_ms(kept_ms) // 1000)
