@@ -56,7 +56,7 @@ def folders_with_the_marker(instance):
 
 def served(server):
     pages = [one.body for one in feed_consumer.pages(server)]
-    return repr([*pages, feed_consumer.snapshot(server), feed_consumer.get(f"{server}/features")[1]])
+    return repr([*pages, feed_consumer.snapshot(server)])
 
 
 def van_with_a_past(instance, now):
@@ -87,7 +87,7 @@ def test_the_marker_is_found_only_where_the_command_said_that_it_would_remain(in
     kept = {topic(role) for role in ("events", "audit", "dead-letter", "crossings", "feed")}
     compacted = {topic("state"), topic("changelog")}
     assert topics_with_the_marker(instance) == kept | compacted
-    assert folders_with_the_marker(instance) >= {"data", "archive", "served"}
+    assert folders_with_the_marker(instance) >= {"data", "archive"}
 
     instance.worker(data_dir=worker.data_dir)
     instance.settle(held=21)

@@ -114,10 +114,11 @@ class HeldSegments:
         One batch writes about `bytes_max` of them, and the checkpoint lists the rest.
         """
         firsts = set(self._checkpoint.erasing)
-        for key, value in self._table.scan(SEGMENT) if self._erased else ():
-            if any(event[_ID_AT] in self._erased for event in unpack(_events, value)):
-                firsts.add(int.from_bytes(key[1:]))
-        self._erased.clear()
+        if self._erased:
+            for key, value in self._table.scan(SEGMENT):
+                if any(event[_ID_AT] in self._erased for event in unpack(_events, value)):
+                    firsts.add(int.from_bytes(key[1:]))
+            self._erased.clear()
         # One that has lost no event since it was written has only those that came after the erasure.
         waiting = sorted(first for first in firsts if first in self._segments and self._segments[first].gone)
         size = 0
