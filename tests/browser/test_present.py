@@ -163,6 +163,10 @@ def test_a_property_colours_by_kind_or_by_amount(served, page):
     assert page.locator("#legend span").all_inner_texts() == ["green", "road", "ship", "water", "no value"]
     paints(page, "points", 4, 55, "kind-1")  # The commonest value has the first colour.
     paints(page, "points", 0, 45, "other")
+    page.goto(f"{served.url}/#view=9/49.5/11.6&colour=kind")
+    shows_no(page, "#legend", "ship")
+    page.goto(f"{served.url}/#view=6/50/6&colour=kind")
+    paints(page, "points", 4, 55, "kind-1")
 
     page.select_option("#colour", "depth")
     shows(page, "#legend", "100 or more")

@@ -30,6 +30,9 @@ export const number = (value) => value?.toLocaleString("en") ?? "–";
 export const counted = (count, noun, plural = `${noun}s`) => `${number(count)} ${count === 1 ? noun : plural}`;
 export const shortened = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);
 
+/** Long ids, such as addresses, differ at their ends. */
+export const shortId = (id, most) => (id.length > most ? `…${id.slice(-most)}` : id);
+
 /** ISO 8601 in UTC, as the commands print a time. */
 export const instant = (ms) => new Date(ms).toISOString().replace(".000", "");
 

@@ -15,7 +15,7 @@ const numberOf = (value) =>
 export class Colouring {
   property = null;
   legend = []; // Rows of a colour, its meaning, and how many features have it.
-  #kinds = new Map(); // A value keeps its colour while any loaded feature has it.
+  #kinds = new Map(); // A value keeps its colour until it is out of view and another needs the colour.
   #range = null; // What a ramp spans. It only widens, so that a move of the map seldom changes a colour.
   #steps = null; // With a ramp, the least number of each colour but the first.
 
@@ -60,12 +60,17 @@ export class Colouring {
 
   #fitKinds(values) {
     const groups = Map.groupBy(values, textOf);
-    for (const text of this.#kinds.keys()) if (!groups.has(text)) this.#kinds.delete(text);
-    const free = KINDS.filter((colour) => ![...this.#kinds.values()].includes(colour));
     const waiting = [...groups.keys()].filter((text) => !this.#kinds.has(text));
     waiting.sort((one, other) => groups.get(other).length - groups.get(one).length);
-    waiting.slice(0, free.length).forEach((text, index) => this.#kinds.set(text, free[index]));
+    const unused = KINDS.filter((colour) => ![...this.#kinds.values()].includes(colour));
+    const absent = [...this.#kinds.keys()].filter((text) => !groups.has(text));
+    for (const text of waiting.slice(0, unused.length + absent.length)) {
+      const yielding = unused.length ? null : absent.shift();
+      this.#kinds.set(text, unused.shift() ?? this.#kinds.get(yielding));
+      this.#kinds.delete(yielding);
+    }
     return [...this.#kinds]
+      .filter(([text]) => groups.has(text))
       .map(([text, colour]) => [colour, text])
       .sort((one, other) => one[1].localeCompare(other[1], "en", { numeric: true }));
   }

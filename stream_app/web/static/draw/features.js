@@ -1,6 +1,6 @@
 // The features that are loaded: how they are drawn, which is chosen, and which are at a place.
 
-import { shortened } from "../text.js";
+import { shortened, shortId } from "../text.js";
 import { Canvas } from "./canvas.js";
 import { Colouring, textOf } from "./colouring.js";
 import { distanceTo, encloses, figureOf, partOf, sizeOf } from "./figures.js";
@@ -29,7 +29,7 @@ export class Features {
   /** The id, and the value that gives it its colour. */
   captionOf(id) {
     const { value } = this.points.byId.get(id) ?? this.shapes.get(id);
-    return shortened(id, 60) + (value === null ? "" : ` · ${shortened(textOf(value), 40)}`);
+    return shortId(id, 60) + (value === null ? "" : ` · ${shortened(textOf(value), 40)}`);
   }
 
   /** Takes an answer of the server: rows of id, geometry and value, or of an id to drop. `fresh` drops all others. */
@@ -92,10 +92,10 @@ export class Features {
         pen.set({ strokeStyle: colour, lineWidth: 2.5 });
         pen.circle(x, y, 10);
         pen.context.stroke();
-        pen.label(shortened(id, 24), x, y - 21, colour, 700);
+        pen.label(shortId(id, 18), x, y - 21, colour, 700);
       });
     }
     for (const dot of this.points.named)
-      if (dot.id !== id) pen.label(shortened(dot.id, 24), dot.x, dot.y - 13, pen.colour("quiet"));
+      if (dot.id !== id) pen.label(shortId(dot.id, 18), dot.x, dot.y - 13, pen.colour("quiet"));
   }
 }

@@ -1,7 +1,7 @@
 // The fences in view, and the list of the latest crossings.
 
 import { get, Poll } from "../requests.js";
-import { button, byId, element, number, shortened } from "../text.js";
+import { button, byId, element, number, shortened, shortId } from "../text.js";
 import { notice, noticeErrors } from "./notices.js";
 
 const FENCES_EVERY_MS = 5000;
@@ -57,7 +57,7 @@ function itemOf({ id, fence, crossing, cause, observed_at }, isNew, onChoose) {
   const what = element(
     "span",
     "",
-    element("b", "", shortened(id, 40)),
+    element("b", "", shortId(id, 24)),
     " ",
     element("em", "", VERBS[crossing]),
     ` ${shortened(fence, 40)}${why}`,
