@@ -209,6 +209,10 @@ def test_fences_are_drawn_and_crossings_are_listed_as_they_happen(served, page):
     page.click("#crossing-list button")
     shows(page, "#feature-id", van)
 
+    page.goto(f"{served.url}/#view=13/40.7/22")
+    page.reload()
+    paints(page, "fences", 22.005, 40.705, "fence")  # A circle is drawn though its centre is far out of view.
+
 
 @pytest.mark.long
 def test_an_erased_feature_leaves_the_crossings_and_its_track(served, page):

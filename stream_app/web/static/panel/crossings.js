@@ -1,4 +1,4 @@
-// The fences in view, and the list of the latest crossings.
+// The fences, and the list of the latest crossings.
 
 import { get, Poll } from "../requests.js";
 import { button, byId, element, number, shortened, shortId } from "../text.js";
@@ -11,17 +11,21 @@ const FENCES_MAX = 2000;
 const VERBS = { enter: "entered", exit: "left", dwell: "stays in", pass: "passed through" };
 const CAUSES = { deleted: "deleted", expired: "expired", fence_changed: "the fence changed" };
 
+/** A box misses a circle whose centre is outside it, so one is given only once the fences have proved too many. */
 export function followFences(scene) {
+  let areMany = false;
   const poll = new Poll(async (signal) => {
-    const { features, links } = await get("collections/fences/items", { bbox: scene.bbox, limit: FENCES_MAX }, signal);
+    const bbox = areMany ? scene.bbox : null;
+    const { features, links } = await get("collections/fences/items", { bbox, limit: FENCES_MAX }, signal);
     scene.fences.show(features);
     const hasMore = links.some(({ rel }) => rel === "next");
     notice("fences", hasMore && `Only ${number(features.length)} of the fences here are drawn: zoom in for the rest.`);
+    areMany ||= hasMore;
     return FENCES_EVERY_MS;
   }, noticeErrors("fences-error"));
   scene.map.on(
     "moveend",
-    L.Util.throttle(() => poll.hurry(), 1000),
+    L.Util.throttle(() => areMany && poll.hurry(), 1000),
   );
   poll.start();
 }
