@@ -74,15 +74,16 @@ def rows_of(path, as_json=()):
 
 
 def through_gdal(path):
-    """The Features, by Debian's GDAL. It has no Parquet, which GeoPandas reads."""
+    """The Features, as the system's ogr2ogr reads them. It may lack Parquet, which GeoPandas reads itself."""
     if path.suffix == ".parquet":
         frame = geopandas.read_parquet(path)
-        return json.loads(frame.to_json(drop_id=True, default=datetime.isoformat))["features"]
-    options = ["-oo", "AUTODETECT_TYPE=YES", "-oo", "QUOTED_FIELDS_AS_STRING=YES", "-oo", "KEEP_GEOM_COLUMNS=NO"]
-    call = ["ogr2ogr", "-f", "GeoJSON", "/vsistdout/", path, "-lco", "SIGNIFICANT_FIGURES=17"]
-    done = subprocess.run(call + options * (path.suffix == ".csv"), capture_output=True, check=True)
-    assert not done.stderr
-    return json.loads(done.stdout)["features"]
+    else:
+        copy = path.with_name(f"{path.name}-copy.gpkg")  # As GeoJSON, it would write 332.56000000000006 as 332.56.
+        options = ["-oo", "AUTODETECT_TYPE=YES", "-oo", "QUOTED_FIELDS_AS_STRING=YES", "-oo", "KEEP_GEOM_COLUMNS=NO"]
+        done = subprocess.run(["ogr2ogr", copy, path, *options * (path.suffix == ".csv")], capture_output=True)
+        assert (done.returncode, done.stderr) == (0, b"")
+        frame = geopandas.read_file(copy)
+    return json.loads(frame.to_json(drop_id=True, default=datetime.isoformat))["features"]
 
 
 def comparable(features):

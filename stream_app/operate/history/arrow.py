@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from ...core.formats.codecs import to_json
 from ...core.formats.times import parse_time
-from ...core.geometry.structure import Geometry
+from ...core.geometry.structure import decode_geometry
 from ...ways_out.archive.wkb import to_wkb
 
 _TIME = pa.timestamp("ns", "UTC")
@@ -34,7 +34,7 @@ def entry_table(lines: list[bytes]) -> pa.Table:
     rows = [_row(line) for line in lines]
     for row in rows:
         row["deleted"] = row.get("op") == "delete"
-        row["geometry"] = row["geometry"] and to_wkb(msgspec.convert(row["geometry"], Geometry))[0]
+        row["geometry"] = row["geometry"] and to_wkb(decode_geometry(to_json(row["geometry"])))[0]
         row |= {name: to_json(row[name]) for name in ("properties", "version_vector") if row.get(name) is not None}
     return pa.Table.from_pylist(rows, _ENTRY)
 

@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
 from tqdm import tqdm
 
 from ...core.formats.codecs import from_json, to_json
-from ...core.geometry.structure import Geometry, GeometryCollection, paths
+from ...core.geometry.structure import Geometry, GeometryCollection, decode_geometry, paths
 from ...text import counted
 from ..property_types import NAMES_MAX
 from .columns import OVERFLOW, Column, ValueTypes, can_name_a_column, column_names
@@ -175,7 +174,8 @@ def _values(column: Column, rows: list[Row]) -> list[Any]:
 
 
 def _typed(geometry: dict[str, Any] | None) -> Geometry | None:
-    return None if geometry is None else msgspec.convert(geometry, Geometry)
+    # `msgspec.convert` would work out the union of types anew for each row.
+    return None if geometry is None else decode_geometry(to_json(geometry))
 
 
 def _shape(geometry: dict[str, Any] | None) -> Shape | None:
