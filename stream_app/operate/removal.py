@@ -12,6 +12,7 @@ from confluent_kafka.admin import AclOperation
 from ..errors import StreamAppError
 from ..kafka.clients import DEADLINE_S, answer, code_of, describe, describe_group, explain, is_forbidden, suppress_code
 from ..kafka.cluster import Cluster
+from ..kafka.resizes import check_all_carried
 from ..kafka.retry import wait_for
 from ..kafka.topics import OPTIONAL_ROLES, ROLES, identify_topics
 from ..settings import Settings
@@ -47,6 +48,8 @@ def plan_removal(cluster: Cluster) -> Removal:
     for role in dict.fromkeys(["worker", *(group.removeprefix(prefix) for group in groups)]):
         _check_unused(settings, role)
     _check_rights(cluster, topics)
+    with suppress_code(KafkaError.TOPIC_AUTHORIZATION_FAILED):  # A login that may only delete cannot tell.
+        check_all_carried(cluster)
     # The list has no share groups. That of a queue has the name of its topic, and a writer's group beside it.
     queues = {name.removesuffix(".writer") for name in (*topics, *groups) if name.startswith(f"{prefix}queue.")}
     others = [*(f"topic {name}" for name in other_topics), *(f"group {name}" for name in other_groups)]

@@ -3,7 +3,7 @@
 from contextlib import closing
 
 import pytest
-from confluent_kafka import TopicPartition
+from confluent_kafka import KafkaException, TopicPartition
 from confluent_kafka.admin import NewTopic
 
 from stream_app import WorkQueue
@@ -75,12 +75,14 @@ def test_a_queue_in_use_stops_it_and_the_share_group_of_an_idle_one_goes(instanc
     worker = instance.worker()
     instance.settle()
     instance.stop(worker)
+    group = instance.settings.topic("queue.tiles")
     with WorkQueue("tiles", instance.settings) as queue:
         next(iter(queue)).acknowledge()
         assert "queue.tiles.writer has 1 member" in instance.cli("topics", "--delete", "--yes", status=1).stderr
-    group = instance.settings.topic("queue.tiles")
+        with pytest.raises(KafkaException, match="NON_EMPTY_GROUP"):  # So this request does see share groups.
+            instance.admin.delete_consumer_groups([group])[group].result()
     assert f"group {group}\n" in instance.cli("topics", "--delete", "--yes").stderr
-    with pytest.raises(Exception, match="GROUP_ID_NOT_FOUND"):
+    with pytest.raises(KafkaException, match="GROUP_ID_NOT_FOUND"):
         instance.admin.delete_consumer_groups([group])[group].result()
 
 
