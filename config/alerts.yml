@@ -82,6 +82,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Many events of {{ $labels.name }} are rejected: stream-app dead-letters gives the reasons."
+      - alert: StreamAppCommandNotReady
+        expr: stream_app_command_ready == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.command }} of {{ $labels.name }} cannot do its work: read its /readyz and its log."
       - alert: StreamAppArchiveBehind
         # The last value is kept for a week, so that this also fires when the archiver has stopped.
         expr: >-

@@ -35,6 +35,8 @@ tests:
       - {series: 'stream_app_archive_read_until_seconds{name="archiver gone",partition="0"}', values: 0+60x3}
       - {series: 'stream_app_archive_log_retention_seconds{name="archiver gone",partition="0"}', values: 3600x3}
       - {series: 'stream_app_archive_lost_records{name="overtaken",partition="0"}', values: _x20 9x9}
+      - {series: 'stream_app_command_ready{name="well",command="intake"}', values: 0x5 1x25}
+      - {series: 'stream_app_command_ready{name="no database",command="sink postgis"}', values: 0x30}
     promql_expr_test:
       - expr: count by (alertname, name) (ALERTS{alertstate="firing"})
         eval_time: 30m
@@ -51,5 +53,6 @@ tests:
           - {labels: '{alertname="StreamAppWrongClock",name="clock"}', value: 1}
           - {labels: '{alertname="StreamAppManyStale",name="stale"}', value: 1}
           - {labels: '{alertname="StreamAppManyRejected",name="bad"}', value: 1}
+          - {labels: '{alertname="StreamAppCommandNotReady",name="no database"}', value: 1}
           - {labels: '{alertname="StreamAppArchiveBehind",name="archiver gone"}', value: 1}
           - {labels: '{alertname="StreamAppArchiveGap",name="overtaken"}', value: 1}

@@ -10,6 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from stream_app.core.state.stored import Checkpoint
 from stream_app.logs import FewRepeats, TextLines
+from stream_app.probes import METRICS as COMMAND_METRICS
 from stream_app.runtime.worker.metrics import METRICS, PREFIX, WorkerMetrics
 from stream_app.runtime.worker.stats import PartitionStats, WorkerStats, why_not_ready, why_unhealthy
 from stream_app.settings import Settings
@@ -81,6 +82,7 @@ def test_promtool_accepts_the_metrics_and_each_alert_fires_on_its_cause(promtool
 def test_the_docs_list_every_metric_and_alert_and_the_alerts_use_no_other_metric():
     alerts, docs = (ROOT / "config/alerts.yml").read_text(), (ROOT / "docs/monitoring.md").read_text()
     served = {name + "_total" * (kind == "counter") for name, (kind, _) in METRICS.items()}
+    served |= {f"command_{name}" + "_total" * (kind == "counter") for name, (kind, _) in COMMAND_METRICS.items()}
     assert set(re.findall(rf"{PREFIX}(\w+)", alerts)) <= served | {f"archive_{name}" for name in ARCHIVE_METRICS}
     assert [name for name in [*served, *re.findall(r"alert: (\w+)", alerts)] if f"`{name}`" not in docs] == []
 
