@@ -60,7 +60,7 @@ def managed(tmp_path_factory, _token_server):
     _make_certificates(folder)
     flags = [f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={jwks}"]
     kafka = LocalKafka(folder / "kafka", plugins=[folder], java_flags=flags)
-    kafka.certificates = folder
+    kafka.files = folder
     kafka.address = {"PLAINTEXT": kafka.brokers} | {name: f"127.0.0.1:{free_port()}" for name in ("OIDC", "IAM", "SSL")}
     listeners = ",".join(f"{name}://{address}" for name, address in kafka.address.items())
     login = f'{OAUTH}.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker";'

@@ -60,8 +60,11 @@ def test_work_goes_on_while_tokens_expire_and_their_server_is_away(on_managed, t
             time.sleep(0.3)
         instance.plain.settle()
 
+    feed(1)
+    token_server.asked = []
     feed(30)
-    assert len(token_server.asked) >= 10 and "starting over" not in worker.log.read_text()
+    assert len(token_server.asked) >= 10  # Five lives, in each of two processes.
+    assert "starting over" not in worker.log.read_text() and "ERROR" not in worker.log.read_text()
     token_server.answer = 503, {}
     time.sleep(10)
     instance.plain.produce(event("a", T + (count := count + 1)))
@@ -148,7 +151,7 @@ def test_a_token_is_renewed_half_way_and_kept_to_its_end_if_that_fails(monkeypat
 def test_a_worker_takes_a_plain_ca_and_certificates_as_text_with_other_client_settings(managed, on_managed):
     """On Python 3.13 and later this fails unless the strict check of certificates is off."""
     files = {"ca": "ca.pem", "certificate": "client.pem", "key": "client.key"}
-    table = {f"ssl_{name}_pem": (managed.certificates / file).read_text() for name, file in files.items()}
+    table = {f"ssl_{name}_pem": (managed.files / file).read_text() for name, file in files.items()}
     table |= {"security_protocol": "SSL", "client_id": "mine", "client_rack": "a", "compression_type": "zstd"}
     table |= {"socket_keepalive_enable": True, "connections_max_idle_ms": 180_000, "metadata_max_age_ms": 180_000}
     instance = on_managed(listener="SSL", kafka=table, log_level="debug")
@@ -160,7 +163,7 @@ def test_a_worker_takes_a_plain_ca_and_certificates_as_text_with_other_client_se
 
 @pytest.mark.parametrize("check", ["https", "none"])
 def test_the_workers_client_still_refuses_another_ca(managed, check):
-    table = {"security.protocol": "SSL", "ssl.ca.location": managed.certificates / "stranger.pem"}
+    table = {"security.protocol": "SSL", "ssl.ca.location": managed.files / "stranger.pem"}
     config = aiokafka_config(Settings.load(kafka=table | {"ssl.endpoint.identification.algorithm": check}))
     host, port = managed.address["SSL"].split(":")
     with socket.create_connection((host, port)) as plain, pytest.raises(ssl.SSLCertVerificationError):

@@ -1,7 +1,9 @@
 """Every use of a private name of aiokafka, whose version is pinned. Each has a test."""
 
 import logging
+import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer
@@ -57,6 +59,14 @@ def silence_routine_notes() -> None:
     routine = ("because it is rebalancing", "GroupCoordinatorNotAvailableError", "Marking the coordinator dead")
     logger = logging.getLogger("aiokafka.consumer.group_coordinator")
     logger.addFilter(lambda record: not any(note in record.getMessage() for note in routine))
+
+
+@cache
+def silence_closed_connections() -> None:
+    """aiokafka cannot log in again on a connection, so a broker closes it when its token expires. It makes another."""
+    for name in "fetcher", "group_coordinator":
+        logger = logging.getLogger(f"aiokafka.consumer.{name}")
+        logger.addFilter(lambda record: not re.search(r"Connection at \S+ closed", record.getMessage()))
 
 
 def set_wait(consumer: AIOKafkaConsumer, wait_ms: int, min_bytes: int) -> None:

@@ -26,6 +26,8 @@ _PAUSE_AFTER_ERROR_S = 0.1
 
 
 def new_consumer(settings: Settings) -> AIOKafkaConsumer:
+    if settings.kafka.uses_tokens:
+        aiokafka_patches.silence_closed_connections()
     return AIOKafkaConsumer(
         client_rack=settings.kafka.client_rack,
         group_id=settings.topic("worker"),
