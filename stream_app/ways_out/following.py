@@ -102,7 +102,7 @@ def follow(
 
 
 def _cross_resize(
-    cluster: Cluster, topic: Topic, position: StatePosition, records_max: int
+    cluster: Cluster, topic: Topic, position: StatePosition, records_max: int | Callable[[], int]
 ) -> Generator[Step, None, StatePosition]:
     """The rest of the old instance's `state`, and then the place after it in this one. Or else `position`, as it is."""
     resize = resized_from(cluster) if cluster.find_topic(cluster.settings.topic("changelog")) else None

@@ -64,8 +64,8 @@ class _LatestCrossings:
 
     def _read(self, cluster: Cluster) -> None:
         topic = cluster.find_topic(self._settings.topic("crossings"))
-        if (topic and topic.id) != self._topic_id:
-            self._topic_id, self._reached, self._rows = topic and topic.id, {}, []
+        if (topic_id := topic.id if topic else None) != self._topic_id:
+            self._topic_id, self._reached, self._rows = topic_id, {}, []
         if topic is None:
             return
         rows, ends = list(self._rows), cluster.end_offsets(topic, stable=True)

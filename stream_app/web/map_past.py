@@ -63,7 +63,7 @@ class _Routes:
         """The times of the first and the last event in milliseconds, or None while there is none."""
         catalog = Catalog.load(open_storage(self._settings.archive_path))
         files = [file for one in catalog.partitions for file in one.files]
-        ends_us = files and [min(file.first_us for file in files), max(file.last_us for file in files)]
+        ends_us = [min(file.first_us for file in files), max(file.last_us for file in files)] if files else []
         kept_us = catalog.kept_from_us()
         ends_ms = [-(-(end if kept_us is None else max(end, kept_us)) // 1000) for end in ends_us]
         return {"range": ends_ms or None, "warnings": gap_warnings(catalog.partitions)}
