@@ -5,6 +5,8 @@ import re
 import shlex
 from pathlib import Path
 
+import pyogrio
+
 from tests.support.events import point
 from tests.ways_in.support import WEBHOOK, Server, admit
 from tests.ways_out.support import example, run_example
@@ -64,3 +66,5 @@ def test_the_example_of_the_readme(instance):
     shown = example("../README.md", '"crossing":').strip()
     written = (instance.folder / "crossings.jsonl").read_text().strip()
     assert re.fullmatch(".*".join(map(re.escape, shown.split("…"))), written)
+    run_example(instance, "../README.md", "--as-of")
+    assert pyogrio.read_dataframe(instance.folder / "then.gpkg")["status"].tolist() == ["parked"]
