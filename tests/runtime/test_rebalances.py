@@ -31,7 +31,7 @@ RARE = {
 
 def test_no_interleaving_breaks_a_promise_or_leaves_a_partition_unread():
     fired = Counter()
-    for seed in range(300):
+    for seed in range(500):
         try:
             run = GroupSimulation(seed).run()
             check_promises(run)
