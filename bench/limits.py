@@ -1,7 +1,8 @@
 """What the hardest inputs cost the core, at two sizes: `make bench ARGS=limits`. It needs no broker.
 
-Each input runs in a process of its own, one record to a batch. The memory is what that process grew by. No record may
-take much more than 2 s or 300 MiB, and ten times the events should be about ten times the work.
+Each input runs in a process of its own that is set up as a worker's: with a commit for each record, and again as one
+batch. The memory is what the first grew by. No record should take much more than 2 s or 300 MiB, and ten times the
+events should be about ten times the work.
 """
 
 import multiprocessing
@@ -13,6 +14,7 @@ import click
 
 from stream_app.core.formats.codecs import to_json
 from stream_app.extensions import core_description
+from stream_app.runtime.worker.memory import tune_for_batches
 from tests.core.drive import Driver
 from tests.support import heavy_shapes as heavy
 from tests.support.events import box, event
@@ -58,14 +60,15 @@ INPUTS = {
 }
 
 
-def measure(records):
-    """CPU seconds in all and for the slowest record, the growth in MiB, and the reasons of the dead letters."""
+def measure(batches):
+    """CPU seconds in all and for the slowest batch, the growth in MiB, and the reasons of the dead letters."""
     Driver(max_wait_ms=0).send(*merges(box(0, 0, 2, 2), heavy.geometry("LineString", [[0, 0], [1, 1]])))  # Imports.
+    tune_for_batches()
     driver, seconds, reasons = Driver(max_wait_ms=0), [], set()
     before_mib = peak_memory_mib(os.getpid())
-    for record in records:
+    for batch in batches:
         started = time.process_time()
-        driver.send(record)
+        driver.send(*batch)
         seconds.append(time.process_time() - started)
         reasons |= {letter["reason"] for letter in driver.dead_letters}
         driver.results.clear()
@@ -76,15 +79,17 @@ def measure(records):
 @click.option("--scale", default=1.0, show_default=True, help="What each size is multiplied by.")
 def main(scale: float) -> None:
     print(f"With the {core_description()}.\n")
-    print("| Input | Size | Largest record | CPU in all | Slowest record | Memory | Outcome |")
-    print("|---|---|---|---|---|---|---|")
+    print("| Input | Size | Largest record | One batch | A commit each | Slowest record | Memory | Outcome |")
+    print("|---|---|---|---|---|---|---|---|")
     for name, (make, larger) in INPUTS.items():
         for size in round(larger * scale / 10), round(larger * scale):
             records = [to_json(each) for each in make(size)]
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                total_s, slowest_s, mib, reasons = pool.submit(measure, records).result()
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+                total_s, slowest_s, mib, reasons = pool.submit(measure, [[one] for one in records]).result()
+                batch_s = pool.submit(measure, [records]).result()[0] if len(records) > 1 else total_s
             outcome = ", ".join(f"`{reason}`" for reason in sorted(reasons)) or "Taken"
-            figures = f"{max(map(len, records)) / 1024:,.1f} KiB | {total_s:.2f} s | {slowest_s:.3f} s | {mib:.0f} MiB"
+            seconds = " | ".join(f"{each:.2f} s" for each in (batch_s, total_s, slowest_s))
+            figures = f"{max(map(len, records)) / 1024:,.1f} KiB | {seconds} | {mib:.0f} MiB"
             print(f"| {name} | {size:,} | {figures} | {outcome} |", flush=True)
 
 

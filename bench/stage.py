@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+from confluent_kafka import KafkaError
 
-from stream_app.kafka.clients import new_producer
+from stream_app.kafka.clients import code_of, new_producer
 from stream_app.kafka.reading import read
 from stream_app.kafka.topics import describe_topics
 from tests.support.instance import Instance, wait_for
@@ -40,7 +41,7 @@ class Stage:
         """With its topics."""
         instance = Instance(self._brokers, tempfile.mkdtemp(dir=self.folder), partitions=partitions)
         del instance.config["max_wait"]
-        instance.config["session_timeout"] = "6s"  # A job waits this long for the killed one before it.
+        instance.config["session_timeout"] = "6s"  # A killed worker stays in its group this long.
         instance.create_topics()
         return instance
 
@@ -90,9 +91,17 @@ def cleared_after(instance: Instance) -> Iterator[None]:
     for future in instance.admin.delete_topics(topics).values():
         future.result()
     wait_for(lambda: not describe_topics(instance.admin, topics))
+    wait_for(lambda: _forget_workers(instance))
     instance.create_topics()
     for folder in instance.folder.glob("data-*"):
         shutil.rmtree(folder)
+
+
+def _forget_workers(instance: Instance) -> bool:
+    """With their group's offsets left, the next worker would take the new changelog for a lost one."""
+    (deletion,) = instance.admin.delete_consumer_groups([instance.settings.topic("worker")]).values()
+    error = deletion.exception()
+    return error is None or code_of(error) == KafkaError.GROUP_ID_NOT_FOUND
 
 
 def measure(instance: Instance, job: Job, workload: Workload, revisions: int | None = None) -> Run:
