@@ -32,9 +32,10 @@ from .parquet import StoredFile, encode, read_rows, read_whole
 from .rows import IDENTITY, SCHEMA, times_us, to_table
 from .storage import Overtaken
 
-# A file is full once its rows take this much memory, and so much may wait to be written. It is about 200,000 points.
-FILE_BYTES = 32 * MIB
+# A file is full once its rows take this much memory. It is about 150,000 points.
+FILE_BYTES = 24 * MIB
 _SLICE = 1024
+_ORDER = [(name, "ascending") for name in ("id", "observed_at", "observed_nanos")]
 
 
 def begin_log(catalog: Catalog, log: str, topic: str | None, partitions: int, now_ms: int) -> Catalog:
@@ -80,8 +81,8 @@ class PartitionWriter:
 
     @property
     def is_full(self) -> bool:
-        """Whether it is time to commit."""
-        return self._waiting_bytes >= FILE_BYTES
+        """Whether it is time to commit: once the rows would fill a file even if a quarter of them are repeats."""
+        return self._waiting_bytes >= FILE_BYTES * 4 // 3
 
     def take(self, records: Sequence[Record], rules: Rules) -> None:
         """Keep the events among these records. Give a negative offset to one that is not from the log."""
@@ -180,9 +181,8 @@ class PartitionWriter:
                     continue
                 new = _without_repeats(rows, [stored.select(IDENTITY), *self._twins_elsewhere(file, rows)])
                 if len(new):
-                    joined = pa.concat_tables([stored, new]).combine_chunks()
-                    order = [(name, "ascending") for name in ("id", "observed_at", "observed_nanos")]
-                    self._write(joined.sort_by(order), replace(file, full=joined.nbytes >= FILE_BYTES), version)
+                    joined = pa.concat_tables([stored, new]).combine_chunks().sort_by(_ORDER)
+                    self._write(joined, replace(file, full=joined.nbytes >= FILE_BYTES), version)
                 self.added += len(new)
                 return
 

@@ -49,9 +49,10 @@ END;
 PRAGMA user_version = {_FORMAT};
 COMMIT;
 """
+# A revision changes a few hundred bytes in each of several pages, so small pages and rare checkpoints write less.
 _OPTIONS = """
-PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = FAST; PRAGMA temp_store = MEMORY;
-PRAGMA cache_size = -81920; PRAGMA wal_autocheckpoint = 30000;
+PRAGMA page_size = 2048; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = FAST;
+PRAGMA temp_store = MEMORY; PRAGMA cache_size = -102400; PRAGMA wal_autocheckpoint = 180000;
 """
 _UPSERT = """
 INSERT INTO features VALUES {} ON CONFLICT (id) DO UPDATE
