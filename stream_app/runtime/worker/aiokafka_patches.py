@@ -64,9 +64,10 @@ def silence_routine_notes() -> None:
 @cache
 def silence_closed_connections() -> None:
     """aiokafka cannot log in again on a connection, so a broker closes it when its token expires. It makes another."""
-    for name in "fetcher", "group_coordinator":
-        logger = logging.getLogger(f"aiokafka.consumer.{name}")
-        logger.addFilter(lambda record: not re.search(r"Connection at \S+ closed", record.getMessage()))
+    # A failed update of the metadata only repeats the line before it, which has the cause.
+    closed = re.compile(r"Connection at \S+ closed|^Unable to update metadata from")
+    for name in "aiokafka", "aiokafka.consumer.fetcher", "aiokafka.consumer.group_coordinator":
+        logging.getLogger(name).addFilter(lambda record: not closed.search(record.getMessage()))
 
 
 def set_wait(consumer: AIOKafkaConsumer, wait_ms: int, min_bytes: int) -> None:
