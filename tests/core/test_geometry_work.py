@@ -17,7 +17,8 @@ SEGMENT = heavy.geometry("LineString", [[0, 0], [13.4, 52.5]])
 
 
 def merged(*geometries):
-    return run(*(event("a", n, geometry=each, resolution_hint="merge") for n, each in enumerate(geometries)))
+    events = (event("a", n, geometry=each, resolution_hint="merge") for n, each in enumerate(geometries))
+    return run(*map(to_json, events))  # With no spaces, so that the largest shapes are within the size limit.
 
 
 @pytest.fixture
@@ -134,12 +135,15 @@ def test_ten_times_a_real_shape_is_about_ten_times_the_work(name):
 @pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "positions"),
-    [("a coast", 235_000), ("a coast with a twist", 235_000), ("a coast across the antimeridian", 175_000),
+    [("a coast", 235_000), ("a coast with a twist", 235_000), ("a coast across the antimeridian", 211_000),
      ("a coast and a merge", 235_000), ("a burn scar", 245_000)],
 )  # fmt: skip
 def test_a_real_shape_of_nearly_5_mib_is_taken(name, positions):
-    driver = merged(*REAL[name](positions))
-    assert not driver.dead_letters and len(driver.messages("revisions")[-1][1]) > 4.5 * 2**20
+    geometries = REAL[name](positions)
+    driver = merged(*geometries)
+    assert len(to_json(geometries[0])) > 4.5 * 2**20
+    assert not driver.dead_letters and len(driver.messages("revisions")) == len(geometries)
+    assert shapely.get_num_coordinates(shapely.from_geojson(driver.messages("revisions")[0][1])) > 0.9 * positions
 
 
 def test_the_lakes_of_a_long_coast_are_not_each_tried_on_all_of_it(monkeypatch):

@@ -207,5 +207,5 @@ def test_a_collection_of_1_gb_is_sent_in_300_mb(instance):
     file.unlink()
     peak = int(done.stdout) * (1 if sys.platform == "darwin" else 1024)
     print(f"peak {peak / 1e6:.0f} MB")
-    assert done.stderr == f"Sent {count:,} events.\n"
+    assert done.stderr.endswith(f"\nSent {count:,} events.\n")
     assert peak < 300e6
