@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 
-from confluent_kafka import IsolationLevel, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import OFFSET_INVALID, IsolationLevel, KafkaError, KafkaException, Message, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from ..core.faults import InvalidEvent
@@ -131,7 +131,11 @@ class Cluster:
         def ask() -> Offsets:
             futures = self.admin.list_offsets(request, isolation_level=isolation, request_timeout=DEADLINE_S)
             try:
-                return {one.partition: answer(future).offset for one, future in futures.items()}
+                offsets = {one.partition: answer(future).offset for one, future in futures.items()}
+                # librdkafka gives this offset, and no error, if a leader dies or falls silent while it is asked.
+                if OFFSET_INVALID in offsets.values():
+                    raise KafkaException(KafkaError(KafkaError._TRANSPORT, f"a leader of {topic.name} gave no answer"))
+                return offsets
             except KafkaException:
                 with suppress(KafkaException):  # Refresh the leaders, or the client would ask the same ones again.
                     self.admin.list_topics(topic.name, timeout=1)
