@@ -137,6 +137,14 @@ def answer(request: Future[T]) -> T:
         raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "no answer")) from None
 
 
+def all_groups(admin: AdminClient) -> list[str]:
+    """Those that this login may see. It raises if a broker gives no answer, since each lists only its own groups."""
+    listed = answer(admin.list_consumer_groups(request_timeout=DEADLINE_S))
+    if listed.errors:
+        raise KafkaException(listed.errors[0])
+    return [group.group_id for group in listed.valid]
+
+
 def describe_group(settings: Settings, role: str) -> ConsumerGroupDescription:
     """It uses a new client each time, since an old one never finds a coordinator again that has restarted."""
     admin, name = connect(settings), settings.topic(role)

@@ -10,7 +10,17 @@ from confluent_kafka import KafkaError, KafkaException, TopicCollection
 from confluent_kafka.admin import AclOperation
 
 from ..errors import StreamAppError
-from ..kafka.clients import DEADLINE_S, answer, code_of, describe, describe_group, explain, is_forbidden, suppress_code
+from ..kafka.clients import (
+    DEADLINE_S,
+    all_groups,
+    answer,
+    code_of,
+    describe,
+    describe_group,
+    explain,
+    is_forbidden,
+    suppress_code,
+)
 from ..kafka.cluster import Cluster
 from ..kafka.resizes import check_all_carried
 from ..kafka.retry import wait_for
@@ -37,11 +47,8 @@ class Removal:
 def plan_removal(cluster: Cluster) -> Removal:
     """Raises unless all of it can be deleted now."""
     settings, prefix = cluster.settings, cluster.settings.topic("")
-    listed = answer(cluster.admin.list_consumer_groups(request_timeout=DEADLINE_S))
-    if listed.errors:  # A broker has not answered, so the list may lack groups.
-        raise KafkaException(listed.errors[0])
     topics, other_topics = _split(cluster.admin.list_topics(timeout=DEADLINE_S).topics, prefix, _TOPICS)
-    groups, other_groups = _split((group.group_id for group in listed.valid), prefix, _GROUPS)
+    groups, other_groups = _split(all_groups(cluster.admin), prefix, _GROUPS)
     if not topics and not groups:
         raise StreamAppError(f"This login sees no topic or group of an instance {settings.name}: check `name`.")
     # The workers' group is asked for by name, since the list leaves out what a login may not see.

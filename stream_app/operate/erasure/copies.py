@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from confluent_kafka import KafkaException
 
-from ...kafka.clients import DEADLINE_S, answer, is_forbidden
+from ...kafka.clients import DEADLINE_S, all_groups, is_forbidden
 from ...kafka.cluster import Cluster
 from ...kafka.retry import wait_for
 from ...kafka.topics import Topic, describe_topics, update_config
@@ -71,7 +71,7 @@ def _other_archives(cluster: Cluster, erased: Catalog | None) -> Iterator[Report
     """Those whose archivers Kafka remembers, and one at `archive_path` that is not the instance's."""
     settings = cluster.settings
     try:
-        groups = [one.group_id for one in answer(cluster.admin.list_consumer_groups(request_timeout=DEADLINE_S)).valid]
+        groups = all_groups(cluster.admin)
     except KafkaException as error:
         if not is_forbidden(error):
             raise

@@ -63,6 +63,7 @@ def _by_groups(cluster: Cluster, events: Topic) -> dict[str, _Archive]:
     prefix, found = cluster.settings.topic(group_role("")), {}
     wanted = [TopicPartition(events.name, number) for number in range(events.partitions)]
     try:
+        # A broker that is away leaves its groups out, which is better than no `status` at such a time.
         groups = answer(cluster.admin.list_consumer_groups(request_timeout=DEADLINE_S)).valid
         for name in (group.group_id for group in groups if group.group_id.startswith(prefix)):
             archive_id = name.removeprefix(prefix)
