@@ -30,7 +30,7 @@ class Plan:
     faults: int = 30
     events: int = 1_000_000
     features: int = 50_000
-    rate: int = 1700
+    rate: int = 1500
     archiver_kills: int = 12
     worker_command: list = field(default_factory=lambda: COMMAND)
 
