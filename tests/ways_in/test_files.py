@@ -192,6 +192,7 @@ def test_a_damaged_file_gets_its_cause(tmp_path, name, content, cause):
 @pytest.mark.long
 @pytest.mark.timeout(1200)
 def test_a_collection_of_1_gb_is_sent_in_300_mb(instance):
+    instance.create_topics()
     feature = json.dumps(event("f%d", 1, {"note": "x" * 3000}, shapely.Point(1, 2).buffer(1, 4).__geo_interface__))
     count, file = 10**9 // len(feature) + 1, instance.folder / "big.geojson"
     with file.open("w") as output:
@@ -207,5 +208,5 @@ def test_a_collection_of_1_gb_is_sent_in_300_mb(instance):
     file.unlink()
     peak = int(done.stdout) * (1 if sys.platform == "darwin" else 1024)
     print(f"peak {peak / 1e6:.0f} MB")
-    assert done.stderr.endswith(f"\nSent {count:,} events.\n")
+    assert done.stderr == f"Sent {count:,} events.\n"
     assert peak < 300e6
