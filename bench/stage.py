@@ -12,7 +12,8 @@ from typing import NamedTuple
 import psutil
 from confluent_kafka import KafkaError
 
-from stream_app.kafka.clients import code_of, new_producer
+from stream_app.kafka.clients import new_producer, suppress_code
+from stream_app.kafka.groups import delete_group
 from stream_app.kafka.reading import read
 from stream_app.kafka.topics import describe_topics
 from tests.support.instance import Instance, wait_for
@@ -99,9 +100,10 @@ def cleared_after(instance: Instance) -> Iterator[None]:
 
 def _forget_workers(instance: Instance) -> bool:
     """With their group's offsets left, the next worker would take the new changelog for a lost one."""
-    (deletion,) = instance.admin.delete_consumer_groups([instance.settings.topic("worker")]).values()
-    error = deletion.exception()
-    return error is None or code_of(error) == KafkaError.GROUP_ID_NOT_FOUND
+    with suppress_code(KafkaError.NON_EMPTY_GROUP):
+        delete_group(instance.settings, instance.settings.topic("worker"))
+        return True
+    return False
 
 
 def measure(instance: Instance, job: Job, workload: Workload, revisions: int | None = None) -> Run:

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from ..core.state.stored import Checkpoint
 from ..errors import StreamAppError
-from ..kafka.clients import answer, describe_group
 from ..kafka.cluster import Cluster
+from ..kafka.groups import describe_group
 from ..kafka.retry import wait_for
 from ..kafka.topics import ensure_topics
 from ..settings import PREFIX, Settings
@@ -58,11 +58,7 @@ class DemoInstance:
 
     def members(self) -> int:
         """How many workers have partitions."""
-        groups = answer(self.cluster.admin.list_consumer_groups()).valid
-        if not any(group.group_id == self.settings.topic("worker") for group in groups):
-            return 0
-        members = describe_group(self.settings, "worker").members
-        return sum(bool(member.assignment and member.assignment.topic_partitions) for member in members)
+        return sum(bool(member.partitions) for member in describe_group(self.settings, "worker").members)
 
     def counts(self) -> dict[str, int]:
         """The sums of all partitions, once the workers have read everything that was sent."""

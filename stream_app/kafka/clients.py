@@ -4,15 +4,14 @@ import logging
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition, murmur2
-from confluent_kafka.admin import AdminClient, ConsumerGroupDescription
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, murmur2
+from confluent_kafka.admin import AdminClient
 
 from ..errors import StreamAppError
 from ..settings import Settings
-from .retry import retry
 from .sizes import message_bytes_max
 
 # The deadline of a request to Kafka, in seconds.
@@ -135,35 +134,6 @@ def answer(request: Future[T]) -> T:
         return request.result(2 * DEADLINE_S)
     except TimeoutError:
         raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "no answer")) from None
-
-
-def all_groups(admin: AdminClient) -> list[str]:
-    """Those that this login may see. It raises if a broker gives no answer, since each lists only its own groups."""
-    listed = answer(admin.list_consumer_groups(request_timeout=DEADLINE_S))
-    if listed.errors:
-        raise KafkaException(listed.errors[0])
-    return [group.group_id for group in listed.valid]
-
-
-def describe_group(settings: Settings, role: str) -> ConsumerGroupDescription:
-    """It uses a new client each time, since an old one never finds a coordinator again that has restarted."""
-    admin, name = connect(settings), settings.topic(role)
-    group: ConsumerGroupDescription = retry(  # A coordinator that is new, or has moved, needs a moment.
-        lambda: answer(admin.describe_consumer_groups([name], request_timeout=DEADLINE_S)[name]),
-        lambda error: not is_forbidden(error) and code_of(error) not in (None, KafkaError.GROUP_ID_NOT_FOUND),
-        DEADLINE_S,
-    )
-    return group
-
-
-def group_offsets(settings: Settings, role: str, partitions: list[TopicPartition]) -> list[TopicPartition]:
-    """What a group has committed, with a negative offset for nothing.
-
-    It asks through a consumer that never joins: the admin client crashes if the coordinator is new or has moved
-    (librdkafka's issue 5040).
-    """
-    with closing(new_consumer(settings, {"group.id": settings.topic(role)})) as consumer:
-        return retry(lambda: consumer.committed(partitions, DEADLINE_S), lambda e: not is_forbidden(e), DEADLINE_S)
 
 
 def describe(error: Exception | KafkaError) -> str:

@@ -6,8 +6,8 @@ from msgspec import Struct
 from ..core.state.stored import CHECKPOINT_KEY, FORMAT, Table, read_json
 from ..errors import StreamAppError
 from ..settings import Settings
-from .clients import group_offsets
 from .cluster import Cluster
+from .groups import group_offsets
 from .reading import Offsets, search
 from .topics import Topic, identify_topics
 

@@ -13,8 +13,8 @@ from confluent_kafka import TopicPartition
 from ..core.state.stored import CHECKPOINT_KEY, FORMAT, Checkpoint, read_json
 from ..errors import StreamAppError
 from ..settings import Settings
-from .clients import group_offsets
 from .cluster import Cluster
+from .groups import group_offsets
 from .topics import Topic
 
 IDS_HEADER = "topics"

@@ -8,7 +8,6 @@ the open records, until the next marker under the same transactional id commits 
 new writer first sends the right marker to every partition, in a transaction that has no records.
 """
 
-import asyncio
 import logging
 import threading
 import time
@@ -16,12 +15,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from confluent_kafka import KafkaException, Producer, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
 from ..errors import TransientError
 from ..settings import Settings
 from . import batching
-from .clients import DEADLINE_S, aiokafka_config, new_producer
+from .clients import DEADLINE_S, TRANSACTION_TIMEOUT_MS, code_of, describe, new_producer
 from .deliveries import Deliveries
 from .retry import retry
 
@@ -29,7 +28,6 @@ log = logging.getLogger(__name__)
 
 # On a shared topic, a live writer's transaction ends within the first time, and a dead writer's within the second.
 _LIVE_S, DEAD_S = 2.0, 3 * DEADLINE_S
-_TRANSACTION_COORDINATOR = 1
 
 
 class Guard(NamedTuple):
@@ -129,26 +127,24 @@ def still_open(guard: Guard) -> TransientError:
 
 def _send_markers(settings: Settings, transactional_id: str, guard: Guard) -> None:
     """With aiokafka's requests, since librdkafka adds a partition to a transaction only by writing a record to it."""
-    from aiokafka import AIOKafkaClient, errors  # Slow to import, and rarely needed.
-    from aiokafka.protocol import transaction
+    from aiokafka.protocol import transaction  # Slow to import, and rarely needed.
+
+    from .raw_requests import TRANSACTION, RequestFailed, raise_for, raw_client
 
     def send(request: object) -> Any:
-        response = run(client.send(coordinator, request))
+        response = client.send(coordinator, request)
         codes = [code for _, partitions in getattr(response, "errors", ()) for _, code in partitions]
-        if code := next(filter(None, codes or [response.error_code]), None):
-            raise errors.for_code(code)()
+        for code in codes or [response.error_code]:
+            raise_for(code)
         return response
 
     def ask(request: object) -> Any:
-        return retry(lambda: send(request), lambda error: isinstance(error, errors.ConcurrentTransactions), DEADLINE_S)
+        return retry(lambda: send(request), lambda e: code_of(e) == KafkaError.CONCURRENT_TRANSACTIONS, DEADLINE_S)
 
-    with asyncio.Runner() as runner:
-        run, timeout_ms = runner.run, int(DEADLINE_S * 1000)
-        client = AIOKafkaClient(loop=runner.get_loop(), request_timeout_ms=timeout_ms, **aiokafka_config(settings))
-        try:
-            run(client.bootstrap())
-            coordinator = run(client.coordinator_lookup(_TRANSACTION_COORDINATOR, transactional_id))
-            fenced = ask(transaction.InitProducerIdRequest(transactional_id, timeout_ms))
+    try:
+        with raw_client(settings) as client:
+            coordinator = client.coordinator(TRANSACTION, transactional_id)
+            fenced = ask(transaction.InitProducerIdRequest(transactional_id, TRANSACTION_TIMEOUT_MS))
             writer = transactional_id, fenced.producer_id, fenced.producer_epoch
             commit = guard.must_commit[transactional_id]()
             log.warning("A transaction is open: %s what %s left.", "committing" if commit else "aborting", writer[0])
@@ -157,7 +153,5 @@ def _send_markers(settings: Settings, transactional_id: str, guard: Guard) -> No
             if guard.group is not None:
                 ask(transaction.AddOffsetsToTxnRequest(*writer, guard.group))
             ask(transaction.EndTxnRequest(*writer, commit))
-        except (errors.KafkaError, OSError) as error:
-            raise TransientError(f"Kafka did not end an open transaction ({error!r}): check the brokers.") from None
-        finally:
-            run(client.close())
+    except RequestFailed as error:
+        raise TransientError(f"Kafka did not end an open transaction ({describe(error)}): check the brokers.") from None

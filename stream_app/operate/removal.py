@@ -1,8 +1,8 @@
 """`topics --delete`: finding an instance's topics and groups, and deleting them while nothing uses them."""
 
 import re
-from collections.abc import Iterable, Mapping
-from concurrent.futures import Future
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,18 +10,9 @@ from confluent_kafka import KafkaError, KafkaException, TopicCollection
 from confluent_kafka.admin import AclOperation
 
 from ..errors import StreamAppError
-from ..kafka.clients import (
-    DEADLINE_S,
-    all_groups,
-    answer,
-    code_of,
-    describe,
-    describe_group,
-    explain,
-    is_forbidden,
-    suppress_code,
-)
+from ..kafka.clients import DEADLINE_S, answer, code_of, describe, explain, is_forbidden, suppress_code
 from ..kafka.cluster import Cluster
+from ..kafka.groups import all_groups, delete_group, describe_group
 from ..kafka.resizes import check_all_carried
 from ..kafka.retry import wait_for
 from ..kafka.topics import OPTIONAL_ROLES, ROLES, identify_topics
@@ -34,7 +25,6 @@ _TOPICS = re.compile("|".join([*ROLES, *OPTIONAL_ROLES, "snapshots", "feed", _QU
 _GROUPS = re.compile(
     rf"worker|intake|reader|resize|doctor|feed\.writer|{_QUEUE}(\.writer)?|webhook-.+|archive\.\w+", re.ASCII
 )
-_GONE = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.GROUP_ID_NOT_FOUND)
 
 
 @dataclass(frozen=True)
@@ -70,11 +60,12 @@ def remove(cluster: Cluster, removal: Removal) -> None:
         raise StreamAppError("The instance has changed meanwhile, so nothing was deleted: run this again.")
     # Kafka refuses to delete a group that has members, so this first step also stops at a worker that has just joined.
     # The other groups go last: were the topics to stay, `intake` and the sinks would need their positions.
-    _await_deletes("group", admin.delete_consumer_groups([workers], request_timeout=DEADLINE_S))
+    _delete_groups(cluster.settings, [workers])
     if removal.topics:
-        _await_deletes("topic", admin.delete_topics(removal.topics, request_timeout=3 * DEADLINE_S))
-    if groups := [name for name in removal.groups if name != workers]:
-        _await_deletes("group", admin.delete_consumer_groups(groups, request_timeout=DEADLINE_S))
+        for name, request in admin.delete_topics(removal.topics, request_timeout=3 * DEADLINE_S).items():
+            with _explaining("topic", name), suppress_code(KafkaError.UNKNOWN_TOPIC_OR_PART):
+                answer(request)
+    _delete_groups(cluster.settings, [name for name in removal.groups if name != workers])
     if removal.topics and not wait_for(lambda: not identify_topics(admin, removal.topics), DEADLINE_S):
         raise StreamAppError("Kafka still lists some of the topics: stop what makes them again, and run this again.")
 
@@ -87,14 +78,13 @@ def _split(names: Iterable[str], prefix: str, roles: re.Pattern[str]) -> tuple[l
 
 
 def _check_unused(settings: Settings, role: str) -> None:
-    with suppress_code(KafkaError.GROUP_ID_NOT_FOUND):
-        if members := describe_group(settings, role).members:
-            hosts = ", ".join(sorted({member.host.lstrip("/") for member in members}))
-            raise StreamAppError(
-                f"The group {printable(settings.topic(role))} has {counted(len(members), 'member')} (at {hosts}), so "
-                "nothing was deleted: stop the instance's workers and other commands first. One that was killed "
-                "counts until its `session_timeout` has passed."
-            )
+    if members := describe_group(settings, role).members:
+        hosts = ", ".join(sorted({member.host for member in members}))
+        raise StreamAppError(
+            f"The group {printable(settings.topic(role))} has {counted(len(members), 'member')} (at {hosts}), so "
+            "nothing was deleted: stop the instance's workers and other commands first. One that was killed "
+            "counts until its `session_timeout` has passed."
+        )
 
 
 def _check_rights(cluster: Cluster, topics: list[str]) -> None:
@@ -106,21 +96,25 @@ def _check_rights(cluster: Cluster, topics: list[str]) -> None:
             raise _not_allowed("topic", name)
 
 
-def _await_deletes(kind: str, requests: Mapping[str, Future[None]]) -> None:
-    for name, request in requests.items():
-        try:
-            answer(request)
-        except KafkaException as error:
-            if is_forbidden(error):
-                raise _not_allowed(kind, name) from None
-            if code_of(error) == KafkaError.NON_EMPTY_GROUP:
-                raise StreamAppError(
-                    f"The group {printable(name)} has members: stop them, and run this again."
-                ) from None
-            if code_of(error) == KafkaError.TOPIC_DELETION_DISABLED:
-                raise StreamAppError(f"Kafka deletes no topics ({describe(error)}): see delete.topic.enable.") from None
-            if code_of(error) not in _GONE:
-                raise StreamAppError(f"The {kind} {printable(name)} may not be deleted yet. {explain(error)}") from None
+def _delete_groups(settings: Settings, names: list[str]) -> None:
+    for name in names:
+        with _explaining("group", name):
+            delete_group(settings, name)
+
+
+@contextmanager
+def _explaining(kind: str, name: str) -> Iterator[None]:
+    """Says why the topic or group was not deleted."""
+    try:
+        yield
+    except KafkaException as error:
+        if is_forbidden(error):
+            raise _not_allowed(kind, name) from None
+        if code_of(error) == KafkaError.NON_EMPTY_GROUP:
+            raise StreamAppError(f"The group {printable(name)} has members: stop them, and run this again.") from None
+        if code_of(error) == KafkaError.TOPIC_DELETION_DISABLED:
+            raise StreamAppError(f"Kafka deletes no topics ({describe(error)}): see delete.topic.enable.") from None
+        raise StreamAppError(f"The {kind} {printable(name)} may not be deleted yet. {explain(error)}") from None
 
 
 def _not_allowed(kind: str, name: str) -> StreamAppError:

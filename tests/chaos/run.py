@@ -9,10 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import cycle, islice
 
-from confluent_kafka import ConsumerGroupState, KafkaException
+from confluent_kafka import KafkaException
 
-from stream_app.errors import StreamAppError
-from stream_app.kafka.clients import describe_group
+from stream_app.kafka.groups import describe_group
 from stream_app.kafka.topics import ensure_topics
 from tests.chaos.archivers import Archivers
 from tests.chaos.checks import Truth, check_all, totals
@@ -143,9 +142,9 @@ class Chaos:
     def members(self):
         self.none_exited()
         time.sleep(0.3)  # Each look makes a client, and the cores are the workers'.
-        with suppress(KafkaException, StreamAppError):
+        with suppress(KafkaException):
             group = describe_group(self.settings, "worker")
-            return len(group.members) if group.state == ConsumerGroupState.STABLE else 0
+            return 0 if group.is_rebalancing else len(group.members)
         return 0
 
     def is_replicated(self):

@@ -10,9 +10,10 @@ from urllib.error import HTTPError
 from urllib.request import urlopen
 
 import pytest
-from confluent_kafka import ConsumerGroupTopicPartitions
+from confluent_kafka import TopicPartition
 
 from stream_app.kafka.clients import new_producer, partition_of
+from stream_app.kafka.groups import group_offsets
 from tests.support.events import event, point
 from tests.support.instance import wait_for
 
@@ -148,12 +149,11 @@ def test_the_faust_command_is_the_same_worker(instance):
         with pytest.raises(HTTPError, match="404"):
             urlopen(address + page)
 
-    def group_offsets():
-        name = instance.settings.topic("worker")
-        found = instance.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(name)])[name].result()
-        return sum(one.offset for one in found.topic_partitions)
+    def committed():
+        wanted = [TopicPartition(instance.settings.topic("events"), number) for number in range(2)]
+        return sum(max(0, one.offset) for one in group_offsets(instance.settings, "worker", wanted))
 
-    wait_for(lambda: group_offsets() == 2, what="the offsets that lag tools read")
+    wait_for(lambda: committed() == 2, what="the offsets that lag tools read")
     assert instance.stop(worker) == 0
 
     instance.config["ties"] = "last"

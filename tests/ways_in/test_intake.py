@@ -13,6 +13,7 @@ import shapely
 from stream_app.core.formats.codecs import to_json
 from stream_app.core.formats.schemas import TICK, Control
 from stream_app.errors import TransientError
+from stream_app.kafka.groups import describe_group
 from stream_app.kafka.local import LocalKafka
 from stream_app.kafka.writing import within
 from stream_app.ways_in.intake.punctuations import Gate, LastPunctuation, Progress
@@ -198,12 +199,10 @@ def test_a_group_with_a_killed_and_a_frozen_member_takes_each_event_once(instanc
     killed = instance.spawn("intake", flow.topic.name)
     flow.until_some_are_taken()
     frozen = instance.spawn("intake", flow.topic.name)
-    group = instance.settings.topic("intake")
 
     def shares():
         flow.more()
-        members = instance.admin.describe_consumer_groups([group])[group].result().members
-        return sorted(len(member.assignment.topic_partitions) for member in members if member.assignment)
+        return sorted(len(member.partitions) for member in describe_group(instance.settings, "intake").members)
 
     wait_for(lambda: shares() == [2, 3])
     flow.until_some_are_taken()

@@ -1,18 +1,14 @@
 """Whether both Kafka clients reach the brokers, and may work in the instance's groups."""
 
-import asyncio
-import logging
 import socket
-import ssl
 from contextlib import closing, suppress
 
-from aiokafka import AIOKafkaClient
-from aiokafka.errors import KafkaError as AiokafkaError
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from ...errors import StreamAppError
-from ...kafka.clients import DEADLINE_S, aiokafka_config, new_consumer
+from ...kafka.clients import DEADLINE_S, describe, new_consumer
 from ...kafka.cluster import Cluster
+from ...kafka.raw_requests import RequestFailed, raw_client
 from ...kafka.retry import wait_for
 from ...kafka.topics import Topic
 from ...settings import Settings
@@ -63,30 +59,14 @@ def _why_unreachable(addresses: list[tuple[str, int]]) -> str | None:
 
 def _advertised(settings: Settings) -> list[tuple[str, int]]:
     """The addresses that clients use after their first answer from `brokers`, as aiokafka gets them."""
-    causes: list[str] = []
-
-    def keep_cause(record: logging.LogRecord) -> bool:
-        causes.append(record.getMessage())  # aiokafka logs why a connection failed, and raises only that it did.
-        return False
-
-    async def connect() -> list[tuple[str, int]]:
-        client = AIOKafkaClient(request_timeout_ms=int(DEADLINE_S * 1000), **aiokafka_config(settings))
-        try:
-            await client.bootstrap()
-            return [(broker.host, broker.port) for broker in client.cluster.brokers()]
-        finally:
-            await client.close()
-
-    logging.getLogger("aiokafka").addFilter(keep_cause)
     try:
-        return asyncio.run(connect())
-    except (AiokafkaError, ssl.SSLError, OSError) as error:
+        with raw_client(settings) as client:
+            return client.addresses()
+    except (RequestFailed, OSError) as error:
         raise StreamAppError(
-            f"aiokafka cannot connect ({causes[-1] if causes else error}): check the certificates and the login in "
-            "`[kafka]`. It trusts Python's CAs unless ssl.ca.location names others."
+            f"aiokafka cannot connect ({describe(error)}): check the certificates and the login in `[kafka]`. "
+            "It trusts Python's CAs unless ssl.ca.location names others."
         ) from None
-    finally:
-        logging.getLogger("aiokafka").removeFilter(keep_cause)
 
 
 def check_group(settings: Settings, events: Topic | None) -> Finding:

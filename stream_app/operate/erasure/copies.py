@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from confluent_kafka import KafkaException
 
-from ...kafka.clients import DEADLINE_S, all_groups, is_forbidden
+from ...kafka.clients import DEADLINE_S, is_forbidden
 from ...kafka.cluster import Cluster
+from ...kafka.groups import all_groups
 from ...kafka.retry import wait_for
 from ...kafka.topics import Topic, describe_topics, update_config
 from ...text import instant_ms

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from confluent_kafka import KafkaException, TopicPartition
 
 from ...errors import StreamAppError
-from ...kafka.clients import DEADLINE_S, answer, group_offsets, is_forbidden, now_ms
+from ...kafka.clients import DEADLINE_S, answer, is_forbidden, now_ms
 from ...kafka.cluster import Cluster
+from ...kafka.groups import group_offsets
 from ...kafka.reading import Offsets, search
 from ...kafka.topics import Topic
 from ...text import instant_ms, partitions_text, span

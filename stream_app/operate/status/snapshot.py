@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 
-from confluent_kafka import ConsumerGroupState, KafkaError, KafkaException, Message
-from confluent_kafka.admin import ConsumerGroupDescription
+from confluent_kafka import KafkaException, Message
 
 from ...core.faults import CorruptState, IncompatibleState
 from ...core.state.stored import CHECKPOINT_KEY, Checkpoint, read_json
 from ...errors import StreamAppError
-from ...kafka.clients import describe_group, now_ms, suppress_code
+from ...kafka.clients import now_ms
 from ...kafka.cluster import Cluster, TopicMissing
+from ...kafka.groups import Group, describe_group
 from ...kafka.reading import read, search
 from ...kafka.topics import ROLES, Topic
 from ...runtime.partition.damage import Damage, find_damage
@@ -33,7 +33,6 @@ _RECENT_LETTERS_MAX = 5000  # Of each partition.
 _RECENT_AUDITS_MAX = 100  # Of each partition. Each has three geometries, so a sample must do.
 # Enough offsets to step over transaction markers to a record.
 _NEAR = 8
-_SETTLING = (ConsumerGroupState.PREPARING_REBALANCING, ConsumerGroupState.COMPLETING_REBALANCING)
 
 
 @dataclass
@@ -82,9 +81,9 @@ class Snapshot:
 
 def take_snapshot(cluster: Cluster, refusals: Refusals | None = None) -> Snapshot:
     """Raises if the topics are too damaged to give numbers. A caller that repeats this keeps its `refusals`."""
-    group = _workers_group(cluster.settings)
+    group = describe_group(cluster.settings, "worker")
     # A running worker has checked what only a search of the changelog can tell.
-    damage = find_damage(cluster, thorough=not (group and group.members))
+    damage = find_damage(cluster, thorough=not group.members)
     try:
         topics = cluster.topics(ROLES)
     except TopicMissing:
@@ -104,8 +103,7 @@ def take_snapshot(cluster: Cluster, refusals: Refusals | None = None) -> Snapsho
     _note_last_commits(cluster, changelog, partitions)
     _note_unread(cluster, events, partitions)
     snapshot = Snapshot(cluster.settings.name, now_ms(), partitions, damage=damage, refusals=refusals or Refusals())
-    if group is not None:
-        _note_workers(cluster.settings, group, snapshot)
+    _note_workers(cluster.settings, group, snapshot)
     _note_letters(cluster, snapshot)
     _note_stale(cluster, snapshot)
     snapshot.polls = read_reports(cluster)
@@ -165,16 +163,10 @@ def _note_stale(cluster: Cluster, snapshot: Snapshot) -> None:
                 snapshot.stale_causes[cause] += 1
 
 
-def _workers_group(settings: Settings) -> ConsumerGroupDescription | None:
-    with suppress_code(KafkaError.GROUP_ID_NOT_FOUND):
-        return describe_group(settings, "worker")
-    return None
-
-
-def _note_workers(settings: Settings, group: ConsumerGroupDescription, snapshot: Snapshot) -> None:
-    snapshot.workers, snapshot.rebalancing = len(group.members), group.state in _SETTLING
+def _note_workers(settings: Settings, group: Group, snapshot: Snapshot) -> None:
+    snapshot.workers, snapshot.rebalancing = len(group.members), group.is_rebalancing
     for member in group.members:
-        for assigned in member.assignment.topic_partitions if member.assignment else ():
-            if assigned.topic == settings.topic("events") and assigned.partition < len(snapshot.partitions):
+        for topic, number in member.partitions:
+            if topic == settings.topic("events") and number < len(snapshot.partitions):
                 # Workers on one host differ only in the random end of their member id.
-                snapshot.partitions[assigned.partition].worker = f"{member.host.lstrip('/')}/{member.member_id[-6:]}"
+                snapshot.partitions[number].worker = f"{member.host}/{member.id[-6:]}"

@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from confluent_kafka import KafkaError
-
 from ...core.resizing.split import disagreement
 from ...core.state.stored import Checkpoint
 from ...errors import StreamAppError, UsageError
-from ...kafka.clients import describe_group, suppress_code
 from ...kafka.cluster import Cluster
+from ...kafka.groups import describe_group
 from ...kafka.resizes import ResizedFrom, check_not_resized, resized_from, successors
 from ...kafka.topics import Topic, ensure_topics, optional_topics
 from ...settings import Settings
@@ -86,11 +84,10 @@ def _check_old(old: Cluster, log: Topic, into: str, done: ResizedFrom | None) ->
                 f"remove {into}, resize again, and load its consumers' stores anew."
             )
         return checkpoints
-    with suppress_code(KafkaError.GROUP_ID_NOT_FOUND):
-        if running := len(describe_group(old.settings, "worker").members):
-            raise StreamAppError(
-                f"{name} has {counted(running, 'running worker')}: stop them, and resize again. Producers may go on."
-            )
+    if running := len(describe_group(old.settings, "worker").members):
+        raise StreamAppError(
+            f"{name} has {counted(running, 'running worker')}: stop them, and resize again. Producers may go on."
+        )
     starts, ends = old.start_offsets(log), old.end_offsets(log)
     if any(
         one.position is not None and not starts[number] <= one.position <= ends[number]

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from confluent_kafka import KafkaException, TopicPartition
 
 from ...errors import StreamAppError, TransientError, UsageError
-from ...kafka.clients import describe, group_offsets, is_forbidden
+from ...kafka.clients import describe, is_forbidden
 from ...kafka.cluster import Cluster
+from ...kafka.groups import group_offsets
 from ...kafka.retry import keep_trying
 from ...kafka.topics import ROLES, Topic, ensure_topics, identify_topics, sized_to
 from ...probes import Probes

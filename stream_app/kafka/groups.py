@@ -1,0 +1,89 @@
+"""Consumer groups: listing, describing and deleting them, and their offsets.
+
+Nothing here asks a group's coordinator through librdkafka's admin client. That client aborts the process if the
+coordinator answers late, is new or has moved (librdkafka's issues 4605 and 5040).
+"""
+
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any, NamedTuple
+
+from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment
+from aiokafka.protocol.admin import DeleteGroupsRequest, DescribeGroupsRequest
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka.admin import AdminClient
+
+from ..settings import Settings
+from .clients import DEADLINE_S, answer, code_of, is_forbidden, new_consumer, suppress_code
+from .raw_requests import GROUP, raise_for, raw_client
+from .retry import retry
+
+# A coordinator that is new, or has moved, needs a moment.
+_TRANSIENT = (
+    KafkaError._TRANSPORT,
+    KafkaError.REQUEST_TIMED_OUT,
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.NOT_COORDINATOR,
+)
+
+
+class Member(NamedTuple):
+    id: str
+    host: str
+    partitions: list[tuple[str, int]]  # Each with its topic.
+
+
+class Group(NamedTuple):
+    members: list[Member]
+    is_rebalancing: bool
+
+
+def all_groups(admin: AdminClient) -> list[str]:
+    """Those that this login may see. It raises if a broker gives no answer, since each lists only its own groups."""
+    listed = answer(admin.list_consumer_groups(request_timeout=DEADLINE_S))
+    if listed.errors:
+        raise KafkaException(listed.errors[0])
+    return [group.group_id for group in listed.valid]
+
+
+def describe_group(settings: Settings, role: str) -> Group:
+    """One that does not exist has no members."""
+    name = settings.topic(role)
+    with suppress_code(KafkaError.GROUP_ID_NOT_FOUND):
+        found = _ask(settings, name, DescribeGroupsRequest([name]), lambda response: response["groups"][0])
+        members = [
+            Member(one["member_id"], one["client_host"].lstrip("/"), _partitions(one["member_assignment"]))
+            for one in found["members"]
+        ]
+        return Group(members, found["state"] in ("PreparingRebalance", "CompletingRebalance"))
+    return Group([], False)
+
+
+def delete_group(settings: Settings, name: str) -> None:
+    """A consumer group or a share group, if it exists. Kafka refuses one that has members."""
+    with suppress_code(KafkaError.GROUP_ID_NOT_FOUND):
+        _ask(settings, name, DeleteGroupsRequest([name]), lambda response: response["results"][0])
+
+
+def group_offsets(settings: Settings, role: str, partitions: list[TopicPartition]) -> list[TopicPartition]:
+    """What a group has committed, with a negative offset for nothing. It asks through a consumer that never joins."""
+    with closing(new_consumer(settings, {"group.id": settings.topic(role)})) as consumer:
+        return retry(lambda: consumer.committed(partitions, DEADLINE_S), lambda e: not is_forbidden(e), DEADLINE_S)
+
+
+def _ask(settings: Settings, name: str, request: object, entry_of: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
+    """The group's entry in its coordinator's response."""
+
+    def once() -> dict[str, Any]:
+        with raw_client(settings) as client:
+            entry = entry_of(client.send(client.coordinator(GROUP, name), request).to_object())
+        raise_for(entry["error_code"])
+        return entry
+
+    return retry(once, lambda error: code_of(error) in _TRANSIENT, DEADLINE_S)
+
+
+def _partitions(assignment: bytes) -> list[tuple[str, int]]:
+    """The assignment is empty during a rebalance."""
+    return list(ConsumerProtocolMemberAssignment.decode(assignment).partitions()) if assignment else []
