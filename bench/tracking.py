@@ -17,7 +17,7 @@ from stream_app.core.formats.schemas import TICK
 from stream_app.extensions import core_description, why_uncompiled
 from stream_app.kafka.local import LocalKafka, free_port
 from stream_app.kafka.reading import read
-from stream_app.kafka.topics import ensure_topics
+from stream_app.kafka.topic_setup import ensure_topics
 from tests.support.instance import Instance
 
 from . import engines

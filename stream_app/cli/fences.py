@@ -27,7 +27,7 @@ def load(settings: Settings, files: tuple[str, ...], replace: bool) -> int:
 
     A fence is a polygon, or a point with a `radius` in metres. If a load is cut short, run it again.
     """
-    from ..kafka.topics import sized_to_topics
+    from ..kafka.topic_setup import sized_to_topics
     from ..ways_in.fences.files import read_fences
     from ..ways_in.fences.writer import FenceWriter
     from ..ways_in.files import total_size

@@ -66,7 +66,7 @@ def send(settings: Settings, files: tuple[str, ...], source: str | None, dry_run
     if dry_run:
         sending.dry_run(reader, sys.stdout.buffer)
     else:
-        from ..kafka.topics import sized_to_topics
+        from ..kafka.topic_setup import sized_to_topics
 
         # Only now, since a wrong file name must not make an instance.
         if (sized := sized_to_topics(settings)) is not settings:

@@ -93,7 +93,10 @@ def topics(settings: Settings, only_print: bool, update: bool, delete: bool, yes
         return
 
     from ..kafka.cluster import Cluster
-    from ..kafka.topics import ROLES, ensure_topics, optional_topics, setup_script, wanted_config
+    from ..kafka.topic_config import wanted_config
+    from ..kafka.topic_script import setup_script
+    from ..kafka.topic_setup import ensure_topics
+    from ..kafka.topics import ROLES, optional_topics
     from ..ways_in.snapshots import topic as snapshots
     from ..ways_out.elected_writer import copy_topic_config
 

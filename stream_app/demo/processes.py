@@ -12,7 +12,7 @@ from ..errors import StreamAppError
 from ..kafka.cluster import Cluster
 from ..kafka.groups import describe_group
 from ..kafka.retry import wait_for
-from ..kafka.topics import ensure_topics
+from ..kafka.topic_setup import ensure_topics
 from ..settings import PREFIX, Settings
 
 T = TypeVar("T")

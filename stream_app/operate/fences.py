@@ -15,7 +15,7 @@ from ..kafka.clients import describe, is_forbidden
 from ..kafka.cluster import Cluster
 from ..kafka.fences import fences_by_partition
 from ..kafka.retry import keep_trying
-from ..kafka.topics import sized_to_topics
+from ..kafka.topic_setup import sized_to_topics
 from ..probes import CATCHING_UP, Probes
 from ..settings import Settings
 from ..text import counted

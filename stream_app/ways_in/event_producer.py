@@ -10,7 +10,8 @@ from ..core.records import Headers, Message
 from ..errors import StreamAppError
 from ..kafka.clients import describe, is_forbidden, new_producer, partition_of
 from ..kafka.deliveries import Deliveries
-from ..kafka.topics import Topic, ensure_topics
+from ..kafka.topic_setup import ensure_topics
+from ..kafka.topics import Topic
 from ..settings import Settings
 from .ingester import MappedRecord
 

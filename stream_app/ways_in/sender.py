@@ -10,7 +10,7 @@ from ..core.faults import InvalidEvent
 from ..core.formats.codecs import from_json
 from ..core.formats.parse import Parser
 from ..errors import UsageError
-from ..kafka.topics import ensure_topics, sized_to_topics
+from ..kafka.topic_setup import ensure_topics, sized_to_topics
 from ..settings import Settings
 from ..settings.mapping import RecordMapping
 from .event_producer import EventProducer

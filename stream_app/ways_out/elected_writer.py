@@ -23,7 +23,8 @@ from ..kafka.reading import read, search
 from ..kafka.retry import keep_trying
 from ..kafka.sizes import message_bytes_max
 from ..kafka.topic_policy import SIZE
-from ..kafka.topics import Topic, create_topics
+from ..kafka.topic_setup import create_topics
+from ..kafka.topics import Topic
 from ..kafka.writing import Guard, TransactionalWriter
 from ..settings import Settings
 from .following import StatePosition, Step, follow, log

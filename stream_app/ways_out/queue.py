@@ -22,7 +22,7 @@ from ..errors import StreamAppError, UsageError
 from ..kafka.clients import DEADLINE_S, answer, base_config, describe, explain, is_forbidden, now_ms
 from ..kafka.cluster import Cluster
 from ..kafka.deliveries import ConfirmedWriter
-from ..kafka.topics import update_config
+from ..kafka.topic_config import update_config
 from ..settings import Settings
 from .dead_letters import DeadLetters
 from .elected_writer import CHECKPOINT_KEY, CopyWriter, ElectedWriter, ensure_copy_topic

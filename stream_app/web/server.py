@@ -8,7 +8,7 @@ import uvloop
 from aiohttp import web
 
 from ..errors import StreamAppError, UsageError
-from ..kafka.topics import sized_to_topics
+from ..kafka.topic_setup import sized_to_topics
 from ..settings import Settings
 from ..ways_in.async_producer import ACKNOWLEDGE_S
 from . import archiving, features, feed, map_crossings, map_past, past, present, probes, webhook

@@ -12,7 +12,7 @@ from itertools import cycle, islice
 from confluent_kafka import KafkaException
 
 from stream_app.kafka.groups import describe_group
-from stream_app.kafka.topics import ensure_topics
+from stream_app.kafka.topic_setup import ensure_topics
 from tests.chaos.archivers import Archivers
 from tests.chaos.checks import Truth, check_all, totals
 from tests.chaos.load import TRACKING, Sender, Watcher

@@ -18,7 +18,8 @@ from confluent_kafka.cimpl import NewTopic
 from stream_app.core.result import Result
 from stream_app.kafka.clients import new_consumer
 from stream_app.kafka.local import LocalKafka, free_port
-from stream_app.kafka.topics import ROLES, describe_topics, wanted_config
+from stream_app.kafka.topic_config import wanted_config
+from stream_app.kafka.topics import ROLES, describe_topics
 from stream_app.kafka.writing import TransactionalWriter
 from stream_app.runtime.partition.manifest import is_whole
 from stream_app.runtime.partition.transactions import KafkaTransactions

@@ -15,7 +15,8 @@ from stream_app.errors import StreamAppError
 from stream_app.kafka.cluster import Cluster
 from stream_app.kafka.local import answers, free_port
 from stream_app.kafka.row_parts import PART
-from stream_app.kafka.topics import ensure_topics, sized_to_topics, update_config
+from stream_app.kafka.topic_config import update_config
+from stream_app.kafka.topic_setup import ensure_topics, sized_to_topics
 from stream_app.ways_out.dead_letters import DeadLetters
 from stream_app.ways_out.following import follow
 from tests.support.events import event

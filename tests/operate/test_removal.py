@@ -10,7 +10,8 @@ from stream_app import WorkQueue
 from stream_app.errors import StreamAppError
 from stream_app.kafka.clients import new_consumer
 from stream_app.kafka.retry import retry
-from stream_app.kafka.topics import OPTIONAL_ROLES, ensure_topics
+from stream_app.kafka.topic_setup import ensure_topics
+from stream_app.kafka.topics import OPTIONAL_ROLES
 from stream_app.operate.removal import plan_removal, remove
 from stream_app.ways_in.snapshots.topic import ensure_topic
 from stream_app.ways_out.elected_writer import ensure_copy_topic

@@ -7,7 +7,7 @@ from contextlib import closing
 
 from stream_app.kafka.clients import new_producer, partition_of
 from stream_app.kafka.deliveries import ConfirmedWriter
-from stream_app.kafka.topics import ensure_topics
+from stream_app.kafka.topic_setup import ensure_topics
 from stream_app.operate.status import letters
 from stream_app.operate.status.report import status_report, status_text
 from stream_app.operate.status.snapshot import take_snapshot

@@ -13,7 +13,8 @@ from stream_app.core.formats.messages import revision_line
 from stream_app.kafka.clients import connect, new_producer
 from stream_app.kafka.cluster import Cluster
 from stream_app.kafka.reading import read
-from stream_app.kafka.topics import ensure_topics, update_config
+from stream_app.kafka.topic_config import update_config
+from stream_app.kafka.topic_setup import ensure_topics
 from stream_app.settings import Settings
 
 COMMAND = [sys.executable, "-m", "stream_app"]

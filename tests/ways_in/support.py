@@ -7,7 +7,7 @@ import struct
 from base64 import b64encode
 
 from stream_app.kafka.clients import new_producer
-from stream_app.kafka.topics import create_topics
+from stream_app.kafka.topic_setup import create_topics
 from stream_app.settings import Settings
 from stream_app.ways_in.ingester import Ingester, InputRecord
 from stream_app.ways_in.sending import FileReader

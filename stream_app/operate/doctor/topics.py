@@ -6,18 +6,10 @@ from confluent_kafka.admin import AclOperation
 from ...errors import StreamAppError
 from ...kafka.clients import DEADLINE_S, answer, code_of, is_forbidden
 from ...kafka.cluster import Cluster
+from ...kafka.topic_config import check_topic, wanted_config
 from ...kafka.topic_policy import concessions
-from ...kafka.topics import (
-    ROLES,
-    Topic,
-    check_partitions,
-    check_topic,
-    describe_topics,
-    optional_topics,
-    sized_to,
-    try_topic,
-    wanted_config,
-)
+from ...kafka.topic_setup import check_partitions, try_topic
+from ...kafka.topics import ROLES, Topic, describe_topics, optional_topics, sized_to
 from ...runtime.partition.damage import find_damage
 from ...text import counted, size_text
 from .access import lacking

@@ -8,7 +8,8 @@ from ...kafka.clients import DEADLINE_S, is_forbidden
 from ...kafka.cluster import Cluster
 from ...kafka.groups import all_groups
 from ...kafka.retry import wait_for
-from ...kafka.topics import Topic, describe_topics, update_config
+from ...kafka.topic_config import update_config
+from ...kafka.topics import Topic, describe_topics
 from ...text import instant_ms
 from ...ways_out.archive.catalog import Catalog, NoArchive, group_role
 from ...ways_out.archive.storage import open_storage

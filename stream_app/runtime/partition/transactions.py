@@ -18,7 +18,8 @@ from ...kafka.clients import DEADLINE_S, code_of
 from ...kafka.cluster import Cluster
 from ...kafka.reading import read
 from ...kafka.topic_ids import IDS_HEADER, TopicIds, loss_text
-from ...kafka.topics import ROLES, Topic, ensure_topics, optional_topics
+from ...kafka.topic_setup import ensure_topics
+from ...kafka.topics import ROLES, Topic, optional_topics
 from ...kafka.writing import Guard, TransactionalWriter
 from .damage import find_damage
 from .manifest import MANIFEST_HEADER, UNSHARED, Manifest, digest, last_is_whole

@@ -14,7 +14,8 @@ from ...errors import Interrupted, StreamAppError
 from ...kafka.batching import has_shrunk
 from ...kafka.cluster import Cluster, TopicMissing
 from ...kafka.topic_ids import REPUBLISHED_KEY, Republished, TopicIds
-from ...kafka.topics import ROLES, describe_topics, ensure_topics, move_on_text, sized_to
+from ...kafka.topic_setup import ensure_topics
+from ...kafka.topics import ROLES, describe_topics, move_on_text, sized_to
 from ...text import counted, partitions_text
 from ..partition.chunks import chunks, value_size
 from ..partition.committer import PartitionCommitter, open_partition, open_store, store_path

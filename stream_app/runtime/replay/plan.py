@@ -12,7 +12,8 @@ from ...errors import StreamAppError, UsageError
 from ...kafka.cluster import Cluster, is_offset_list
 from ...kafka.erasures import Erasures, stored_erasures
 from ...kafka.reading import Offsets, format_offsets
-from ...kafka.topics import Topic, count_fault, ensure_topics, move_on_text, sized_to
+from ...kafka.topic_setup import ensure_topics
+from ...kafka.topics import Topic, count_fault, move_on_text, sized_to
 from ...settings import RULE_OF, Settings
 from ..partition.origin import ORIGIN_KEY, Origin, Replay
 

@@ -9,7 +9,8 @@ from ...errors import StreamAppError, UsageError
 from ...kafka.cluster import Cluster
 from ...kafka.groups import describe_group
 from ...kafka.resizes import ResizedFrom, check_not_resized, resized_from, successors
-from ...kafka.topics import Topic, ensure_topics, optional_topics
+from ...kafka.topic_setup import ensure_topics
+from ...kafka.topics import Topic, optional_topics
 from ...settings import Settings
 from ...text import counted
 from ..partition.damage import find_damage

@@ -16,7 +16,7 @@ from ...errors import StreamAppError
 from ...exits import exit_with
 from ...extensions import core_description
 from ...kafka.cluster import Cluster
-from ...kafka.topics import ensure_topics
+from ...kafka.topic_setup import ensure_topics
 from ...probes import listen
 from ...settings import Settings
 from ..partition.damage import find_damage

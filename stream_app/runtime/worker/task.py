@@ -20,8 +20,9 @@ from ...core.state.stored import CHECKPOINT_KEY, SETUP_KEY, Checkpoint, Setup, r
 from ...errors import Interrupted, StreamAppError
 from ...kafka.resizes import check_not_resized, stored_successor
 from ...kafka.sizes import message_bytes_needed
+from ...kafka.topic_config import check_size
 from ...kafka.topic_ids import loss_text
-from ...kafka.topics import Topic, check_size, count_fault, sized_to
+from ...kafka.topics import Topic, count_fault, sized_to
 from ...settings import Settings
 from ..partition.committer import PartitionCommitter
 from ..partition.origin import Origin, stored_origin, unfinished_replay

@@ -8,7 +8,7 @@ from ...core.formats.codecs import NULL
 from ...errors import UsageError
 from ...kafka.cluster import Cluster
 from ...kafka.fences import fences_by_partition
-from ...kafka.topics import ensure_topics
+from ...kafka.topic_setup import ensure_topics
 from ...settings import Settings
 from ..event_producer import EventProducer
 from .records import record_of

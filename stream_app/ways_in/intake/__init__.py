@@ -13,7 +13,8 @@ from ...kafka.clients import describe, is_forbidden
 from ...kafka.cluster import Cluster
 from ...kafka.groups import group_offsets
 from ...kafka.retry import keep_trying
-from ...kafka.topics import ROLES, Topic, ensure_topics, identify_topics, sized_to
+from ...kafka.topic_setup import ensure_topics
+from ...kafka.topics import ROLES, Topic, identify_topics, sized_to
 from ...probes import Probes
 from ...settings import Settings
 from ...text import counted

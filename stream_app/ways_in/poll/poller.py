@@ -16,7 +16,7 @@ from ...core.formats.codecs import to_json
 from ...errors import StreamAppError, UsageError
 from ...kafka.clients import explain, is_forbidden, now_ms
 from ...kafka.cluster import Cluster
-from ...kafka.topics import sized_to_topics
+from ...kafka.topic_setup import sized_to_topics
 from ...probes import Probes
 from ...settings import Settings
 from ...text import span

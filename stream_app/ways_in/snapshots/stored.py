@@ -21,7 +21,8 @@ from ...kafka.clients import code_of, is_forbidden
 from ...kafka.cluster import Cluster
 from ...kafka.deliveries import Deliveries
 from ...kafka.reading import read, search
-from ...kafka.topics import Topic, ensure_topics
+from ...kafka.topic_setup import ensure_topics
+from ...kafka.topics import Topic
 from ...kafka.writing import Guard, TransactionalWriter
 from ...settings import Settings
 from ..event_producer import routed

@@ -6,7 +6,8 @@ Partition 0 has the pollers' reports, so that `status` reads little. Each layer 
 from ...errors import StreamAppError
 from ...kafka.clients import partition_of
 from ...kafka.cluster import Cluster
-from ...kafka.topics import Topic, create_topics
+from ...kafka.topic_setup import create_topics
+from ...kafka.topics import Topic
 
 ROLE = "snapshots"
 PARTITIONS = 5

@@ -1,0 +1,114 @@
+"""The settings that each topic should have: checking them, and updating them."""
+
+import logging
+from dataclasses import replace
+
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
+
+from ..core.rules import MIB
+from ..errors import StreamAppError
+from ..settings import Settings
+from .clients import DEADLINE_S, answer, describe, is_refused_by_policy
+from .sizes import BATCH_BYTES_MAX, message_bytes_max, message_bytes_min, message_bytes_needed
+from .topic_policy import SIZE, Config, concessions, negotiate
+from .topics import DAY_MS, NEVER_MS, Topic
+
+log = logging.getLogger(__name__)
+
+# How long `state` keeps tombstones at most. Kafka has no -1 for that, and Confluent Cloud allows a day more than this.
+_TOMBSTONES_MS_MAX = 700 * DAY_MS
+
+
+def wanted_config(settings: Settings, role: str) -> dict[str, str]:
+    """`topic_policy.py` says which of these a cluster may refuse."""
+    config: dict[str, object] = {"cleanup.policy": "delete", "retention.ms": settings.retention or -1}
+    if role == "events":
+        config["message.timestamp.type"] = "LogAppendTime"
+    elif role == "state":
+        kept_ms = min(settings.retention or NEVER_MS, _TOMBSTONES_MS_MAX)
+        config = {
+            "cleanup.policy": "compact",
+            "min.compaction.lag.ms": min(DAY_MS, kept_ms),
+            "max.compaction.lag.ms": kept_ms,
+            "delete.retention.ms": kept_ms,
+        }
+    elif role == "changelog":
+        # Small segments, since the newest is never compacted and a restore has to read all of it.
+        config = {
+            "cleanup.policy": "compact",
+            "segment.bytes": 64 * MIB if message_bytes_max(settings) < 64 * MIB else 128 * MIB,
+            "segment.ms": 3_600_000,
+            "delete.retention.ms": DAY_MS,
+        }
+    config["max.message.bytes"] = message_bytes_max(settings)
+    return {name: str(value) for name, value in config.items()}
+
+
+def in_sync_config(replication: int) -> dict[str, str]:
+    return {"min.insync.replicas": "2" if replication > 2 else "1"}
+
+
+def log_concessions(name: str, wanted: Config, granted: Config) -> None:
+    if given_up := concessions(wanted, granted):
+        log.warning("%s does without what the cluster's policy refuses: %s.", name, ", ".join(given_up))
+
+
+def check_topic(settings: Settings, role: str, topic: Topic) -> None:
+    """It checks only what would lose data or stop a partition. Retention is the operator's to choose."""
+    wanted = wanted_config(settings, role)
+    for name in ("cleanup.policy", "message.timestamp.type"):
+        if name in wanted and topic.config[name] != wanted[name]:
+            raise _unfit(topic, name, wanted[name])
+    check_size(topic, message_bytes_needed(int(settings.max_record_size), len(settings.references)))
+
+
+def check_size(topic: Topic, needed: int) -> None:
+    if topic.message_bytes < needed:
+        raise _unfit(topic, SIZE, needed, ", or set a lower `max_record_size`" * (needed > BATCH_BYTES_MAX))
+
+
+def _unfit(topic: Topic, name: str, needs: object, or_else: str = "") -> StreamAppError:
+    return StreamAppError(
+        f"The topic {topic.name} has {name}={topic.config[name]} and needs {needs}: "
+        f"run `stream-app topics --update`{or_else}."
+    )
+
+
+def updated_topic(admin: AdminClient, settings: Settings, topic: Topic, wanted: Config) -> Topic:
+    """It asks only for what differs. It never lowers the size limit, which stored features may need."""
+
+    def probe(config: Config) -> str | None:
+        try:
+            update_config(admin, topic.name, config, validate_only=True)
+        except KafkaException as error:
+            if not is_refused_by_policy(error):
+                raise
+            return describe(error)
+        return None
+
+    wanted = {key: value for key, value in wanted.items() if value != topic.config.get(key)}
+    if topic.message_bytes >= int(wanted.get(SIZE, NEVER_MS)):
+        del wanted[SIZE]
+    if wanted.get("delete.retention.ms") == str(_TOMBSTONES_MS_MAX) and topic.tombstones_kept_ms > _TOMBSTONES_MS_MAX:
+        del wanted["delete.retention.ms"]
+    size_min = max(message_bytes_min(settings), topic.message_bytes)
+    granted = negotiate(topic.name, wanted, size_min, probe) if probe(wanted) else wanted
+    update_config(admin, topic.name, granted)
+    log_concessions(topic.name, wanted, granted)
+    return replace(topic, config=topic.config | granted)
+
+
+def update_config(
+    admin: AdminClient,
+    name: str,
+    config: dict[str, str],
+    kind: ResourceType = ResourceType.TOPIC,
+    *,
+    validate_only: bool = False,
+) -> None:
+    entries = [ConfigEntry(key, value, incremental_operation=AlterConfigOpType.SET) for key, value in config.items()]
+    if entries:
+        resource = ConfigResource(kind, name, incremental_configs=entries)
+        asked = admin.incremental_alter_configs([resource], validate_only=validate_only, request_timeout=DEADLINE_S)
+        answer(asked[resource])
