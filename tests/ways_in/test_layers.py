@@ -93,6 +93,22 @@ def test_a_zip_may_come_through_a_pipe(tmp_path):
     assert list(map(json.loads, done.stdout.splitlines())) == EVENTS
 
 
+@pytest.mark.parametrize("name", ["gpkg.gz", "gpkg.zip", "dbf.zip", "nested.zip", "sheet.xlsx"])
+def test_a_small_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch, name):
+    monkeypatch.setattr("stream_app.ways_in.files.sources._UNPACKED_BYTES", 1000)
+    padding = bytes(5_000_000)
+    layer, shapes = (write_layer(tmp_path / one).read_bytes() for one in ("in.gpkg", "in.shp"))
+    assert read(zipped(tmp_path / "modest.zip", {"in.gpkg": layer})) == (EVENTS, [])
+    (tmp_path / "gpkg.gz").write_bytes(gzip.compress(layer + padding))
+    zipped(
+        tmp_path / "nested.zip", {"in.zip": zipped(tmp_path / "gpkg.zip", {"in.gpkg": layer + padding}).read_bytes()}
+    )
+    zipped(tmp_path / "dbf.zip", {"in.shp": shapes, "in.dbf": padding})
+    zipped(tmp_path / "sheet.xlsx", {"xl/workbook.xml": "", "xl/sharedStrings.xml": padding})
+    with pytest.raises(StreamAppError, match=f"{name} unpacks to more than .* 100 times its size"):
+        read(tmp_path / name)
+
+
 def test_one_of_several_layers_or_files_must_be_chosen(tmp_path):
     for layer in ("wells", "gates"):
         write_layer(tmp_path / "in.gpkg", layer=layer)

@@ -118,6 +118,7 @@ class InputFile:
     def _read_zip(self, reading: Reading, depth: int) -> Iterator[list[InputRecord]]:
         archive = reading.source.as_zip()
         if "xl/workbook.xml" in archive.namelist():
+            reading.source.check_unpacked(sum(part.file_size for part in archive.infolist()), "save it as CSV")
             yield from read_workbook(reading)
             return
         members = data_members(archive, _MEMBER_RANKS, reading.layer)

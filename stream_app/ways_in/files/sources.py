@@ -2,19 +2,21 @@
 
 import gzip
 import io
-import shutil
 import zipfile
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from ...settings import Settings
+from ...text import size_text
 from ..mapping.mapper import Mapper
 from .streams import CHUNK, Stream, Unreadable
 
 _SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")
+# A file may unpack to the first size, or to so many times its own, so that a small one cannot fill the disk.
+_UNPACKED_BYTES, _UNPACKED_TIMES = 2**30, 100
 
 
 class Source:
@@ -24,6 +26,8 @@ class Source:
         self.suffix = self.name.suffix.lower()
         self.stream, self.path, self._stack = stream, path, stack
         self.archive: zipfile.ZipFile | None = None  # The zip that it is in.
+        # That of the file which the user gave, also for a file inside it. A pipe's is known as far as it is read.
+        self._packed_size: Callable[[], int] = lambda: path.stat().st_size if path else stream.fetched
         if stream.peek(2).startswith(b"\x1f\x8b"):
             self.stream = Stream(stack.enter_context(gzip.GzipFile(fileobj=io.BufferedReader(stream, CHUNK))).read1)
             self.path = None
@@ -34,7 +38,7 @@ class Source:
         if self.path:
             file.symlink_to(self.path.resolve())
         else:
-            _save(self.stream, file)
+            self._save(self.stream, file)
         if suffix == ".shp":
             self._add_parts(file)
         return file
@@ -45,8 +49,19 @@ class Source:
 
     def member(self, archive: zipfile.ZipFile, name: str) -> "Source":
         source = Source(name, Stream(self._open(archive, name).read), self._stack)
-        source.archive = archive
+        source.archive, source._packed_size = archive, self._packed_size
         return source
+
+    def check_unpacked(self, size: int, cure: str) -> None:
+        if size > _UNPACKED_BYTES and size > _UNPACKED_TIMES * self._packed_size():
+            limit = f"{size_text(_UNPACKED_BYTES)} and {_UNPACKED_TIMES} times its size"
+            raise Unreadable(f"unpacks to more than {limit}: {cure}.")
+
+    def _save(self, stream: Any, file: Path) -> None:
+        with file.open("wb") as output:
+            while chunk := stream.read(CHUNK):
+                self.check_unpacked(output.tell() + len(chunk), "unpack it yourself, if you trust it")
+                output.write(chunk)
 
     def _open(self, archive: zipfile.ZipFile, name: str) -> Any:
         try:
@@ -60,7 +75,7 @@ class Source:
             for name in self.archive.namelist():
                 member = PurePosixPath(name)
                 if member.parent == self.name.parent and (target := wanted.pop(member.name.lower(), None)):
-                    _save(self._open(self.archive, name), target)
+                    self._save(self._open(self.archive, name), target)
         elif self.path:
             places = (self.path.absolute(), self.path.resolve())  # A link's neighbours, or else its target's.
             for part in _SHAPEFILE_PARTS:
@@ -101,8 +116,3 @@ def choose_layer(names: Sequence[str], wanted: str | None, likely: Sequence[str]
 
 def _suffix(path: PurePosixPath) -> str:
     return PurePosixPath(path.name.lower().removesuffix(".gz")).suffix
-
-
-def _save(stream: Any, file: Path) -> None:
-    with file.open("wb") as output:
-        shutil.copyfileobj(stream, output, CHUNK)

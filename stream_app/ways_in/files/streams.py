@@ -29,6 +29,7 @@ class Stream(io.RawIOBase):
     def __init__(self, read: Callable[[int], bytes], progress: Progress = lambda size: None) -> None:
         self._source, self._progress = read, progress
         self._ahead = bytearray()
+        self.fetched = 0  # In bytes.
 
     def readable(self) -> bool:
         return True
@@ -53,6 +54,7 @@ class Stream(io.RawIOBase):
 
     def _fetch(self) -> bytes:
         chunk = self._source(CHUNK)
+        self.fetched += len(chunk)
         self._progress(len(chunk))
         return chunk
 
