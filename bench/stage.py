@@ -1,5 +1,6 @@
 """One broker, the logs that are loaded into it, and what is read off a running job."""
 
+import logging
 import re
 import shutil
 import tempfile
@@ -23,6 +24,9 @@ from .workload import LAST_PUNCTUATION, Workload
 
 # Deleted topics would otherwise keep their disk for a minute.
 BROKER_PROPERTIES: dict[str, object] = {"log.segment.delete.delay.ms": 1000}
+
+# The stage makes instances and deletes their topics on purpose, so the product's warnings of that are noise.
+logging.getLogger("stream_app.kafka.topic_setup").setLevel(logging.ERROR)
 
 _STALL_S = 180
 _LOADING = {"queue.buffering.max.messages": 0, "linger.ms": 100}
