@@ -14,6 +14,14 @@ from tests.support.instance import Instance
 
 SESSION_TIMEOUT_S = 6
 LIMITS_S = {"SIGKILL": SESSION_TIMEOUT_S + 5, "SIGTERM": 5}
+# The brokers take most of the cores, and need less with these. Not every Java and system has them all.
+JAVA_FLAGS = (
+    "-XX:+IgnoreUnrecognizedVMOptions",
+    "-XX:+UseTransparentHugePages",
+    "-XX:+UseCompactObjectHeaders",
+    "-XX:C1MaxInlineSize=70",
+    "-XX:C1InlineStackLimit=15",
+)
 
 
 @click.command()
@@ -31,8 +39,9 @@ def main(seeds, faults, events, rate, store_first):
             plan.worker_command = [sys.executable, str(Path(__file__).with_name("store_first.py"))]
         click.echo(f"Seed {seed}, in {folder}")
         config = {"partitions": 6, "max_wait": "5s", "session_timeout": f"{SESSION_TIMEOUT_S}s"}
+        ports = [free_port() for _ in range(3)]
         with (
-            LocalKafka(folder / "kafka", ports=[free_port() for _ in range(3)], properties=BROKER_PROPERTIES) as kafka,
+            LocalKafka(folder / "kafka", ports=ports, properties=BROKER_PROPERTIES, java_flags=JAVA_FLAGS) as kafka,
             Instance(kafka.brokers, folder, **config, **plan.config) as instance,
         ):
             chaos = Chaos(kafka, instance, plan, click.echo)

@@ -19,7 +19,8 @@ from tests.chaos.load import TRACKING, Sender, Watcher
 from tests.support.instance import COMMAND, wait_for
 
 WORKERS = 3
-BROKER_PROPERTIES = {"log.cleaner.backoff.ms": 1000}
+# The cleaner empties its whole buffer at each pass, and this size has room for all of a partition's keys.
+BROKER_PROPERTIES = {"log.cleaner.backoff.ms": 1000, "log.cleaner.dedupe.buffer.size": 2 * 1024 * 1024}
 COMPACT_HARD = {"segment.ms": 5000, "min.cleanable.dirty.ratio": 0.01, "delete.retention.ms": 60_000}
 
 

@@ -100,9 +100,8 @@ def test_a_small_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypat
     layer, shapes = (write_layer(tmp_path / one).read_bytes() for one in ("in.gpkg", "in.shp"))
     assert read(zipped(tmp_path / "modest.zip", {"in.gpkg": layer})) == (EVENTS, [])
     (tmp_path / "gpkg.gz").write_bytes(gzip.compress(layer + padding))
-    zipped(
-        tmp_path / "nested.zip", {"in.zip": zipped(tmp_path / "gpkg.zip", {"in.gpkg": layer + padding}).read_bytes()}
-    )
+    inner = zipped(tmp_path / "gpkg.zip", {"in.gpkg": layer + padding})
+    zipped(tmp_path / "nested.zip", {"in.zip": inner.read_bytes()})
     zipped(tmp_path / "dbf.zip", {"in.shp": shapes, "in.dbf": padding})
     zipped(tmp_path / "sheet.xlsx", {"xl/workbook.xml": "", "xl/sharedStrings.xml": padding})
     with pytest.raises(StreamAppError, match=f"{name} unpacks to more than .* 100 times its size"):
