@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment
 from aiokafka.protocol.admin import DeleteGroupsRequest, DescribeGroupsRequest
+from aiokafka.protocol.group import LeaveGroupRequest
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient
 
@@ -26,6 +27,8 @@ _TRANSIENT = (
     KafkaError.COORDINATOR_NOT_AVAILABLE,
     KafkaError.NOT_COORDINATOR,
 )
+# Long enough for a coordinator to move, and short enough not to hold up a stop while Kafka is down.
+_LEAVE_S = 3.0
 
 
 class Member(NamedTuple):
@@ -66,13 +69,23 @@ def delete_group(settings: Settings, name: str) -> None:
         _ask(settings, name, DeleteGroupsRequest([name]), lambda response: response["results"][0])
 
 
+def leave_group(settings: Settings, name: str, member_id: str) -> None:
+    _ask(settings, name, LeaveGroupRequest(name, member_id), lambda response: response, _LEAVE_S)
+
+
 def group_offsets(settings: Settings, role: str, partitions: list[TopicPartition]) -> list[TopicPartition]:
     """What a group has committed, with a negative offset for nothing. It asks through a consumer that never joins."""
     with closing(new_consumer(settings, {"group.id": settings.topic(role)})) as consumer:
         return retry(lambda: consumer.committed(partitions, DEADLINE_S), lambda e: not is_forbidden(e), DEADLINE_S)
 
 
-def _ask(settings: Settings, name: str, request: object, entry_of: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
+def _ask(
+    settings: Settings,
+    name: str,
+    request: object,
+    entry_of: Callable[[Any], dict[str, Any]],
+    retry_s: float = DEADLINE_S,
+) -> dict[str, Any]:
     """The group's entry in its coordinator's response."""
 
     def once() -> dict[str, Any]:
@@ -81,7 +94,7 @@ def _ask(settings: Settings, name: str, request: object, entry_of: Callable[[Any
         raise_for(entry["error_code"])
         return entry
 
-    return retry(once, lambda error: code_of(error) in _TRANSIENT, DEADLINE_S)
+    return retry(once, lambda error: code_of(error) in _TRANSIENT, retry_s)
 
 
 def _partitions(assignment: bytes) -> list[tuple[str, int]]:

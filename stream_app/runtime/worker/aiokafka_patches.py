@@ -1,15 +1,22 @@
 """Every use of a private name of aiokafka, whose version is pinned. Each has a test."""
 
+import asyncio
 import logging
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer
 from aiokafka.consumer.fetcher import PartitionRecords
+from aiokafka.errors import KafkaError
+from aiokafka.protocol.group import LeaveGroupRequest
+from confluent_kafka import KafkaException
 
 from ...core.records import Record
+from ...kafka.groups import leave_group
+from ...settings import Settings
 
 
 class _Packed:
@@ -52,6 +59,24 @@ def hand_over_whole_batches() -> None:
 
     PartitionRecords._unpack_records = unpack_batches
     PartitionRecords._consumer_record = lambda self, partition, packed: packed.records(self.next_fetch_offset)
+
+
+def leave_despite_a_moved_coordinator(consumer: AIOKafkaConsumer, settings: Settings) -> None:
+    """aiokafka sends one LeaveGroup and ignores its answer. If that fails, the group waits a whole session timeout."""
+    group = consumer._coordinator
+
+    async def has_left() -> bool:
+        with suppress(KafkaError):
+            return not (await group._send_req(LeaveGroupRequest(group.group_id, group.member_id))).error_code
+        return False
+
+    async def leave() -> None:
+        if group.generation > 0 and not await has_left():
+            with suppress(KafkaException):  # Not leaving loses no data.
+                await asyncio.to_thread(leave_group, settings, group.group_id, group.member_id)
+        group.reset_generation()
+
+    group._maybe_leave_group = leave
 
 
 def silence_routine_notes() -> None:

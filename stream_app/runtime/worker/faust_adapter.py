@@ -23,6 +23,7 @@ from faust.types import TP, Message
 from ...errors import UsageError
 from ...exits import exit_with
 from ...kafka.clients import DEADLINE_S
+from .aiokafka_patches import leave_despite_a_moved_coordinator
 from .fetching import Fetcher, new_consumer
 from .worker import Worker
 
@@ -127,6 +128,7 @@ class _Thread(stock.AIOKafkaConsumerThread):
 
     async def on_start(self) -> None:
         await super().on_start()
+        leave_despite_a_moved_coordinator(self._consumer, self.app.worker.settings)
         self.add_future(self.fetcher.watch())
 
     async def on_partitions_revoked(self, revoked: set[TP]) -> None:
