@@ -1,4 +1,4 @@
-# Each target installs what it needs into .venv. It takes Python 3.11 or later, and a C compiler for full speed.
+# Each target installs what it needs into .venv. It takes Python 3.11 to 3.14, and a C compiler for full speed.
 PYTHON ?= python3
 BIN := .venv/bin
 
