@@ -156,6 +156,15 @@ def test_users_text_stays_text_and_the_address_brings_the_same_page_back(served,
     assert page.locator("img").count() == 0 and page.evaluate("window.ran") is None
 
 
+def test_a_new_address_is_not_lost_to_a_map_that_is_still_moving(served, page):
+    page.goto(f"{served.url}/#view=7/50/12")
+    loads(page, "park")
+    page.wait_for_timeout(1000)  # The page writes its address at once only if it has not just done so.
+    in_scene(page, "{ location.hash = 'view=9/47/8'; scene.view = [7, 50, 13] }")
+    wait_for(lambda: view_is(page, 9, 47, 8))
+    page.wait_for_url(re.compile("#view=9/47/8$"))
+
+
 def test_a_property_colours_by_kind_or_by_amount(served, page):
     page.goto(f"{served.url}/#view=6/50/6")
     page.select_option("#colour", "kind")

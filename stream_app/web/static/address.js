@@ -3,9 +3,12 @@
 
 import { instant, parseTime } from "./text.js";
 
+let known = null; // The address as it was last read or written.
+
 /** What is absent or unreadable is null. */
 export function readAddress() {
-  const parts = new URLSearchParams(location.hash.slice(1));
+  known = location.hash;
+  const parts = new URLSearchParams(known.slice(1));
   const view = (parts.get("view") ?? "").split("/").map(parseFloat);
   return {
     view: view.length === 3 && view.every(Number.isFinite) && Math.abs(view[1]) <= 90 ? view : null,
@@ -16,6 +19,8 @@ export function readAddress() {
 }
 
 export function writeAddress({ view, id, time, colour }) {
+  // The user has gone to another address, and the browser has yet to tell the page.
+  if (location.hash !== known) return;
   const parts = [
     view && `view=${view.join("/")}`,
     id !== null && `id=${encodeURIComponent(id)}`,
@@ -23,4 +28,5 @@ export function writeAddress({ view, id, time, colour }) {
     colour !== null && `colour=${encodeURIComponent(colour)}`,
   ];
   history.replaceState(null, "", `#${parts.filter(Boolean).join("&")}`);
+  known = location.hash;
 }
