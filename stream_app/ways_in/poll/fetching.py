@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from importlib.metadata import version
 from pathlib import Path, PurePosixPath
+from typing import BinaryIO
 
 import aiohttp
 from yarl import URL
@@ -155,9 +156,7 @@ class Fetcher:
         path = self._folder / f"{self._pages}{suffix}"
         with path.open("wb") as file:
             async for chunk in response.content.iter_chunked(_CHUNK):
-                if file.tell() + len(chunk) > self._room:
-                    raise self._too_large()
-                file.write(chunk)
+                self._write(file, chunk)
         conditions = {asks: response.headers[tells] for tells, asks in _VALIDATORS.items() if tells in response.headers}
         link = str(response.links["next"]["url"]) if "next" in response.links else None
         page = Page(path, url, name, response.content_type, response.charset, conditions, link)
@@ -173,10 +172,13 @@ class Fetcher:
         packed = path.rename(self._folder / "packed")
         with gzip.open(packed) as source, path.open("wb") as file:
             while chunk := source.read(_CHUNK):
-                if file.tell() + len(chunk) > self._room:
-                    raise self._too_large()
-                file.write(chunk)
+                self._write(file, chunk)
         packed.unlink()
+
+    def _write(self, file: BinaryIO, chunk: bytes) -> None:
+        if file.tell() + len(chunk) > self._room:
+            raise self._too_large()
+        file.write(chunk)
 
     def _too_large(self) -> FetchFailed:
         return self.failure(f"sends more than {size_text(self._settings.poll_max_size)}: raise `poll_max_size`.")
