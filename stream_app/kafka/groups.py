@@ -1,21 +1,20 @@
-"""Consumer groups: listing, describing and deleting them, and their offsets.
+"""Consumer groups: listing, describing, leaving and deleting them.
 
 Nothing here asks a group's coordinator through librdkafka's admin client. That client aborts the process if the
 coordinator answers late, is new or has moved (librdkafka's issues 4605 and 5040).
 """
 
 from collections.abc import Callable
-from contextlib import closing
 from typing import Any, NamedTuple
 
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment
 from aiokafka.protocol.admin import DeleteGroupsRequest, DescribeGroupsRequest
 from aiokafka.protocol.group import LeaveGroupRequest
-from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
 
 from ..settings import Settings
-from .clients import DEADLINE_S, answer, code_of, is_forbidden, new_consumer, suppress_code
+from .clients import DEADLINE_S, answer, code_of, suppress_code
 from .raw_requests import GROUP, raise_for, raw_client
 from .retry import retry
 
@@ -71,12 +70,6 @@ def delete_group(settings: Settings, name: str) -> None:
 
 def leave_group(settings: Settings, name: str, member_id: str) -> None:
     _ask(settings, name, LeaveGroupRequest(name, member_id), lambda response: response, _LEAVE_S)
-
-
-def group_offsets(settings: Settings, role: str, partitions: list[TopicPartition]) -> list[TopicPartition]:
-    """What a group has committed, with a negative offset for nothing. It asks through a consumer that never joins."""
-    with closing(new_consumer(settings, {"group.id": settings.topic(role)})) as consumer:
-        return retry(lambda: consumer.committed(partitions, DEADLINE_S), lambda e: not is_forbidden(e), DEADLINE_S)
 
 
 def _ask(

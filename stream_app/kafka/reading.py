@@ -1,4 +1,4 @@
-"""Reading topics: the one poll loop, and the search for the nearest record."""
+"""Reading topics: the one poll loop, the search for the nearest record, and a group's offsets."""
 
 import time
 from collections.abc import Callable, Collection, Generator, Iterator
@@ -9,7 +9,8 @@ from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 from ..core.records import LogRecord
 from ..errors import TransientError
 from ..settings import Settings
-from .clients import DEADLINE_S, new_consumer
+from .clients import DEADLINE_S, is_forbidden, new_consumer
+from .retry import retry
 
 Offsets = dict[int, int]  # By partition.
 
@@ -129,3 +130,12 @@ def raise_unless_transient(error: KafkaError, topic: str, partition: int, tolera
         raise PositionLost(f"The wanted offset is not in partition {partition} of {topic}: read from `start`.")
     if error.code() not in (*_DISCONNECTED, *tolerated) and not error.retriable():
         raise KafkaException(error)
+
+
+def group_offsets(settings: Settings, role: str, partitions: list[TopicPartition]) -> list[TopicPartition]:
+    """What a group has committed, with a negative offset for nothing.
+
+    It asks through a consumer that never joins. `groups.py` says why the admin client will not do.
+    """
+    with closing(new_consumer(settings, {"group.id": settings.topic(role)})) as consumer:
+        return retry(lambda: consumer.committed(partitions, DEADLINE_S), lambda e: not is_forbidden(e), DEADLINE_S)

@@ -7,8 +7,7 @@ from ..core.state.stored import CHECKPOINT_KEY, FORMAT, Table, read_json
 from ..errors import StreamAppError
 from ..settings import Settings
 from .cluster import Cluster
-from .groups import group_offsets
-from .reading import Offsets, search
+from .reading import Offsets, group_offsets, search
 from .topics import Topic, identify_topics
 
 RESIZED_INTO_KEY = b"!resized-into"

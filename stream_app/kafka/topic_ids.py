@@ -14,7 +14,7 @@ from ..core.state.stored import CHECKPOINT_KEY, FORMAT, Checkpoint, read_json
 from ..errors import StreamAppError
 from ..settings import Settings
 from .cluster import Cluster
-from .groups import group_offsets
+from .reading import group_offsets
 from .topics import Topic
 
 IDS_HEADER = "topics"

@@ -13,7 +13,7 @@ import pytest
 from confluent_kafka import TopicPartition
 
 from stream_app.kafka.clients import new_producer, partition_of
-from stream_app.kafka.groups import group_offsets
+from stream_app.kafka.reading import group_offsets
 from tests.support.events import event, point
 from tests.support.instance import wait_for
 

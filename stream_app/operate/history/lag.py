@@ -8,8 +8,7 @@ from confluent_kafka import KafkaException, TopicPartition
 from ...errors import StreamAppError
 from ...kafka.clients import DEADLINE_S, answer, is_forbidden, now_ms
 from ...kafka.cluster import Cluster
-from ...kafka.groups import group_offsets
-from ...kafka.reading import Offsets, search
+from ...kafka.reading import Offsets, group_offsets, search
 from ...kafka.topics import Topic
 from ...text import instant_ms, partitions_text, span
 from ...ways_out.archive.catalog import Catalog, NoArchive, group_role, log_name

@@ -11,7 +11,7 @@ from confluent_kafka import KafkaException, TopicPartition
 from ...errors import StreamAppError, TransientError, UsageError
 from ...kafka.clients import describe, is_forbidden
 from ...kafka.cluster import Cluster
-from ...kafka.groups import group_offsets
+from ...kafka.reading import group_offsets
 from ...kafka.retry import keep_trying
 from ...kafka.topic_setup import ensure_topics
 from ...kafka.topics import ROLES, Topic, identify_topics, sized_to
