@@ -65,17 +65,23 @@ class PartitionCommitter:
     def process(self, records: Iterable[Record] | RecordCursor, position: int | None) -> Iterator[Result]:
         """The engine's results. Commit each before asking for the next."""
         unread = records if isinstance(records, RecordCursor) else RecordCursor(records)
+        yield self.next_result(unread, position)
+        while self.has_work(unread):
+            yield self.next_result(unread, position)
+
+    def next_result(self, unread: RecordCursor, position: int | None) -> Result:
+        bytes_max = batch_limit(RESULT_BYTES_MAX)
         with self._discarding_a_damaged_store():
-            while True:
-                bytes_max = batch_limit(RESULT_BYTES_MAX)
-                if bytes_max < RESULT_BYTES_MAX:
-                    result = _smaller_batch(self.engine, unread, position, bytes_max)
-                else:
-                    result = self.engine.process(unread, position=position)
-                log_errors(result, self.name)
-                yield result
-                if not unread and not self.engine.busy:
-                    return
+            if bytes_max < RESULT_BYTES_MAX:
+                result = _smaller_batch(self.engine, unread, position, bytes_max)
+            else:
+                result = self.engine.process(unread, position=position)
+        log_errors(result, self.name)
+        return result
+
+    def has_work(self, unread: RecordCursor) -> bool:
+        with self._discarding_a_damaged_store():
+            return bool(unread) or self.engine.busy
 
     def commit(self, result: Result, origin: Origin | None = None, on_sent: Callable[[], None] = lambda: None) -> None:
         if origin is not None:

@@ -174,16 +174,18 @@ class PartitionTask:
         return chain.from_iterable(parts.popleft() for _ in range(len(parts)))
 
     def _process(self, partition: PartitionCommitter, unread: RecordCursor) -> None:
-        results = partition.process(unread, self._position)
         while True:
             with ExitStack() as computing:
                 computing.enter_context(_computing)
-                if self.ended or (result := next(results, None)) is None:
+                if self.ended:
                     return
+                result = partition.next_result(unread, self._position)
                 computing.callback(result.revisions.clear)  # The producer has its own copy by then.
                 began_at = self._clock.monotonic()
                 partition.commit(result, on_sent=computing.close)
             self._note_commit(result, began_at)
+            if not partition.has_work(unread):  # Asking under the lock would wait for the other tasks' batches.
+                return
 
     def _idle(self, engine: Engine) -> float:
         """Append a tick if a held event is due. Returns how many seconds to sleep."""
