@@ -1,5 +1,6 @@
 """python -m tests.chaos SEED... [--store-first]"""
 
+import gc
 import shutil
 import statistics
 import sys
@@ -33,7 +34,9 @@ JAVA_FLAGS = (
 def main(seeds, faults, events, rate, store_first):
     """Three brokers, three workers and an archiver under faults. A failed run's folder is kept."""
     is_late = False
+    gc.disable()  # A full collection stops the watcher, which would count that as a silence of every partition.
     for seed in seeds:
+        gc.collect()
         plan, folder = Plan(seed, faults, events, rate=rate), Path(tempfile.mkdtemp(prefix=f"chaos-{seed}-"))
         if store_first:
             plan.worker_command = [sys.executable, str(Path(__file__).with_name("store_first.py"))]

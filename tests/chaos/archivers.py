@@ -28,7 +28,7 @@ class Archivers:
         is_dying = self.moments and self.moments[0] != "any time"
         join = self.random.randint(1, self.instance.settings.partitions)
         command = [*_DYING, self.moments[0], str(join)] if is_dying else COMMAND
-        self.process = self.instance.spawn("archive", command=command)
+        self.process = self.instance.spawn("archive", command=command, start_new_session=True)
 
     def has_begun(self):
         return self.process.poll() is not None or "Archiving partition" in self.process.log.read_text()

@@ -126,7 +126,9 @@ class Chaos:
             self.end_worker(self.random.choice(sorted(self.workers)), signal.SIGTERM)
         for slot in [slot for slot in range(WORKERS) if slot not in self.workers][: count - len(self.workers)]:
             flags = "--data-dir", f"disk-{slot}"
-            self.workers[slot] = self.instance.spawn("worker", *flags, command=self.plan.worker_command)
+            # Linux shares the cores among sessions, and each broker has its own.
+            options = {"command": self.plan.worker_command, "start_new_session": True}
+            self.workers[slot] = self.instance.spawn("worker", *flags, **options)
         self.wait_for_output(count)
 
     def wait_for_output(self, members):

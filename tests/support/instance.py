@@ -85,7 +85,7 @@ class Instance:
         assert status is None or done.returncode == status, f"exit {done.returncode}: {done.stderr}"
         return done
 
-    def spawn(self, *arguments, command=COMMAND):
+    def spawn(self, *arguments, command=COMMAND, **options):
         """Start a command. Its output goes to the file `process.log`, and it is killed when the test ends."""
         log = self.folder / f"{arguments[0]}-{len(self.processes)}.log"
         with log.open("wb") as output:
@@ -95,6 +95,7 @@ class Instance:
                 env=os.environ | self.env,
                 stdout=output,
                 stderr=output,
+                **options,
             )
         process.log = log
         self.processes.append(process)
