@@ -57,12 +57,11 @@ def place_of(page, longitude, latitude):
 
 def pick(page, longitude, latitude, *, below=0):
     """With a finger on a phone, and else with the mouse."""
-    x, y = place_of(page, longitude, latitude)
-    if page.viewport_size == PHONE["viewport"]:
+    on_phone = page.viewport_size == PHONE["viewport"]
+    if on_phone:
         page.wait_for_timeout(400)  # Two quick taps would zoom.
-        page.touchscreen.tap(x, y + below)
-    else:
-        page.mouse.click(x, y + below)
+    x, y = place_of(page, longitude, latitude)
+    (page.touchscreen.tap if on_phone else page.mouse.click)(x, y + below)
 
 
 def find(page, text):
