@@ -16,6 +16,8 @@ from .options import cli
 def main() -> None:
     # So that `finally` blocks run, and stop what a command has started.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    # Arrow's own allocator holds on to freed memory, which adds about 100 MiB to an archiver. Arrow reads this once.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     try:
         status = cli(prog_name="stream-app", standalone_mode=False)
         sys.stdout.flush()

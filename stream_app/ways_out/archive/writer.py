@@ -35,7 +35,7 @@ from .storage import Overtaken
 # A file is full once its rows take this much memory. It is about 150,000 points.
 FILE_BYTES = 24 * MIB
 _SLICE = 1024
-_ORDER = [(name, "ascending") for name in ("id", "observed_at", "observed_nanos")]
+_ORDER = ("id", "observed_at", "observed_nanos")
 
 
 def begin_log(catalog: Catalog, log: str, topic: str | None, partitions: int, now_ms: int) -> Catalog:
@@ -181,7 +181,7 @@ class PartitionWriter:
                     continue
                 new = _without_repeats(rows, [stored.select(IDENTITY), *self._twins_elsewhere(file, rows)])
                 if len(new):
-                    joined = pa.concat_tables([stored, new]).combine_chunks().sort_by(_ORDER)
+                    joined = _sorted(pa.concat_tables([stored, new]))
                     self._write(joined, replace(file, full=joined.nbytes >= FILE_BYTES), version)
                 self.added += len(new)
                 return
@@ -219,6 +219,12 @@ class PartitionWriter:
 
 def owner_test(place: LogPartition) -> Callable[[str], bool]:
     return lru_cache(100_000)(lambda feature_id: place.partition_of(feature_id) == place.partition)
+
+
+def _sorted(rows: pa.Table) -> pa.Table:
+    """Arrow sorts one chunk faster than several. Only the keys are joined for that, which saves a copy of the rows."""
+    keys = rows.select(_ORDER).combine_chunks()
+    return rows.take(pc.sort_indices(keys, [(name, "ascending") for name in _ORDER]))
 
 
 def _without_repeats(rows: pa.Table, stored: list[pa.Table]) -> pa.Table:
