@@ -110,30 +110,37 @@ def measure(page, title, count):
         )
 
 
+def measure_each_load(page, instance, crowd):
+    with_polygons, done = threading.Event(), threading.Event()
+    sender = threading.Thread(target=keep_sending, args=(instance, with_polygons, done))
+    sender.start()
+    try:
+        measure(page, f"{POINTS:,} moving points", POINTS)
+        with_polygons.set()
+        measure(page, f"and {POLYGONS:,} polygons of {CORNERS} corners", POINTS + POLYGONS)
+        done.set()
+        send_crowd(instance, crowd - POINTS - POLYGONS)
+        measure(page, f"{crowd:,} features at rest", crowd)
+        time_answers(page, f"{crowd:,} features")
+    finally:
+        done.set()
+        sender.join()
+
+
 def main(crowd=1_000_000):
     with tempfile.TemporaryDirectory() as folder, LocalKafka(Path(folder) / "kafka") as kafka:
         values = {"brokers": kafka.brokers, "partitions": "2", "max_wait": "0s", "port": "0", "feed": "false"}
-        with closing(DemoInstance(Path(folder), values)) as instance, sync_playwright() as driver:
-            port, with_polygons, done = free_port(), threading.Event(), threading.Event()
+        with closing(DemoInstance(Path(folder), values)) as instance:
+            port = free_port()
             instance.start("worker", "worker")
             instance.start("server", "serve", "--port", str(port))
+            # `members` runs an event loop, which it cannot do once Playwright's runs on this thread.
             instance.wait_for(lambda: instance.members() and answers(port), "the worker and the map")
-            sender = threading.Thread(target=keep_sending, args=(instance, with_polygons, done))
-            sender.start()
-            try:
+            with sync_playwright() as driver:
                 browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
                 page = browser.new_page(viewport={"width": 1440, "height": 860})
                 page.goto(f"http://127.0.0.1:{port}/")
-                measure(page, f"{POINTS:,} moving points", POINTS)
-                with_polygons.set()
-                measure(page, f"and {POLYGONS:,} polygons of {CORNERS} corners", POINTS + POLYGONS)
-                done.set()
-                send_crowd(instance, crowd - POINTS - POLYGONS)
-                measure(page, f"{crowd:,} features at rest", crowd)
-                time_answers(page, f"{crowd:,} features")
-            finally:
-                done.set()
-                sender.join()
+                measure_each_load(page, instance, crowd)
 
 
 if __name__ == "__main__":
