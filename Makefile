@@ -2,23 +2,36 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-long lint chaos fuzz bench
+.PHONY: demo quick test test-long acceptance lint life chaos fuzz bench
 
 demo: .venv/.all
 	@$(BIN)/stream-app demo
 
-# Everything with the compiled core, and then the core's own tests with its source.
-test: .venv/.dev
-	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder
-	STREAMAPP_NO_EXTENSIONS=1 $(BIN)/pytest -q -n 2 stream_app/core tests/core tests/cases tests/released
+PYTEST := $(BIN)/pytest -q --dist loadfile --no-loadscope-reorder
 
+quick: .venv/.dev
+	$(PYTEST) -n 2 --quick stream_app/core tests/core tests/runtime tests/ways_in tests/web tests/test_import_order.py
+
+test: .venv/.dev
+	$(PYTEST) -n 4
+
+# The second line runs the compiled modules' tests again, on their source.
 test-long: .venv/.dev
-	$(BIN)/pytest -q -m long
+	$(PYTEST) -n 4 -m long
+	STREAMAPP_NO_EXTENSIONS=1 $(PYTEST) -n 2 --quick stream_app/core tests/core tests/released tests/ways_in/test_mapping.py
+
+acceptance: .venv/.dev
+	$(PYTEST) -n 2 -m acceptance
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# make life FAULTS=200
+FAULTS ?= 1000
+life: .venv/.dev
+	$(BIN)/python -m tests.life --faults $(FAULTS) --processes 3
 
 # make chaos SEEDS="4 5"
 SEEDS ?= 1 2 3
@@ -40,7 +53,7 @@ $(BIN)/python:
 
 # An install compiles the core, so it is repeated when the core changes.
 .PRECIOUS: .venv/.%
-.venv/.%: pyproject.toml hatch_build.py $(shell find stream_app/core -name '*.py') | $(BIN)/python
+.venv/.%: pyproject.toml hatch_build.py $(shell find stream_app/core stream_app/ways_in/mapping -name '*.py') | $(BIN)/python
 	@echo "Installing stream-app[$*] into .venv, and compiling its core"
 	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	@touch $@

@@ -1,10 +1,12 @@
-# A broker at 127.0.0.1:9092 and two workers:  docker compose -f docker-compose.kafka.yml up --build
+# A broker at 127.0.0.1:9092, and `stream-app up` with two workers and its map at http://127.0.0.1:8080/:
+#   STREAM_APP_TOKEN=... docker compose -f docker-compose.kafka.yml up --build
 # This file passes `docker compose config`, but it has never been run.
 name: stream-app
 
 services:
   kafka:
-    image: apache/kafka:4.2.1
+    image: apache/kafka:4.4.0
+    restart: unless-stopped
     ports:
       - 127.0.0.1:9092:9092
     environment:
@@ -17,6 +19,7 @@ services:
       KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: HOST:PLAINTEXT,INSIDE:PLAINTEXT,CONTROLLER:PLAINTEXT
       KAFKA_INTER_BROKER_LISTENER_NAME: INSIDE
       KAFKA_LOG_DIRS: /var/lib/kafka/data
+      KAFKA_LOG_FLUSH_INTERVAL_MESSAGES: 1 # With no replica, only a sync makes a record outlive a power cut.
       KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
       KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
       KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
@@ -32,25 +35,28 @@ services:
       timeout: 10s
       retries: 20
 
-  # A worker's folder is only a copy of the changelog, so it needs no volume.
-  worker:
+  stream-app:
     build: .
-    command: [worker]
+    command: [up, --workers, "2"]
+    ports:
+      - 127.0.0.1:8080:8080
     environment:
       STREAM_APP_BROKERS: kafka:19092
+      STREAM_APP_TOKEN: ${STREAM_APP_TOKEN:?Set STREAM_APP_TOKEN, which the map and the API will ask for}
+    volumes:
+      - data:/data # The archive, and stream-app.toml if you add one.
     healthcheck:
-      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:6066/readyz')"]
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8080/readyz')"]
       interval: 10s
       timeout: 5s
       start_period: 1m
     init: true
-    restart: on-failure
-    stop_grace_period: 30s
-    deploy:
-      replicas: 2
+    restart: unless-stopped
+    stop_grace_period: 2m
     depends_on:
       kafka:
         condition: service_healthy
 
 volumes:
   kafka:
+  data:

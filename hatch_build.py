@@ -42,9 +42,11 @@ class CompileCore(BuildHookInterface):
         self._folder.cleanup()
 
     def _compile(self, root, scratch, library):
-        shutil.copytree(root / "stream_app/core", scratch / "stream_app/core", ignore=shutil.ignore_patterns("*.so"))
-        (scratch / "stream_app/__init__.py").touch()
-        paths = [f"stream_app/core/{module}.py" for module in self.config["modules"]]
+        shutil.copytree(root / "stream_app", scratch / "stream_app", ignore=shutil.ignore_patterns("*.so", "static"))
+        # These import far more than the compiled modules use, and the compiler would analyse all of it.
+        for package in "stream_app", "stream_app/settings":
+            (scratch / package / "__init__.py").write_text("")
+        paths = [f"stream_app/{module}.py" for module in self.config["modules"]]
         (scratch / "setup.py").write_text(SETUP.format(paths=paths, library=library))
         command = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"]
         done = subprocess.run(command, cwd=scratch, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
@@ -54,5 +56,5 @@ class CompileCore(BuildHookInterface):
 
 
 def _extension_modules(root, extensions):
-    """The library is last, so that half a copy of them is never used."""
-    return [*root.glob(f"stream_app/core/**/*{EXTENSION_SUFFIXES[0]}"), *root.glob(extensions["LIBRARIES"])]
+    """The compiled files. The shared library comes last, so that an interrupted copy is never loaded."""
+    return [*root.glob(f"stream_app/**/*{EXTENSION_SUFFIXES[0]}"), *root.glob(extensions["LIBRARIES"])]

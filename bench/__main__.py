@@ -5,20 +5,19 @@ A first argument that names a script of this folder runs that instead: `make ben
 
 import os
 import sys
-import tempfile
+from functools import partial
 from pathlib import Path
 
 import click
 
 from stream_app.extensions import core_description, why_uncompiled
-from stream_app.kafka.local import LocalKafka
 
-from . import chart, steady, throughput
+from . import live, steady, throughput
 from .figures import Figures
-from .stage import BROKER_PROPERTIES, Stage
+from .stage import open_stage
 
-POINT_ROWS = ("product", "peers", "features", "rich", "uncompiled", "scale")
-ROWS = (*POINT_ROWS, "polygons", "send", "latency", "cost", "memory")
+POINT_ROWS = ("product", "streams", "peers", "features", "rich", "foreign", "uncompiled", "scale")
+ROWS = ("live", "rates", "path", *POINT_ROWS, "polygons", "send", "latency", "cost", "memory")
 SCRIPTS = sorted(path.stem for path in Path(__file__).parent.glob("[a-z]*.py") if '"__main__"' in path.read_text())
 
 
@@ -27,18 +26,22 @@ SCRIPTS = sorted(path.stem for path in Path(__file__).parent.glob("[a-z]*.py") i
 @click.option("--rounds", default=3, show_default=True, help="How often each engine is run on the main job.")
 @click.option("--other-rounds", default=3, show_default=True, help="How often each other measure is taken.")
 @click.option("--events", default=3_000_000, show_default=True, help="The size of the main job.")
-def main(rows: tuple[str, ...], rounds: int, other_rounds: int, events: int) -> None:
+@click.option("--scale", default=1.0, show_default=True, help="Multiplies every size and duration.")
+def main(rows: tuple[str, ...], rounds: int, other_rounds: int, events: int, scale: float) -> None:
     """Measure the named rows, or all of them. Leave the machine alone meanwhile."""
     if why_uncompiled():
         raise click.ClickException(f"The benchmark is of the compiled core, and this is an {core_description()}.")
     chosen, figures = set(rows or ROWS), Figures()
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        LocalKafka(Path(folder, "kafka"), properties=BROKER_PROPERTIES) as kafka,
-    ):
-        stage, engines, others = Stage(kafka.brokers, Path(folder)), [], []
+    with open_stage(scale) as stage:
+        engines, others = [], []
         if chosen & {*POINT_ROWS, "send"}:
             engines, others = throughput.points(stage, figures, chosen, events)
+        if "live" in chosen:
+            engines += live.engines_at(stage, figures, live.MAIN_RATE)
+        if "rates" in chosen:
+            others += [turn for rate in live.OTHER_RATES for turn in live.engines_at(stage, figures, rate)]
+        if "path" in chosen:
+            others.append(partial(live.whole_path, stage, figures))
         for row in throughput.polygons, throughput.send, steady.latency, steady.cost:
             if row.__name__ in chosen:
                 others += row(stage, figures)
@@ -51,6 +54,8 @@ def main(rows: tuple[str, ...], rounds: int, other_rounds: int, events: int) -> 
         finally:
             print(figures.tables())
     if "peers" in chosen:
+        from . import chart  # Only this needs matplotlib.
+
         chart.draw(figures)
 
 

@@ -1,4 +1,4 @@
-"""The README's chart."""
+"""The chart in docs/benchmarks.md."""
 
 from pathlib import Path
 from statistics import median

@@ -40,10 +40,10 @@ def product(
     return Job([worker() for _ in range(workers)], instance.create_topics()["state"].name)
 
 
-def kafka_streams(instance: Instance, *, holds: bool = True) -> Job:
+def kafka_streams(instance: Instance, *, delay_ms: int = 5000, commit_ms: int = 1000) -> Job:
     arguments = _arguments(instance)
     command = ["java", "-XX:+UseParallelGC", "-Xmx2g", "-cp", streams_classpath()]
-    return Job([instance.spawn("Reorder", *arguments, 5000 if holds else 0, command=command)], arguments[2])
+    return Job([instance.spawn("Reorder", *arguments, delay_ms, commit_ms, command=command)], arguments[2])
 
 
 def quix(instance: Instance) -> Job:

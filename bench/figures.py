@@ -12,6 +12,8 @@ RATE, CPU_RATE, MEMORY = "events/s", "events per CPU-second", "peak MiB"
 PLAIN, BEFORE, EXPIRY = "No fences or expiry", "Before either was built", "With expiry"
 COLD, WARM = "A redrawn fence, first after a restart", "A redrawn fence, later"
 STANDING, EXPIRING = "Taking the features in", "All expire at once"
+FOREIGN, WHOLE_PATH = "Events with unknown members", "The whole path"
+WITH_BROKER, CORE_SHARE = "events per CPU-second, with the broker's", "% of a core"
 LONGEST_COMMIT = "s or less for each commit"
 
 Key = tuple[str, str]  # What ran, and the unit.
@@ -29,9 +31,26 @@ def fenced(count: int) -> str:
     return f"{count:,} fences"
 
 
+def live_at(engine: str, rate: int) -> str:
+    return f"{engine}, live at {rate:,} events/s"
+
+
+def _live_ratios(rate: int, at_least: float | None = None, with_broker: float | None = None) -> list[Ratio]:
+    ours, theirs = live_at(PRODUCT, rate), live_at(STREAMS, rate)
+    name = f"Live at {rate:,} events/s, per CPU-second, against Kafka Streams"
+    return [
+        Ratio(name, (ours, CPU_RATE), (theirs, CPU_RATE), at_least),
+        Ratio("The same, with the broker's CPU", (ours, WITH_BROKER), (theirs, WITH_BROKER), with_broker),
+    ]
+
+
 RATIOS = [
-    Ratio("Events per CPU-second, against Kafka Streams", (PRODUCT, CPU_RATE), (STREAMS, CPU_RATE), 2),
-    Ratio("The same with 500,000 features", (MANY, CPU_RATE), (STREAMS_MANY, CPU_RATE), 1.5),
+    *_live_ratios(10_000, 2.5, 2),
+    *_live_ratios(1000),
+    *_live_ratios(30_000),
+    Ratio("A backlog, per CPU-second, against Kafka Streams", (PRODUCT, CPU_RATE), (STREAMS, CPU_RATE), 2.5),
+    Ratio("The same with 500,000 features", (MANY, CPU_RATE), (STREAMS_MANY, CPU_RATE), 2),
+    Ratio("The same with unknown members, against plain events", (FOREIGN, CPU_RATE), (PRODUCT, CPU_RATE), 0.9),
     Ratio("The same for rich events, against plain ones", (RICH, CPU_RATE), (PRODUCT, CPU_RATE), 0.7),
     Ratio("The same uncompiled, against compiled", (UNCOMPILED, CPU_RATE), (PRODUCT, CPU_RATE)),
     Ratio("The same uncompiled, against the last release", (UNCOMPILED, CPU_RATE), (RELEASED, CPU_RATE), 0.9),
@@ -48,12 +67,11 @@ RATIOS = [
     Ratio("Polygons, against the bare loop", ("Polygons", RATE), ("Polygons, bare loop", RATE), 1),
     Ratio("Restore, against processing", ("Restore", "records/s"), (PRODUCT, RATE), 3),
     Ratio("`send`, against one worker", ("`send`", RATE), (PRODUCT, RATE), 1),
-    Ratio("% of a core when idle", ("Idle", "% of a core"), None, at_most=2),
-    Ratio("% of a core at 1,000 events/s", ("1,000 events/s", "% of a core"), None, at_most=30),
+    Ratio("% of a core when idle", ("Idle", CORE_SHARE), None, at_most=2),
     Ratio("Peak MiB with 5 million features", ("5 million features", MEMORY), None, at_most=599),
     Ratio("Events per CPU-second with both off, against before", (PLAIN, CPU_RATE), (BEFORE, CPU_RATE), 0.97),
     Ratio("The same with expiry, against the plain job", (EXPIRY, CPU_RATE), (PLAIN, CPU_RATE), 0.85),
-    Ratio("The same with 10,000 fences", (fenced(10_000), CPU_RATE), (PLAIN, CPU_RATE), 0.6),
+    Ratio("The same with 10,000 fences", (fenced(10_000), CPU_RATE), (PLAIN, CPU_RATE), 0.85),
     Ratio("The same with 100,000 fences", (fenced(100_000), CPU_RATE), (PLAIN, CPU_RATE), 0.4),
     Ratio(
         "Events/s with 10,000 fences, against the bare loop",

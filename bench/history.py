@@ -21,15 +21,15 @@ import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stream_app.archive.files.catalog import Catalog
+from stream_app.archive.files.rows import SCHEMA, bbox_column
+from stream_app.archive.files.storage import FolderStorage
+from stream_app.archive.writing.writer import PartitionWriter, begin_log
 from stream_app.core.formats.times import format_time
 from stream_app.core.rules import MIB, Rules
 from stream_app.extensions import core_description
 from stream_app.kafka.clients import new_producer, partition_of
 from stream_app.kafka.local import LocalKafka
-from stream_app.ways_out.archive.catalog import Catalog
-from stream_app.ways_out.archive.rows import SCHEMA, bbox_column
-from stream_app.ways_out.archive.storage import Folder
-from stream_app.ways_out.archive.writer import PartitionWriter, begin_log
 from tests.support.instance import COMMAND, Instance
 
 from .workload import Workload
@@ -51,7 +51,7 @@ for row in rows:
 
 def fill(folder: Path, events: int) -> int:
     """Features report in turn, evenly over the days. Returns the size of the same events as JSON Lines."""
-    catalog = begin_log(Catalog.create(Folder(str(folder))), "0" * 12, "bench.events", PARTITIONS, START_MS)
+    catalog = begin_log(Catalog.create(FolderStorage(str(folder))), "0" * 12, "bench.events", PARTITIONS, START_MS)
     rng, json_bytes = np.random.default_rng(1), 0
     ids = pa.array([f"v{number}" for number in range(FEATURES)])
     owners = np.array([partition_of(feature_id.encode(), PARTITIONS) for feature_id in ids.to_pylist()])
@@ -87,7 +87,7 @@ def fill(folder: Path, events: int) -> int:
             json_bytes += _json_size(rows, x, y)
             progress.position, progress.rules, progress.read_until_ms = first + count, Rules(), int(observed_ms.max())
             writer.add(rows)
-            writer.commit()
+            writer.flush()
     return json_bytes
 
 
@@ -138,7 +138,7 @@ def archive(folder: Path, events: int, row: Callable[..., None]) -> None:
             producer.produce(topic, value, key)
         assert producer.flush(120) == 0
         worker = instance.worker("--max-wait", "5s")
-        instance.settle(held=None, timeout=1200)
+        instance.settle(timeout=1200)
         worker_s = sum(psutil.Process(worker.pid).cpu_times()[:2])
         instance.stop(worker)
         archiver = instance.spawn("archive", "--no-follow")

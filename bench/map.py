@@ -1,29 +1,27 @@
-"""How smoothly the live map draws, in headless Chromium: `python -m bench.map [CROWD]`.
+"""How smoothly the live map draws, in headless Chromium: `make bench ARGS=map`.
 
 Each point reports once a second through a real broker, worker and `serve`, which share the machine with the browser.
-Then they stop, and points are added until there are CROWD, a million unless given.
+Then they stop, and points are added until there are `--crowd`.
 """
 
 import math
 import random
 import shutil
 import statistics
-import sys
 import tempfile
 import threading
 import time
-from contextlib import closing
 from pathlib import Path
 
+import click
 from playwright.sync_api import sync_playwright
 
 from stream_app.core.formats.codecs import to_json
 from stream_app.demo.processes import DemoInstance
 from stream_app.kafka.clients import new_producer
-from stream_app.kafka.local import LocalKafka, answers, free_port
+from stream_app.kafka.local import LocalKafka, free_port
 
 POINTS, POLYGONS, CORNERS, CHANGING = 10_000, 2000, 50, 20
-MEASURE_MS = 8000
 
 # The time from each frame to the next, and how many changes the page took in meanwhile.
 _FRAMES = """async ([ms, pans]) => {
@@ -32,9 +30,9 @@ _FRAMES = """async ([ms, pans]) => {
   const gaps = [];
   let changes = 0;
   const { apply } = Object.getPrototypeOf(scene.features);
-  scene.features.apply = (answer, glides) => {
-    changes += answer.changes.length;
-    apply.call(scene.features, answer, glides);
+  scene.features.apply = (rows, glides) => {
+    changes += rows.length;
+    apply.call(scene.features, rows, glides);
   };
   for (let last = await frame(), end = last + ms; last < end; ) {
     // As a drag does: `move` on every frame, and `moveend` only when it is let go.
@@ -61,7 +59,7 @@ def polygon(number):
 
 
 def keep_sending(instance, with_polygons, done):
-    producer, topic, drawn = new_producer(instance.settings), instance.topics["events"].name, False
+    producer, topic, drawn = new_producer(instance.settings), instance.settings.topic("events"), False
     while not done.wait(1 - time.time() % 1):
         now = time.time()
         geometries = {f"point-{number}": point(number, now) for number in range(POINTS)}
@@ -74,7 +72,7 @@ def keep_sending(instance, with_polygons, done):
 
 
 def send_crowd(instance, count):
-    producer, topic, now = new_producer(instance.settings), instance.topics["events"].name, time.time()
+    producer, topic, now = new_producer(instance.settings), instance.settings.topic("events"), time.time()
     for number in range(count):
         place = {"type": "Point", "coordinates": [round(random.gauss(0, 3), 5), round(random.gauss(0, 3), 5)]}
         event = {"feature_id": f"still-{number}", "observed_at": now, "geometry": place, "properties": {"n": number}}
@@ -98,11 +96,11 @@ def time_answers(page, title):
     print(f"{title}: opened in {opened}, zoomed in to every feature in {zoomed}, all searched in {searched}")
 
 
-def measure(page, title, count):
+def measure(page, title, count, measure_ms):
     page.locator("#features", has_text=f"{count:,}").wait_for(timeout=900_000)
-    page.wait_for_timeout(3000)
+    page.wait_for_timeout(min(3000, measure_ms))
     for view, pans in ("still", False), ("dragged", True):
-        result = page.evaluate(_FRAMES, [MEASURE_MS, pans])
+        result = page.evaluate(_FRAMES, [measure_ms, pans])
         gaps, seconds = result["gaps"], sum(result["gaps"]) / 1000
         print(
             f"{title}, {view}: {len(gaps) / seconds:.0f} frames/s, median {statistics.median(gaps):.0f} ms, "
@@ -110,38 +108,38 @@ def measure(page, title, count):
         )
 
 
-def measure_each_load(page, instance, crowd):
+def measure_each_load(page, instance, crowd, measure_ms):
     with_polygons, done = threading.Event(), threading.Event()
     sender = threading.Thread(target=keep_sending, args=(instance, with_polygons, done))
     sender.start()
     try:
-        measure(page, f"{POINTS:,} moving points", POINTS)
+        measure(page, f"{POINTS:,} moving points", POINTS, measure_ms)
         with_polygons.set()
-        measure(page, f"and {POLYGONS:,} polygons of {CORNERS} corners", POINTS + POLYGONS)
+        measure(page, f"and {POLYGONS:,} polygons of {CORNERS} corners", POINTS + POLYGONS, measure_ms)
         done.set()
         send_crowd(instance, crowd - POINTS - POLYGONS)
-        measure(page, f"{crowd:,} features at rest", crowd)
+        measure(page, f"{crowd:,} features at rest", crowd, measure_ms)
         time_answers(page, f"{crowd:,} features")
     finally:
         done.set()
         sender.join()
 
 
-def main(crowd=1_000_000):
+@click.command()
+@click.option("--crowd", default=1_000_000, show_default=True, help="More than the map draws without sampling.")
+@click.option("--seconds", default=8.0, show_default=True, help="How long each view is timed.")
+def main(crowd, seconds):
     with tempfile.TemporaryDirectory() as folder, LocalKafka(Path(folder) / "kafka") as kafka:
-        values = {"brokers": kafka.brokers, "partitions": "2", "max_wait": "0s", "port": "0", "feed": "false"}
-        with closing(DemoInstance(Path(folder), values)) as instance:
-            port = free_port()
-            instance.start("worker", "worker")
-            instance.start("server", "serve", "--port", str(port))
-            # `members` runs an event loop, which it cannot do once Playwright's runs on this thread.
-            instance.wait_for(lambda: instance.members() and answers(port), "the worker and the map")
+        port = free_port()
+        values = {"brokers": kafka.brokers, "partitions": "2", "max_wait": "0s", "port": str(port), "archive": "false"}
+        with DemoInstance(Path(folder), values) as instance:
+            instance.await_workers()  # It runs an event loop, which it cannot do once Playwright's runs on this thread.
             with sync_playwright() as driver:
                 browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
                 page = browser.new_page(viewport={"width": 1440, "height": 860})
                 page.goto(f"http://127.0.0.1:{port}/")
-                measure_each_load(page, instance, crowd)
+                measure_each_load(page, instance, crowd, round(seconds * 1000))
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()

@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 from statistics import median
 
+import click
 import psycopg
 
 from stream_app.kafka.local import LocalKafka
@@ -21,7 +22,7 @@ from tests.support.instance import Instance
 from tests.ways_out.postgis import ABSENT, LocalPostgis, find_programs
 from tests.ways_out.support import TIME, State
 
-FEATURES, BATCH, ROUNDS = 100_000, 10_000, 3
+BATCH, ROUNDS = 10_000, 3
 
 UPSERT = """
     INSERT INTO features AS stored
@@ -53,7 +54,9 @@ def sink(dsn, settings):
     return time.perf_counter() - began
 
 
-def main():
+@click.command()
+@click.option("--features", default=100_000, show_default=True)
+def main(features):
     programs = find_programs() or sys.exit(ABSENT)
     changes = [
         (
@@ -61,20 +64,20 @@ def main():
             point(n * 7919 % 3600 / 10 - 180, n * 104_729 % 1600 / 10 - 80),
             {"speed": n % 30, "name": f"Ship {n}"},
         )
-        for n in range(FEATURES)
+        for n in range(features)
     ]
     rows = [(name, TIME, json.dumps(geometry), json.dumps(properties), 1) for name, geometry, properties in changes]
     with tempfile.TemporaryDirectory() as folder, LocalKafka(Path(folder)) as kafka, LocalPostgis(programs) as postgis:
         instance = Instance(kafka.brokers, folder, partitions=8)
         state = State(instance)
-        for start in range(0, FEATURES, BATCH):
+        for start in range(0, features, BATCH):
             state.commit(changes[start : start + BATCH])
         rates = {"bare loop": [], "sink": []}
         for _ in range(ROUNDS):
             for name, load, source in (("bare loop", bare, rows), ("sink", sink, instance.settings)):
                 database = postgis.new_database()
-                rates[name].append(FEATURES / load(database.dsn, source))
-                assert database.run("SELECT count(geom) FROM features") == [(FEATURES,)]
+                rates[name].append(features / load(database.dsn, source))
+                assert database.run("SELECT count(geom) FROM features") == [(features,)]
     for name, each in rates.items():
         print(f"{name}: {median(each):,.0f} rows/s (median of {', '.join(f'{rate:,.0f}' for rate in each)})")
     print(f"ratio: {median(rates['sink']) / median(rates['bare loop']):.2f} (target 0.6)")

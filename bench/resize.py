@@ -32,7 +32,7 @@ def main(features: int, processes: int) -> None:
     """Both are timed from their start. The resize has an empty `data_dir`, so it first reads the whole changelog."""
     workload = Workload(features, features)
     with tempfile.TemporaryDirectory() as folder, LocalKafka(Path(folder, "kafka")) as kafka:
-        (old,) = Stage(kafka.brokers, Path(folder)).load(workload, 4)
+        (old,) = Stage(kafka.brokers, kafka.processes[0].pid, Path(folder)).load(workload, 4)
         with old:
             began, cpu_before, state = time.monotonic(), children_cpu_seconds(), old.topic("state")
             (worker,) = product(old).processes

@@ -8,22 +8,23 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 from confluent_kafka import KafkaError
 
 from stream_app.kafka.clients import new_producer, suppress_code
 from stream_app.kafka.groups import delete_group
+from stream_app.kafka.local import LocalKafka
 from stream_app.kafka.reading import read
-from stream_app.kafka.topics import describe_topics
+from stream_app.kafka.topics import Topic, describe_topics
 from tests.support.instance import Instance, wait_for
 
 from .engines import Job
 from .workload import LAST_PUNCTUATION, Workload
 
 # Deleted topics would otherwise keep their disk for a minute.
-BROKER_PROPERTIES: dict[str, object] = {"log.segment.delete.delay.ms": 1000}
+_BROKER_PROPERTIES: dict[str, object] = {"log.segment.delete.delay.ms": 1000}
 
 # The stage makes instances and deletes their topics on purpose, so the product's warnings of that are noise.
 logging.getLogger("stream_app.kafka.topic_setup").setLevel(logging.ERROR)
@@ -39,8 +40,12 @@ class Run(NamedTuple):
 
 
 class Stage:
-    def __init__(self, brokers: str, folder: Path) -> None:
-        self._brokers, self.folder = brokers, folder
+    def __init__(self, brokers: str, broker_pid: int, folder: Path, scale: float = 1.0) -> None:
+        self._brokers, self.broker_pid, self.folder, self.scale = brokers, broker_pid, folder, scale
+
+    def workload(self, events: int, features: int = 50_000, **options: Any) -> Workload:
+        """A workload at the stage's scale."""
+        return Workload(round(events * self.scale), round(features * self.scale), **options)
 
     def instance(self, partitions: int = 4) -> Instance:
         """With its topics."""
@@ -55,6 +60,16 @@ class Stage:
         instances = [self.instance(count) for count in partitions]
         fill(instances, workload.arrivals())
         return instances
+
+
+@contextmanager
+def open_stage(scale: float = 1.0, properties: dict[str, object] | None = None) -> Iterator[Stage]:
+    """A stage with a new broker."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        LocalKafka(Path(folder, "kafka"), properties=_BROKER_PROPERTIES | (properties or {})) as kafka,
+    ):
+        yield Stage(kafka.brokers, kafka.processes[0].pid, Path(folder), scale)
 
 
 def fill(instances: list[Instance], arrivals: Iterable[tuple[str, bytes]]) -> None:
@@ -129,7 +144,12 @@ def measure(instance: Instance, job: Job, workload: Workload, revisions: int | N
         return count, time.monotonic(), cpu_seconds(job)
 
     # Until most features have had a second event, less comes out than goes in, which would count against an engine.
+    launch = 0, time.monotonic(), cpu_seconds(job)
     start, end = reach(max(0.3, 0.8 * workload.features / goal) if revisions else 0.3), reach(0.9)
+    if (
+        start[0] == end[0] or start[2] == end[2]
+    ):  # A tiny job ends in one commit, so its rate has to include the start-up.
+        start = launch
     reach(1)
     wait_for(lambda: sum(instance.cluster.end_offsets(topic, stable=True).values()) >= goal)
     while revisions is None:  # Until its last commit.
@@ -140,12 +160,17 @@ def measure(instance: Instance, job: Job, workload: Workload, revisions: int | N
     peak_mib = sum(peak_memory_mib(process.pid) for process in job.processes)
     for process in job.processes:
         process.kill()
-    ends = instance.cluster.end_offsets(topic, stable=True)
-    found = workload.check(_values(read(instance.settings, topic.name, dict.fromkeys(ends, 0), ends)))
+    found = checked_revisions(instance, topic, workload)
     if found < (0.9 * goal if revisions else goal):
         raise RuntimeError(f"The job committed {found:,} revisions of {goal:,}.")
     records = (end[0] - start[0]) * workload.records / workload.events
     return Run(records / (end[1] - start[1]), records / (end[2] - start[2]), peak_mib)
+
+
+def checked_revisions(instance: Instance, topic: Topic, workload: Workload) -> int:
+    """How many revisions an output topic has. Raises if one is not the workload's next for its feature."""
+    ends = instance.cluster.end_offsets(topic, stable=True)
+    return workload.check(_values(read(instance.settings, topic.name, dict.fromkeys(ends, 0), ends)))
 
 
 def count_records(instance: Instance, role: str) -> int:
@@ -155,7 +180,11 @@ def count_records(instance: Instance, role: str) -> int:
 
 
 def cpu_seconds(job: Job) -> float:
-    return sum(sum(psutil.Process(process.pid).cpu_times()[:2]) for process in job.processes)
+    return sum(cpu_seconds_of(process.pid) for process in job.processes)
+
+
+def cpu_seconds_of(pid: int) -> float:
+    return sum(psutil.Process(pid).cpu_times()[:2])
 
 
 def peak_memory_mib(pid: int) -> float:

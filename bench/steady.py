@@ -1,4 +1,4 @@
-"""At a steady 1,000 events/s: how long an event takes to come out, and what a worker costs."""
+"""How long an event takes to come out at a steady 1,000 events/s, and what an idle worker costs."""
 
 import random
 import threading
@@ -16,7 +16,7 @@ from stream_app.kafka.reading import read
 from tests.support.instance import Instance, wait_for
 
 from . import engines
-from .figures import PRODUCT, STREAMS, Figures
+from .figures import CORE_SHARE, PRODUCT, STREAMS, Figures
 from .stage import Stage, cleared_after, cpu_seconds
 from .throughput import Turn
 from .workload import point
@@ -34,10 +34,12 @@ def latency(stage: Stage, figures: Figures) -> Iterator[Turn]:
         figures.add(what, "ms at p99", cuts[98])
 
     yield partial(turn, PRODUCT, partial(engines.product, flags=("--max-wait", "0")))
-    yield partial(turn, STREAMS, partial(engines.kafka_streams, holds=False))
+    yield partial(turn, STREAMS, partial(engines.kafka_streams, delay_ms=0, commit_ms=100))  # Its default interval.
 
 
 def cost(stage: Stage, figures: Figures) -> Iterator[Turn]:
+    window_s = max(1, WINDOW_S * stage.scale)
+
     def turn() -> None:
         instance = stage.instance(partitions=8)
         with cleared_after(instance):
@@ -45,20 +47,15 @@ def cost(stage: Stage, figures: Figures) -> Iterator[Turn]:
             job = engines.Job([worker := instance.worker()], instance.topic("state").name)
             wait_for(lambda: worker.log.read_text().count("is ready") == 8)
             time.sleep(2)
-            figures.add("Idle", "% of a core", _core_share(job))
-            with _traffic(instance):
-                time.sleep(7)  # Past `max_wait`, so that events leave as well as arrive.
-                figures.add("1,000 events/s", "% of a core", _core_share(job))
-            if instance.settle()["applied"] < EVENTS_PER_SECOND * WINDOW_S:
-                raise RuntimeError("The worker did not publish what was sent.")
+            figures.add("Idle", CORE_SHARE, _core_share(job, window_s))
 
     yield turn
 
 
-def _core_share(job: engines.Job) -> float:
+def _core_share(job: engines.Job, window_s: float) -> float:
     before = cpu_seconds(job)
-    time.sleep(WINDOW_S)
-    return 100 * (cpu_seconds(job) - before) / WINDOW_S
+    time.sleep(window_s)
+    return 100 * (cpu_seconds(job) - before) / window_s
 
 
 def _latencies_ms(instance: Instance, topic: str) -> list[float]:

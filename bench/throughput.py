@@ -15,6 +15,7 @@ from . import engines
 from .figures import (
     CPU_RATE,
     FAUST,
+    FOREIGN,
     MANY,
     MEMORY,
     PRODUCT,
@@ -41,7 +42,7 @@ Turn = Callable[[], None]
 
 def points(stage: Stage, figures: Figures, rows: set[str], events: int) -> tuple[list[Turn], list[Turn]]:
     """The engines on the main job, and the product on variations of it."""
-    workload = Workload(events)
+    workload = stage.workload(events)
     log, *wide = stage.load(workload, *((4, 32) if "scale" in rows else (4,)))
 
     def product_and_restore() -> None:
@@ -51,19 +52,24 @@ def points(stage: Stage, figures: Figures, rows: set[str], events: int) -> tuple
 
     main: list[Turn] = [product_and_restore]
     varied: list[Turn] = []
-    if "peers" in rows:
-        engines.streams_classpath(), engines.quix_python()
+    if rows & {"streams", "peers"}:
+        engines.streams_classpath()
         main.append(partial(run, figures, STREAMS, log, engines.kafka_streams, workload))
+    if "peers" in rows:
+        engines.quix_python()
         main.append(partial(run, figures, QUIX, log, engines.quix, workload, min(events // 2, _QUIX_REVISIONS)))
         main.append(partial(run, figures, FAUST, log, engines.plain_faust, workload, _FAUST_REVISIONS))
     if "features" in rows:
-        many = Workload(events, features=500_000)
+        many = stage.workload(events, features=500_000)
         (many_log,) = stage.load(many, 4)
         varied.append(partial(run, figures, MANY, many_log, engines.product, many))
         varied.append(partial(run, figures, STREAMS_MANY, many_log, engines.kafka_streams, many))
     if "rich" in rows:
-        rich, default_wait = Workload(events, rich=True), partial(engines.product, flags=("--delay", "5s"))
+        rich, default_wait = stage.workload(events, rich=True), partial(engines.product, flags=("--delay", "5s"))
         varied.append(partial(run, figures, RICH, stage.load(rich, 4)[0], default_wait, rich))
+    if "foreign" in rows:
+        foreign = stage.workload(events, foreign=True)
+        varied.append(partial(run, figures, FOREIGN, stage.load(foreign, 4)[0], engines.product, foreign))
     if "uncompiled" in rows:
         for what, python in (UNCOMPILED, engines.UNCOMPILED), (RELEASED, release.install(stage.folder / "released")):
             varied.append(partial(run, figures, what, log, partial(engines.product, python=python), workload))
@@ -75,8 +81,8 @@ def points(stage: Stage, figures: Figures, rows: set[str], events: int) -> tuple
 
 
 def polygons(stage: Stage, figures: Figures) -> Iterator[Turn]:
-    workload = Workload(120_000, shape=polygon)
-    values = [value for _, value in Workload(30_000, shape=polygon).arrivals()]
+    workload = stage.workload(120_000, shape=polygon)
+    values = [value for _, value in stage.workload(30_000, shape=polygon).arrivals()]
 
     def bare() -> None:
         began = time.perf_counter()
@@ -92,7 +98,7 @@ def polygons(stage: Stage, figures: Figures) -> Iterator[Turn]:
 
 
 def send(stage: Stage, figures: Figures) -> Iterator[Turn]:
-    workload, file = Workload(1_000_000), stage.folder / "events.jsonl"
+    workload, file = stage.workload(1_000_000), stage.folder / "events.jsonl"
     with file.open("wb") as lines:
         lines.writelines(value + b"\n" for _, value in workload.arrivals())
 
@@ -108,7 +114,7 @@ def send(stage: Stage, figures: Figures) -> Iterator[Turn]:
 
 
 def memory(stage: Stage, figures: Figures) -> None:
-    workload = Workload(5_000_000, features=5_000_000)
+    workload = stage.workload(5_000_000, features=5_000_000)
     run(figures, "5 million features", stage.load(workload, 4)[0], engines.product, workload)
 
 

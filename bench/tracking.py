@@ -1,12 +1,10 @@
 """What expiry and fences cost a real worker: `make bench ARGS=tracking`."""
 
 import re
-import tempfile
 import time
 from collections.abc import Iterable
 from contextlib import closing
 from functools import partial
-from pathlib import Path
 from urllib.request import urlopen
 
 import click
@@ -15,7 +13,7 @@ import shapely
 
 from stream_app.core.formats.schemas import TICK
 from stream_app.extensions import core_description, why_uncompiled
-from stream_app.kafka.local import LocalKafka, free_port
+from stream_app.kafka.local import free_port
 from stream_app.kafka.reading import read
 from stream_app.kafka.topic_setup import ensure_topics
 from tests.support.instance import Instance
@@ -36,7 +34,7 @@ from .figures import (
     Figures,
     fenced,
 )
-from .stage import BROKER_PROPERTIES, Stage, broadcast, cleared_after, count_records, fill, measure, peak_memory_mib
+from .stage import Stage, broadcast, cleared_after, count_records, fill, measure, open_stage, peak_memory_mib
 from .throughput import Turn, add_run, run
 from .workload import Workload
 
@@ -171,11 +169,7 @@ def main(parts: tuple[str, ...], rounds: int, events: int, fences: Iterable[int]
     if why_uncompiled():
         raise click.ClickException(f"The benchmark is of the compiled core, and this is an {core_description()}.")
     chosen, figures, (few, most) = set(parts or _PARTS), Figures(), fences
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        LocalKafka(Path(folder, "kafka"), properties=BROKER_PROPERTIES) as kafka,
-    ):
-        stage = Stage(kafka.brokers, Path(folder))
+    with open_stage() as stage:
         try:
             turns = unfenced(stage, figures, events, chosen, before) if chosen != {"still"} else []
             if "fences" in chosen:

@@ -1,7 +1,7 @@
 """What `serve` needs for a large layer, and whether it keeps up with changes: `make bench ARGS=view`.
 
 The revisions are written straight to `state`, in transactions as a worker writes them, so no worker takes a core. Each
-moves a feature that is chosen at random, which is the worst order for the file's cache.
+moves a feature by up to 200 m. The feature is chosen at random, which is the worst order for the file's cache.
 """
 
 import math
@@ -73,6 +73,13 @@ def box_ms(server: Server, features: int, random: Random) -> tuple[float, int]:
     return (time.monotonic() - began) * 1000, len(found)
 
 
+def near_ms(server: Server, random: Random, *, is_far: bool) -> tuple[float, int]:
+    """The time to get the ten nearest to a place among the features, or to one on another continent."""
+    x, y, began = random.uniform(0, SIDE) - 90 * is_far, random.uniform(0, SIDE), time.monotonic()
+    found = server.get(f"/features?near={x},{y}")["features"]
+    return (time.monotonic() - began) * 1000, len(found)
+
+
 def boxes(asked: list[tuple[float, int]]) -> str:
     times, counts = zip(*asked, strict=True)
     median, p95 = statistics.median(times), statistics.quantiles(times, n=20, method="inclusive")[-1]
@@ -90,7 +97,7 @@ def seconds_behind(server: Server, instance: Instance, writer: Writer) -> float:
 
 @click.command()
 @click.option("--features", default=1_000_000, show_default=True)
-@click.option("--rate", default=10_000, show_default=True, help="Revisions a second.")
+@click.option("--rate", default=30_000, show_default=True, help="Revisions a second.")
 @click.option("--seconds", default=60, show_default=True)
 def main(features: int, rate: int, seconds: int) -> None:
     with (
@@ -104,6 +111,8 @@ def main(features: int, rate: int, seconds: int) -> None:
         server, took = start(instance, features)
         print(f"First reading of {features:,} features: {took:.1f} s")
         print(f"A box, at rest: {boxes([box_ms(server, features, random) for _ in range(50)])} (target: 100 ms)")
+        for place, is_far in ("among them", False), ("from afar", True):
+            print(f"The nearest, {place}: {boxes([near_ms(server, random, is_far=is_far) for _ in range(100)])}")
 
         process, moving = (
             psutil.Process(server.process.pid),

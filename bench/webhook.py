@@ -13,6 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import click
 import psutil
 import uvloop
 from aiohttp import web
@@ -24,7 +25,7 @@ from stream_app.web import server
 from stream_app.web.access import WEBHOOK
 
 CONNECTIONS = (64, 256)
-ROUNDS, ROUND_S, WARM_UP_S = 5, 2, 10
+ROUNDS, WARM_UP_ROUNDS = 5, 5
 EMPTY = "/empty"
 _LENGTH = re.compile(rb"Content-Length: (\d+)")
 
@@ -37,7 +38,9 @@ def serve(brokers, port):
     settings = Settings.load(brokers=brokers, port=port, feed=False)
     app = server.build(settings)
     app.router.add_post(EMPTY, empty)
-    server.serve(app, settings)
+    web.run_app(
+        app, host=settings.host, port=port, backlog=1024, access_log=None, loop=uvloop.new_event_loop(), print=None
+    )
 
 
 def request(path, number):
@@ -58,7 +61,7 @@ async def rate(port, path, seconds, connections):
     async def client(number):
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         post, count = request(path, number), 0
-        while time.monotonic() < started + seconds:
+        while not count or time.monotonic() < started + seconds:
             writer.write(post)
             head = await reader.readuntil(b"\r\n\r\n")
             await reader.readexactly(int(_LENGTH.search(head)[1]))
@@ -72,14 +75,14 @@ async def rate(port, path, seconds, connections):
     return sum(await asyncio.gather(*map(client, range(connections)))) / (time.monotonic() - started)
 
 
-async def measure(port, process):
+async def measure(port, process, round_s):
     async def turn(path, connections):
         """Posts a second, and the server's CPU for each in µs."""
         started, used = time.monotonic(), sum(process.cpu_times()[:2])
-        posts_s = await rate(port, path, ROUND_S, connections)
+        posts_s = await rate(port, path, round_s, connections)
         return posts_s, 1e6 * (sum(process.cpu_times()[:2]) - used) / (posts_s * (time.monotonic() - started))
 
-    await rate(port, WEBHOOK, WARM_UP_S, CONNECTIONS[0])  # For the broker's compiler.
+    await rate(port, WEBHOOK, WARM_UP_ROUNDS * round_s, CONNECTIONS[0])  # For the broker's compiler.
     print("connections  empty/s  webhook/s  ratio  empty µs  webhook µs")
     for connections in CONNECTIONS:
         rounds = [(*await turn(EMPTY, connections), *await turn(WEBHOOK, connections)) for _ in range(ROUNDS)]
@@ -88,7 +91,9 @@ async def measure(port, process):
     print("The target is a ratio of 0.5.")
 
 
-def main():
+@click.command()
+@click.option("--seconds", default=2.0, show_default=True, help="The length of each round.")
+def main(seconds):
     with tempfile.TemporaryDirectory() as folder, LocalKafka(Path(folder)) as kafka:
         port = free_port()
         process = multiprocessing.get_context("spawn").Process(target=serve, args=(kafka.brokers, port))
@@ -96,7 +101,7 @@ def main():
         try:
             while process.is_alive() and not answers(port):
                 time.sleep(0.1)
-            uvloop.run(measure(port, psutil.Process(process.pid)))
+            uvloop.run(measure(port, psutil.Process(process.pid), seconds))
         finally:
             process.terminate()
             process.join()

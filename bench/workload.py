@@ -44,19 +44,26 @@ class Workload:
         shape: Callable[[random.Random], dict[str, Any]] = point,
         *,
         rich: bool = False,
+        foreign: bool = False,
     ) -> None:
-        """A `rich` event also has a source, an idempotency key and a nested property."""
-        self.events, self.features, self._shape, self._rich = events, features, shape, rich
+        """A `rich` event also has a source, an idempotency key and a nested property. A `foreign` one has members that
+        the input format does not know.
+        """
+        self.events, self.features, self._shape, self._rich, self._foreign = events, features, shape, rich, foreign
         self.records = 0  # With the duplicates.
         self._digests = array("q")
 
     def arrivals(self) -> Iterator[tuple[str, bytes]]:
         """Keys and values, in order of arrival."""
+        return ((key, value) for _, key, value in self.timed_arrivals(START, EVENTS_PER_SECOND))
+
+    def timed_arrivals(self, start: int, rate: int) -> Iterator[tuple[float, str, bytes]]:
+        """The same with each one's time of arrival, for `rate` events a second from the epoch second `start` on."""
         rng = random.Random(1)
         on_the_way: list[tuple[float, str, bytes]] = []
         self.records, self._digests = 0, array("q")
         for index in range(self.events):
-            seconds, key = START + index / EVENTS_PER_SECOND, f"v{index % self.features}"
+            seconds, key = start + index / rate, f"v{index % self.features}"
             observed_at = datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
             geometry = self._shape(rng)
             speed, heading = round(rng.uniform(0, 30), 1), rng.randrange(360)
@@ -65,15 +72,16 @@ class Workload:
             if self._rich:
                 event |= {"source": "north", "idempotency_key": f"{key}-{index}"}
                 properties["engine"] = {"rpm": 800 + index % 2000, "warnings": ["oil"]}
+            if self._foreign:
+                event = {"type": "Feature"} | event | {"gateway": "gw-3"}
             value = orjson.dumps(event)
             self._digests.append(_digest(observed_at, geometry, properties))
             for _ in range(1 + (rng.random() < 0.05)):
                 heappush(on_the_way, (seconds + min(rng.expovariate(1), 4.9), key, value))
                 self.records += 1
             while on_the_way and on_the_way[0][0] < seconds:
-                yield heappop(on_the_way)[1:]
-        for _, key, value in sorted(on_the_way):
-            yield key, value
+                yield heappop(on_the_way)
+        yield from sorted(on_the_way)
 
     def check(self, output: Iterable[bytes]) -> int:
         """How many revisions there are. Each must be its feature's next event, whole."""

@@ -1,4 +1,4 @@
-# Prometheus alert rules for stream-app's workers. docs/troubleshooting.md says what to do about each.
+# Prometheus alert rules for stream-app's workers. docs/monitoring.md says what to do about each.
 groups:
   - name: stream-app
     rules:
@@ -98,7 +98,7 @@ groups:
         annotations:
           summary: "Retention is catching up with the archive of {{ $labels.name }}: start the archiver, or read its log."
       - alert: StreamAppArchiveGap
-        # An archiver that was overtaken while it was stopped starts with its gap, so a first value counts as a rise.
+        # A gap that opened while the archiver was stopped is in its first sample, so that counts as a rise.
         expr: >-
           sum by (name) (max by (name, partition) (stream_app_archive_lost_records)) > 0
           unless sum by (name) (max by (name, partition) (stream_app_archive_lost_records))

@@ -10,19 +10,24 @@ from .extensions import choose_core as _choose_core
 
 _choose_core()
 
-# A type checker or an editor sees the imports. A program imports each name on first use, so that it loads only the
-# libraries that it needs.
+# Type checkers and editors see plain imports. At run time each name is imported on first use, so that a program loads
+# only the libraries that it needs.
 if _typing.TYPE_CHECKING:
+    from .archive.reading.answers import Answer as Answer
+    from .archive.reading.answers import ReducerResult as ReducerResult
+    from .archive.reading.answers import Visit as Visit
+    from .archive.reading.history import History as History
     from .errors import StreamAppError as StreamAppError
-    from .operate.history.answers import Answer as Answer
-    from .operate.history.answers import Entry as Entry
-    from .operate.history.answers import Visit as Visit
-    from .operate.history.history import History as History
+    from .operate.pipeline import Pipeline as Pipeline
+    from .reducers.api import Reducer as Reducer
+    from .reducers.api import Results as Results
+    from .reducers.api import reducer as reducer
     from .settings import Settings as Settings
     from .ways_in.sender import Sender as Sender
     from .ways_out.crossings import Crossing as Crossing
     from .ways_out.crossings import Crossings as Crossings
     from .ways_out.crossings import read_crossings as read_crossings
+    from .ways_out.entry import Entry as Entry
     from .ways_out.queue import Job as Job
     from .ways_out.queue import WorkQueue as WorkQueue
     from .ways_out.reader import Revisions as Revisions
@@ -32,11 +37,14 @@ if _typing.TYPE_CHECKING:
 else:
     _MODULES = {
         ".errors": ("StreamAppError",),
-        ".operate.history.answers": ("Answer", "Entry", "Visit"),
-        ".operate.history.history": ("History",),
+        ".archive.reading.answers": ("Answer", "ReducerResult", "Visit"),
+        ".archive.reading.history": ("History",),
+        ".operate.pipeline": ("Pipeline",),
+        ".reducers.api": ("Reducer", "Results", "reducer"),
         ".settings": ("Settings",),
         ".ways_in.sender": ("Sender",),
         ".ways_out.crossings": ("Crossing", "Crossings", "read_crossings"),
+        ".ways_out.entry": ("Entry",),
         ".ways_out.queue": ("Job", "WorkQueue"),
         ".ways_out.reader": ("Revisions", "read_revisions"),
         ".ways_out.revision": ("Revision",),

@@ -1,8 +1,8 @@
-"""Failures that a user can fix. Each message is one sentence that says how, shown without a traceback."""
+"""Failures that a user can fix. Each message names the cause and the remedy, and is shown without a traceback."""
 
 
 class StreamAppError(Exception):
-    """The work cannot go on, and trying again will not help. Exit status 1."""
+    """The work cannot continue. Unless this is a `TransientError`, a retry will not help. Exit status 1."""
 
 
 class UsageError(StreamAppError):
@@ -10,8 +10,8 @@ class UsageError(StreamAppError):
 
 
 class TransientError(StreamAppError):
-    """A failure that may be over at the next try."""
+    """A temporary failure, which is worth retrying."""
 
 
 class Interrupted(Exception):
-    """A partition's task cannot go on, though a new one could. A worker takes the partition over again."""
+    """A partition's task must stop, but a new task could continue. The worker takes the partition over again."""

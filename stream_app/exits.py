@@ -1,4 +1,4 @@
-"""How a process ends on a failure that a user can fix: one sentence, and the exit status."""
+"""Turns a failure that a user can fix into a one-line message and an exit status."""
 
 import sys
 from typing import NoReturn
@@ -8,9 +8,12 @@ from confluent_kafka import KafkaException
 from .core.faults import CorruptState, IncompatibleState
 from .errors import StreamAppError, UsageError
 
+# The exit status of a command that finished, but rejected some records.
+REJECTED = 3
+
 
 def exit_with(error: Exception) -> NoReturn:
-    """Print the error's sentence and exit. An unexpected error is a bug, so it is raised again with its traceback."""
+    """Print the error's message and exit. An unexpected error is a bug, so it is raised again with its traceback."""
     if isinstance(error, StreamAppError | IncompatibleState):
         message = str(error)
     elif isinstance(error, CorruptState):

@@ -1,7 +1,7 @@
-"""Which core runs: the compiled one, or its Python source.
+"""Chooses whether the compiled core or its Python source runs. The mapping is compiled along with the core.
 
-The build puts a digest of the core's source into the name of the compiled library. A library of another name was built
-from other source and is never loaded, so an edit always takes effect.
+The build puts a digest of the core's source into the name of the compiled library. A library with any other digest is
+out of date and is never loaded, so an edit to the source always takes effect.
 """
 
 import hashlib
@@ -12,17 +12,18 @@ from functools import cache
 from importlib.machinery import EXTENSION_SUFFIXES, FileFinder, ModuleSpec, SourceFileLoader
 from pathlib import Path
 
-CORE = Path(__file__).parent / "core"
+PACKAGE = Path(__file__).parent
+COMPILED = ("core", "ways_in/mapping")  # The folders that have compiled modules.
 # mypyc expects its library beside the package, and leaves a small extension module beside each compiled file.
 LIBRARIES = f"stream_app_core_*{EXTENSION_SUFFIXES[0]}"
-# It has no STREAM_APP_ prefix, since it is not a setting.
+# This variable avoids the prefix STREAM_APP_, with which it would be refused as an unknown setting.
 OFF_SWITCH = "STREAMAPP_NO_EXTENSIONS"
 
 
 def library_name() -> str:
     digest = hashlib.sha256()
-    for path in sorted(CORE.rglob("*.py")):
-        digest.update(path.relative_to(CORE).as_posix().encode() + b"\0" + path.read_bytes() + b"\0")
+    for path in sorted(path for folder in COMPILED for path in (PACKAGE / folder).rglob("*.py")):
+        digest.update(path.relative_to(PACKAGE).as_posix().encode() + b"\0" + path.read_bytes() + b"\0")
     return f"stream_app_core_{digest.hexdigest()[:16]}"
 
 
@@ -30,7 +31,7 @@ def library_name() -> str:
 def why_uncompiled() -> str | None:
     if os.environ.get(OFF_SWITCH):
         return f"{OFF_SWITCH} is set"
-    libraries = [path.name for path in CORE.parents[1].glob(LIBRARIES)]
+    libraries = [path.name for path in PACKAGE.parent.glob(LIBRARIES)]
     if not libraries:
         return "install it with a C compiler and Python's headers for more speed"
     if libraries != [f"{library_name()}__mypyc{EXTENSION_SUFFIXES[0]}"]:
@@ -43,16 +44,16 @@ def core_description() -> str:
 
 
 class _SourceOnly:
-    """Finds the core's modules as Python does, but passes over extension modules."""
+    """An import finder that loads the core's modules from their .py files, even if compiled ones exist."""
 
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
-        if path and name.startswith("stream_app.core."):
+        if path and name.startswith(tuple(f"stream_app.{folder.replace('/', '.')}." for folder in COMPILED)):
             return FileFinder(path[0], (SourceFileLoader, [".py"])).find_spec(name)
         return None
 
 
 def choose_core() -> None:
-    """Call it before the core is imported."""
+    """Fall back to the source if the compiled core must not be used. Call this before any import of the core."""
     if why_uncompiled() is not None:
         sys.meta_path.insert(0, _SourceOnly)

@@ -1,22 +1,23 @@
-"""A long-running process's log: to standard error, as text or JSON, with repeated messages limited."""
+"""The log of a long-running process: on standard error, as text or JSON, with repeated messages rate-limited."""
 
 import json
 import logging
 import sys
 from datetime import UTC, datetime
+from typing import Any
 
 from .settings import Settings
 from .text import printable
 
-# A message is written at most this many times in this many seconds. Its next line says how many were left out.
+# The same message is logged at most `_BURST` times in a period. Its next line then says how many were suppressed.
 _BURST, _PERIOD_S = 5, 60.0
 _REMEMBERED_MAX = 1000
 
 
-def configure(settings: Settings) -> None:
+def configure(settings: Settings, stream: Any = None) -> None:
     """Replace the root logger's handlers. Libraries log from `warning` up, or from `info` when the level is `debug`."""
     level = logging.getLevelNamesMapping()[settings.log_level.upper()]
-    handler = logging.StreamHandler(sys.stderr)
+    handler = logging.StreamHandler(stream or sys.stderr)
     handler.setFormatter(JsonLines(settings.name) if settings.log_format == "json" else TextLines())
     handler.addFilter(FewRepeats())
     library_level = logging.INFO if level == logging.DEBUG else max(level, logging.WARNING)
@@ -26,11 +27,11 @@ def configure(settings: Settings) -> None:
 
 
 class FewRepeats(logging.Filter):
-    """Limits repeats. A library's messages are compared by their template, since each retry has its own details."""
+    """Rate-limits repeats. A library's messages are compared by their template, since the details vary by retry."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._seen: dict[tuple[str, str], tuple[float, int]] = {}  # When the period began, and the count in it.
+        self._seen: dict[tuple[str, str], tuple[float, int]] = {}  # By logger and message: period start, and count.
 
     def filter(self, record: logging.LogRecord) -> bool:
         key = record.name, (record.getMessage() if record.name.startswith("stream_app") else str(record.msg))[:500]

@@ -51,7 +51,7 @@ def test_a_workers_first_log_line_says_which_core_runs(instance):
     assert worker.log.read_text().splitlines()[0].endswith(f"starts ({core_description()}).")
 
 
-@pytest.mark.long
+@pytest.mark.acceptance
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize(("compiler", "core"), [({}, "(compiled core)"), ({"CC": "/no/compiler"}, "(uncompiled core")])
 def test_it_installs_from_a_git_url_with_or_without_a_compiler(tmp_path, compiler, core):

@@ -1,4 +1,7 @@
-"""Imports run one way. A new folder or top-level module fails here until it has its place in `LAYERS`."""
+"""Imports run one way, and each class name is unique. A new folder or top-level module needs a place in `LAYERS`."""
+
+import ast
+from collections import defaultdict
 
 import pytest
 
@@ -6,15 +9,18 @@ from tests.support.imports import ROOT, imports, modules
 
 # Each may import itself and the layers above it in this list. Those that share a layer may not import each other.
 LAYERS = [
-    {"core", "errors", "extensions"},
-    {"text", "http_client"},
+    {"batches", "core", "cancellation", "errors", "extensions"},
+    {"text", "http_client", "geopackages"},
     {"settings"},
-    {"kafka", "logs"},
-    {"exits", "probes"},
+    {"kafka", "hosts", "logs"},
+    {"instance", "exits", "probes"},
+    {"service"},
     {"runtime", "ways_in", "ways_out"},
+    {"reducers"},
+    {"archive"},
     {"operate"},
     {"web"},
-    {"demo"},
+    {"demo", "up"},
     {"cli"},
     {"__init__", "__main__"},
 ]
@@ -50,3 +56,36 @@ def test_imports_follow_the_layers():
 )
 def test_the_check_sees_an_import_against_the_order(source):
     assert against_the_order("runtime", source, "stream_app.runtime")
+
+
+def module_name(path):
+    return ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__")
+
+
+def mutual_imports(sources):
+    """The pairs of modules that import each other. `sources` has each module's package and text, by its name."""
+    imported = {
+        name: {target if target in sources else target.rpartition(".")[0] for target in imports(text, package)}
+        for name, (package, text) in sources.items()
+    }
+    return sorted(
+        (one, other) for one in sources for other in imported[one] if one < other and one in imported.get(other, ())
+    )
+
+
+def test_no_two_modules_import_each_other():
+    assert mutual_imports({module_name(path): (package, path.read_text()) for path, package in modules()}) == []
+
+
+def test_the_check_sees_a_mutual_import_inside_a_function_or_a_package():
+    sources = {"p": ("p", "from .a import A"), "p.a": ("p", "from . import b, X"), "p.b": ("p", "def f(): import p.a")}
+    assert mutual_imports(sources) == [("p", "p.a"), ("p.a", "p.b")]
+
+
+def test_no_class_name_is_defined_twice():
+    places = defaultdict(list)
+    for path, _ in modules():
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ClassDef):
+                places[node.name].append(module_name(path))
+    assert {name: found for name, found in places.items() if len(found) > 1} == {}

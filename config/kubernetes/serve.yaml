@@ -43,7 +43,7 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 12
           lifecycle:
-            preStop: # Requests still come until the Service has dropped this pod.
+            preStop: # Requests keep arriving until the Service has removed this pod.
               exec: {command: [sleep, "5"]}
           resources:
             requests: {cpu: 500m, memory: 512Mi}

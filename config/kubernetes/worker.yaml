@@ -5,7 +5,7 @@ metadata:
   name: stream-app-worker
   labels: {app.kubernetes.io/name: stream-app, app.kubernetes.io/component: worker}
 spec:
-  replicas: 2 # More than `partitions` would stand idle.
+  replicas: 2 # Workers beyond the number of `partitions` would be idle.
   serviceName: stream-app-worker
   podManagementPolicy: Parallel
   selector:
@@ -72,7 +72,7 @@ metadata:
   labels: {app.kubernetes.io/name: stream-app, app.kubernetes.io/component: worker}
 spec:
   clusterIP: None
-  publishNotReadyAddresses: true # A worker that restores has metrics too.
+  publishNotReadyAddresses: true # So that a worker is also scraped while it restores.
   selector: {app.kubernetes.io/name: stream-app, app.kubernetes.io/component: worker}
   ports:
     - {name: http, port: 6066, targetPort: http}

@@ -1,67 +1,89 @@
 """Commands that set and show fences."""
 
 import sys
+from typing import TYPE_CHECKING
 
 import click
 
-from ..errors import StreamAppError, UsageError
+from ..errors import StreamAppError
 from ..settings import Settings
 from ..settings.cluster import Connection, Limits
+from ..settings.fences import Circles
 from ..settings.http import Listening
-from ..settings.mapping import Files, RecordMapping
+from ..settings.mapping import Files
 from ..settings.operating import Logs
 from ..text import counted, printable
-from .options import REJECTED, cli, command, flagged_settings
+from .arguments import files_argument
+from .fence_flags import fence_template_options, plain_fence_flags
+from .options import REJECTED, cli, command, prepare_service
+from .printing import say
+from .uses import CHECKING_FENCES, MAKING_TOPICS, MAPPING_FENCES, SERVICE
+
+if TYPE_CHECKING:
+    from ..ways_in.fences.template import FenceTemplate
 
 
 @cli.group()
 def fences() -> None:
-    """Set the areas whose enters and exits go to the topic `crossings`."""
+    """Set areas, to be told when features enter and exit them.
 
-
-@command(RecordMapping, Files, Limits, Connection, parent=fences)
-@click.argument("files", nargs=-1, required=True, metavar="FILE...")
-@click.option("--replace", is_flag=True, help="Also remove the fences that the files lack.")
-def load(settings: Settings, files: tuple[str, ...], replace: bool) -> int:
-    """Add or replace fences, from any file that `send` reads.
-
-    A fence is a polygon, or a point with a `radius` in metres. If a load is cut short, run it again.
+    The workers publish each enter and exit to the topic `crossings`: see `tail crossings` and `sink webhook`.
     """
-    from ..kafka.topic_setup import sized_to_topics
-    from ..ways_in.fences.files import read_fences
-    from ..ways_in.fences.writer import FenceWriter
-    from ..ways_in.files import total_size
-
-    total_size(files)  # A wrong file name must not make an instance.
-    settings = sized_to_topics(settings)
-    read = read_fences(files, settings, flagged_settings())
-    changed = FenceWriter(settings).write(read.fences, replace=replace and not read.rejected)
-    removed = len(changed - {fence.id for fence in read.fences})
-    text = f"Loaded {counted(len(read.fences), 'fence')}, {len(changed) - removed:,} of them new or changed"
-    if read.rejected:
-        text += f"; rejected {read.rejected:,}" + ", so --replace removed none" * replace
-    click.echo(text + f"; removed {removed:,}" * bool(removed) + ".", err=True)
-    return REJECTED if read.rejected else 0
 
 
-@command(Connection, parent=fences)
+@command(
+    also=[Circles, MAPPING_FENCES, Files, Limits, Connection, CHECKING_FENCES, MAKING_TOPICS],
+    examples={
+        "Make this file the whole set of fences": "fences load depots.geojson --id-field name --replace",
+        "Watch each site only for its own customer's vans": "fences load sites.csv --when 'customer={customer}'",
+    },
+    parent=fences,
+)
+@files_argument
+@click.option("--replace", is_flag=True, help="Also remove the fences that are not in the files.")
+@fence_template_options()
+def load(settings: Settings, files: tuple[str, ...], replace: bool, template: "FenceTemplate") -> int:
+    """Add or replace fences from files.
+
+    A FILE is in any format that `send` reads. A fence is a polygon, or a point with a `radius` in metres. If a load is
+    interrupted, run it again.
+    """
+    from ..ways_in.fences.editing import load_fences
+
+    counts = load_fences(settings, files, plain_fence_flags(settings), template, replace=replace)
+    text = f"Loaded {counted(counts.loaded, 'fence')}, {counts.changed:,} of them new or changed"
+    if counts.rejected:
+        text += f"; rejected {counts.rejected:,}"
+    if counts.rejected and replace:
+        text += ", so --replace removed none"
+    if counts.removed:
+        text += f"; removed {counts.removed:,}"
+    say(f"{text}.")
+    return REJECTED if counts.rejected else 0
+
+
+@command(
+    also=[Connection, CHECKING_FENCES, MAKING_TOPICS],
+    examples={"Remove two fences": "fences remove north-depot south-depot"},
+    parent=fences,
+)
 @click.argument("ids", nargs=-1, required=True, metavar="ID...")
 def remove(settings: Settings, ids: tuple[str, ...]) -> None:
-    """Remove fences. Each feature that is in one exits."""
-    from ..core.fences.fence import Fence
-    from ..kafka.cluster import Cluster
-    from ..ways_in.fences.writer import FenceWriter
+    """Remove fences by id.
 
-    Cluster(settings).topic("events")  # A mistyped name must not make an instance.
-    writer = FenceWriter(settings)
-    if unknown := sorted(set(ids) - writer.ids):
-        raise UsageError(f"There is no fence {unknown[0]!r}, so none was removed: see `stream-app fences list`.")
-    click.echo(f"Removed {counted(len(writer.write(map(Fence, ids))), 'fence')}.", err=True)
+    An `exit` is published for each feature that is inside one of them.
+    """
+    from ..ways_in.fences.editing import remove_fences
+
+    say(f"Removed {counted(remove_fences(settings, ids), 'fence')}.")
 
 
-@command(Connection, parent=fences)
+@command(also=[Connection, CHECKING_FENCES], examples={"Save the fences": "fences list > fences.jsonl"}, parent=fences)
 def list_command(settings: Settings) -> None:
-    """Print the fences as JSON Lines. It fails if partitions disagree."""
+    """Print the fences as JSON Lines.
+
+    The command fails if the partitions have different fences, as they do after an interrupted load.
+    """
     from ..operate.fences import list_fences
 
     count, disputed = list_fences(settings, sys.stdout.buffer)
@@ -71,23 +93,32 @@ def list_command(settings: Settings) -> None:
             f"Partitions disagree on {counted(len(disputed), 'fence')}, such as {printable(disputed[0])}, whose lines "
             "have `partitions`: run the last `fences` command again, unless it is still running."
         )
-    click.echo(f"Every partition has the same {counted(count, 'fence')}.", err=True)
+    say(f"Every partition has the same {counted(count, 'fence')}.")
 
 
-@command(Limits, Listening, Logs, Connection, parent=fences)
+@command(
+    also=[Circles, "decimal_mark", Limits, Listening, Logs, Connection, CHECKING_FENCES, MAKING_TOPICS, SERVICE],
+    examples={"Use the features of the instance `fires` as the fences of `vans`": "fences follow fires --name vans"},
+    parent=fences,
+)
 @click.argument("source", metavar="NAME")
-@click.option("--until-caught-up", is_flag=True, help="End once the fences equal the features that exist now.")
-def follow(settings: Settings, source: str, until_caught_up: bool) -> int:
-    """Keep the fences equal to the living features of the instance NAME.
+@click.option("--until-caught-up", is_flag=True, help="Stop once the fences equal the features that exist now.")
+@click.option(
+    "--prefix", default="", metavar="TEXT", help="Start each fence's id with this, and keep all other fences."
+)
+@fence_template_options()
+def follow(settings: Settings, source: str, until_caught_up: bool, prefix: str, template: "FenceTemplate") -> int:
+    """Use another instance's features as the fences.
 
-    With --port it serves /healthz, /readyz and /metrics.
+    The fences are kept equal to the current features of the instance NAME.
+    With --port, the command serves /healthz, /readyz and /metrics.
     """
-    from .. import logs
     from ..operate.fences import FenceFollower
 
-    logs.configure(settings)
-    follower = FenceFollower(settings, source)
-    if "port" in flagged_settings():
-        follower.probes.serve()
+    serve_probes = prepare_service(settings)
+    follower = FenceFollower(settings, source, template, prefix)
+    if not until_caught_up:
+        follower.await_source()
+    serve_probes(follower.probes)
     follower.run(until_caught_up=until_caught_up)
     return REJECTED if follower.refused else 0

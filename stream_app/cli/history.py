@@ -1,203 +1,197 @@
-"""Commands that keep and ask the archive."""
+"""Commands that write and query the archive."""
 
 import re
-import signal
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..core.records import Record
-from ..errors import StreamAppError, UsageError
+from ..core.formats.times import NS_PER_MS
+from ..errors import UsageError
 from ..settings import Settings
 from ..settings.archive import ArchivePath, Archiving
 from ..settings.cluster import Connection
+from ..settings.fences import Circles
 from ..settings.http import Listening
-from ..settings.mapping import RecordMapping
+from ..settings.mapping import Files
+from ..settings.reducers import Silences, Stays
 from ..text import counted, instant, instant_ms, printable
-from .options import REJECTED, command, flagged_settings
-from .printing import check_outputs, output_option, print_lines
+from .arguments import fences_option, follow_option, known_at_option, output_option
+from .fence_flags import GivenFences, fence_mapping_options, plain_fence_flags
+from .options import REJECTED, command, prepare_service, refuse_flags
+from .printing import check_outputs, print_lines, say
+from .uses import CHECKING_FENCES, MAPPING_FENCES, SERVICE
 
 if TYPE_CHECKING:
-    from ..operate.history.answers import Answer, Entry
+    from ..archive.reading.answers import Answer
 
 _HAS_ZONE = re.compile(r"now|.+[T ].+(Z|[+-][\d:]+)", re.IGNORECASE)
-_since = click.option("--since", metavar="TIME", help="The earliest event time, itself included.")
-_until = click.option("--until", metavar="TIME", help="The latest event time, itself included.")
-known_at_option = click.option("--known-at", metavar="TIME", help="Count only the events that had arrived by then.")
+_since = click.option("--since", metavar="TIME", help="Start at this event time, inclusive.")
+_until = click.option("--until", metavar="TIME", help="End at this event time, inclusive.")
 
 
-@command(Archiving, Listening, Connection)
-@click.option("--follow/--no-follow", default=True, help="Wait for more, or end after what is there.")
+@command(
+    Archiving,
+    also=[Listening, Connection, "log_level", "log_format", "session_timeout", SERVICE],
+    examples={
+        "Keep the archive in the folder ./archive": "archive",
+        "Keep a year of it in S3": "archive --archive-path s3://maps/vans --archive-retention 365d",
+    },
+)
+@follow_option
 def archive(settings: Settings, follow: bool) -> None:
-    """Keep every accepted event, once, as GeoParquet.
+    """Keep every accepted event in a GeoParquet archive.
 
-    Run it several times to share the partitions. With --port it serves /healthz, /readyz and /metrics.
+    `history`, `visits`, `export --as-of` and `reduce` read the archive. Each event is stored once. Several processes
+    share the partitions. With --port, each serves /healthz, /readyz and /metrics.
     """
-    from .. import logs
-    from ..ways_out.archive import require_extra
+    from ..archive import require_extra
 
     require_extra()
-    from ..ways_out.archive.archiver import Archiver
-    from ..ways_out.archive.catalog import gap_warnings
-    from ..ways_out.archive.metrics import serve_metrics
+    from ..archive.files.progress import gap_warnings
+    from ..archive.writing.archiver import Archiver
+    from ..archive.writing.metrics import ArchiverMetrics
+    from ..service import await_kafka, retry_start, stop_on_signals
 
-    logs.configure(settings)
-    archiver = Archiver(settings)
-    if "port" in flagged_settings():  # A port from the settings file is that of `serve` or of a worker.
-        serve_metrics(archiver)
+    serve_probes = prepare_service(settings)
     if follow:
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: archiver.stop.set())
+        await_kafka(settings, ["events"])
+    archiver = retry_start(lambda: Archiver(settings), waits=follow)
+    archiver.probes.registry.register(ArchiverMetrics(archiver))
+    serve_probes(archiver.probes)
+    if follow:
+        stop_on_signals(archiver.stop)
         archiver.follow()
     else:
         archiver.catch_up()
         catalog = archiver.catalog
-        _report(
+        _say_coverage(
             f"Archived {counted(archiver.added, 'event')}.", catalog.read_until_ms(), gap_warnings(catalog.partitions)
         )
 
 
-@command(ArchivePath)
+@command(
+    ArchivePath,
+    "timezone",
+    Silences,
+    examples={
+        "Every state that van-7 has had": "history van-7",
+        "Its route since a date, for a GIS": "history van-7 --track --since 2026-07-13 --output route.gpkg",
+    },
+)
 @click.argument("feature_id", metavar="[ID]", required=False)
-@click.option("--all", "of_all", is_flag=True, help="Every feature's timeline, in the order of their ids.")
+@click.option("--all", "of_all", is_flag=True, help="Print every feature's timeline, ordered by id.")
 @_since
 @_until
 @known_at_option
-@click.option("--track", is_flag=True, help="Print lines through the positions, with their times.")
-@click.option("--max-gap", metavar="DURATION", help="A longer silence splits a track.  [default: 10min]")
+@click.option("--track", is_flag=True, help="Join the positions into lines, with their times.")
 @output_option
 def history(
     settings: Settings,
     feature_id: str | None,
     of_all: bool,
     track: bool,
-    max_gap: str | None,
     output: Path | None,
     **times: str | None,
 ) -> None:
-    """Print a feature's timeline from the archive, as JSON Lines.
+    """Print a feature's past states, from the archive.
 
-    It has the state as of each time of the feature's events, however late they arrived.
+    Each line of JSON is the feature's state as of one of its event times. Late events count, however late they were.
     """
-    from ..operate.history.history import History, span_ns, unknown_ids
-    from ..operate.history.tracks import tracks
+    from ..archive.reading.history import History
+    from ..archive.reading.tracks import tracks
+    from ..operate.archive_lines import NotArchived, checked_entries
     from ..ways_out.files.layer import TIMELINES, TRACKS
 
     if (feature_id is None) != of_all:
         raise UsageError("Give either a feature's id or --all.")
-    if max_gap is not None and not track:
-        raise UsageError("--max-gap splits a track: add --track.")
+    if not track:
+        refuse_flags(Silences, when="without --track, whose lines it splits: add that, or leave it out")
     check_outputs(settings, [output])
     archived = History(settings)
     answer = archived.timeline(feature_id, **times)
     say_times(settings, times)
-
-    def entries() -> Iterator["Entry"]:
-        entry = None
-        for entry in answer:
-            yield entry
-        if entry is None and feature_id is not None and unknown_ids(archived, [feature_id]):
-            report(answer, "Found nothing.")
-            raise StreamAppError(
-                f"The archive has no event of {printable(feature_id)}: check the id, or see `stream-app explain`."
-            )
-
-    lines = tracks(entries(), span_ns(max_gap or "10min")) if track else (entry.json for entry in entries())
-    report(answer, _done(print_lines(lines, output, TRACKS if track else TIMELINES), "line", output))
+    entries = checked_entries(archived, answer, feature_id)
+    lines = tracks(entries, settings.max_gap * NS_PER_MS) if track else (entry.json for entry in entries)
+    try:
+        count = print_lines(lines, output, TRACKS if track else TIMELINES)
+    except NotArchived:
+        say_coverage(answer, "Found nothing.")  # The archive may simply be behind.
+        raise
+    say_coverage(answer, printed(count, "line", output))
 
 
-@command(ArchivePath, RecordMapping)
+@command(
+    ArchivePath,
+    "timezone",
+    Stays,
+    "fence_margin",
+    also=["expire_after", Circles, MAPPING_FENCES, Files, CHECKING_FENCES],
+    examples={
+        "July's time at the instance's fences": "visits --since 2026-07-01 --until 2026-08-01 -o stays.csv",
+        "Who has been at these depots?": "visits --fences depots.geojson --min-stay 2min",
+    },
+)
 @click.argument("ids", nargs=-1, metavar="[ID]...")
-@click.option("--fences", "files", multiple=True, required=True, metavar="FILE", help="As `fences load` reads them.")
+@fences_option
 @_since
 @_until
 @known_at_option
 @output_option
+@fence_mapping_options
 def visits(
-    settings: Settings, ids: tuple[str, ...], files: tuple[str, ...], output: Path | None, **times: str | None
+    settings: Settings,
+    ids: tuple[str, ...],
+    output: Path | None,
+    given_fences: GivenFences,
+    **times: str | None,
 ) -> int:
-    """Print each stay in a fence from the archive, as JSON Lines.
+    """Print when features were inside areas, from the archive.
 
-    It counts uploads that came too late for `crossings`. With no ID it looks at every feature.
+    Each line of JSON is one stay of a feature in a fence, and `seconds_in_range` is its part from --since to --until.
+    Late events count too. With no --fences, the instance's fences are used as they were at the time.
     """
-    from ..operate.history.history import History, unknown_ids
-    from ..ways_in.fences.files import read_fences
+    from ..archive.reading.history import History
+    from ..operate.archive_lines import answer_lines
     from ..ways_out.files.layer import STAYS
 
-    check_outputs(settings, [output], files)
-    history, fences = History(settings), read_fences(files, settings, flagged_settings())
+    check_outputs(settings, [output], given_fences.files)
+    history, fences = History(settings), given_fences.read(settings, plain_fence_flags(settings))
     answer = history.visits(fences, ids or None, **times)
     say_times(settings, times)
-    unseen = set(ids)
-
-    def lines() -> Iterator[bytes]:
-        for visit in answer:
-            unseen.discard(visit.id)
-            yield visit.json
-
-    count = print_lines(lines(), output, STAYS)
-    answer.warnings += [f"The archive has no event of {printable(one)}." for one in unknown_ids(history, unseen)]
-    report(answer, _done(count, "stay", output))
-    return REJECTED if fences.rejected else 0
-
-
-@contextmanager
-def archive_of_run(settings: Settings) -> Iterator[Callable[[Sequence[Record]], None] | None]:
-    """What `run` gives its records to. None without the flag, since a settings file names the live archive."""
-    if "archive_path" not in flagged_settings():
-        yield None
-        return
-    from ..ways_out.archive import require_extra
-
-    require_extra()
-    from ..ways_out.archive.from_files import RunArchive
-
-    archive, can_finish = RunArchive(settings.archive_path, settings.rules), True
-
-    def add(records: Sequence[Record]) -> None:
-        nonlocal can_finish
-        can_finish = False  # A writer that has raised must not be used again.
-        archive.add(records)
-        can_finish = True
-
-    try:
-        yield add
-    finally:
-        # Also after a bad file or Ctrl-C. Otherwise every later answer would warn of a run that has not ended.
-        if can_finish:
-            click.echo(f"Archived {counted(archive.finish(), 'new event')} in {settings.archive_path}.", err=True)
+    count = print_lines(answer_lines(history, answer, ids), output, STAYS)
+    say_coverage(answer, printed(count, "stay", output))
+    return REJECTED if answer.skipped or (fences and fences.rejected) else 0
 
 
 def say_times(settings: Settings, times: Mapping[str, str | None]) -> None:
-    """Say how each time with no zone was read: it may not be local, a date is its midnight, and 2014 is no year."""
-    from ..operate.history.history import instant_ns
+    """Say how each time without a zone was parsed.
+
+    The result can surprise: the zone is not the machine's, a date means its midnight, and 2014 is an epoch number.
+    """
+    from ..archive.reading.history import instant_ns
 
     for name, text in times.items():
         if text is not None and not _HAS_ZONE.fullmatch(text):
             taken = instant(instant_ns(text, settings))
-            click.echo(
-                f"--{name.replace('_', '-')} {printable(text)} is {taken} (`timezone` is {settings.timezone}).",
-                err=True,
-            )
+            say(f"--{name.replace('_', '-')} {printable(text)} is {taken} (`timezone` is {settings.timezone}).")
 
 
-def report(answer: "Answer[Any]", done: str) -> None:
-    """Say what was done, how far the archive has read, and what it lacks."""
+def say_coverage(answer: "Answer[Any]", done: str) -> None:
+    """Say what was done, how far the archive has read the log, and what it lacks."""
     until = answer.read_until
-    _report(done, None if until is None else round(until.timestamp() * 1000), answer.warnings)
+    _say_coverage(done, None if until is None else round(until.timestamp() * 1000), answer.warnings)
 
 
-def _report(done: str, read_until_ms: int | None, warnings: list[str]) -> None:
+def _say_coverage(done: str, read_until_ms: int | None, warnings: list[str]) -> None:
     sys.stdout.flush()
     reach = (
         f"has what arrived before {instant_ms(read_until_ms)}" if read_until_ms else "has not read every partition yet"
     )
-    click.echo("\n".join([f"{done} The archive {reach}.", *(f"Warning: {text}" for text in warnings)]), err=True)
+    say("\n".join([f"{done} The archive {reach}.", *(f"Warning: {text}" for text in warnings)]))
 
 
-def _done(count: int, noun: str, output: Path | None) -> str:
+def printed(count: int, noun: str, output: Path | None) -> str:
     return f"Printed {counted(count, noun)}." if output is None else f"Wrote {counted(count, noun)} to {output}."

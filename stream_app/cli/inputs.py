@@ -1,225 +1,171 @@
 """Commands that bring events in."""
 
-import json
 import sys
-from contextlib import ExitStack
-from datetime import UTC, datetime
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from ..errors import UsageError
 from ..settings import Settings
-from ..settings.archive import Archive, ArchivePath
+from ..settings.archive import Archive
 from ..settings.cluster import Connection, Limits
 from ..settings.http import HttpAccess, Listening
-from ..settings.kinds import duration_ms
 from ..settings.mapping import Files, NamedMappings, RecordMapping, SchemaRegistry
 from ..settings.operating import Logs, MapPage
-from ..settings.outputs import Feed
-from ..settings.processing import Clock, Conflicts, Folder, Holding, Membership
-from ..settings.snapshots import Polling, Snapshots
-from ..settings.tracking import Fencing, Tracking
-from .history import archive_of_run
-from .options import REJECTED, command, flagged_settings
-from .printing import FILE_TO_WRITE, check_outputs, lines_to, output_option
-
-if TYPE_CHECKING:
-    from ..ways_in.sending import FileReader
-
-_files = click.argument("files", nargs=-1, required=True, metavar="FILE...")
+from ..settings.outputs import FeedSettings
+from ..settings.processing import Clock, DataFolder, Membership
+from ..settings.reducers import Reducing
+from ..settings.snapshots import SnapshotSettings
+from .arguments import PLACES, files_argument, follow_option
+from .options import REJECTED, command, flagged_settings, prepare_service, refuse_flags
+from .printing import say
+from .sources import check_snapshot_flags, correct_option, source_option
+from .uses import CHECKING_EVENTS, MAKING_TOPICS, SERVICE
 
 
-def _checked_source(context: object, parameter: object, name: str | None) -> str | None:
-    from ..ways_in.snapshots import checked_source
-
-    return checked_source(name)
-
-
-_source = click.option(
-    "--source", metavar="NAME", callback=_checked_source, help="The events' source. Each has its own snapshots."
+@command(
+    "timezone",
+    "snapshot",
+    also=[RecordMapping, Files, SnapshotSettings, Clock, Limits, Connection, CHECKING_EVENTS, MAKING_TOPICS],
+    examples={
+        "Send a file whose fields have common names": "send vans.csv",
+        "Try a mapping, and send nothing": "send wells.csv --id-field Well --time-field Measured --dry-run",
+    },
 )
-
-
-def _reader(files: tuple[str, ...], settings: Settings, stage: str, source: str | None) -> "FileReader":
-    from ..ways_in.sending import FileReader
-    from ..ways_in.snapshots.reading import SnapshotReader
-
-    return (SnapshotReader if settings.snapshot else FileReader)(files, settings, stage, source)
-
-
-@command(RecordMapping, Files, Snapshots, Clock, Limits, Connection)
-@_files
-@_source
-@click.option("--dry-run", is_flag=True, help="Print the events and send nothing.")
-def send(settings: Settings, files: tuple[str, ...], source: str | None, dry_run: bool) -> int:
-    """Map files to events and send them.
+@files_argument
+@source_option
+@correct_option
+@click.option("--dry-run", is_flag=True, help="Print the events, and send nothing.")
+def send(settings: Settings, files: tuple[str, ...], source: str | None, correct: bool, dry_run: bool) -> int:
+    """Send the records of files as events.
 
     A FILE is JSON Lines, GeoJSON, Esri JSON, CSV, .xlsx, GeoPackage, Shapefile, FlatGeobuf, GeoParquet, GPX or KML,
-    also gzipped or zipped; - is standard input.
-    A bad record is named with its line and dead-lettered, and the rest go on.
+    and may be gzipped or zipped. Use - for standard input. A bad record is reported with its line and dead-lettered,
+    and the others are sent.
+
+    Fields with common names, such as id, time, lon and lat, are found automatically. Name others with --id-field,
+    --time-field and the other mapping flags in --help-all.
     """
     from ..ways_in import sending
+    from ..ways_in.submitting import correction_version, file_reader, send_files
 
-    reader = _reader(files, settings, "send", source)
+    check_snapshot_flags(settings)
+    version = correction_version(settings) if correct else None
     if dry_run:
+        reader = file_reader(files, settings, "send", source, version)
         sending.dry_run(reader, sys.stdout.buffer)
     else:
-        from ..kafka.topic_setup import sized_to_topics
-
-        # Only now, since a wrong file name must not make an instance.
-        if (sized := sized_to_topics(settings)) is not settings:
-            reader = _reader(files, sized, "send", source)
-        sending.send(reader, sized)
+        reader = send_files(files, settings, source, version)
     return 0 if reader.is_clean else REJECTED
 
 
-@command(Polling, Snapshots, RecordMapping, Files, Listening, Clock, Limits, Logs, Connection)
-@click.argument("url")
-@click.option("--every", default="30s", show_default=True, metavar="DURATION", help="The time from poll to poll.")
-@click.option("--once", is_flag=True, help="Poll one time, and fail if that fails.")
-@_source
-def poll(settings: Settings, url: str, every: str, once: bool, source: str | None) -> int:
-    """Fetch a feed again and again, and send it as `send` would.
-
-    It also reads GTFS-Realtime, and follows the pages of ArcGIS feature services and OGC API Features.
-    With --snapshot, a feature that leaves the feed is deleted. With --port it serves /healthz, /readyz and /metrics.
-    """
-    from .. import logs
-    from ..ways_in.poll.poller import Poller
-
-    try:
-        every_ms = duration_ms(every)
-    except ValueError as error:
-        raise UsageError(f"--every is wrong: {error}.") from None
-    if not every_ms:
-        raise UsageError('--every is wrong: write a duration above zero, such as "30s".')
-    logs.configure(settings)
-    poller = Poller(settings, url, source, None if once else every_ms)
-    return 0 if poller.run() else REJECTED
-
-
-@command(RecordMapping, Files, Snapshots, Clock, Holding, Conflicts, Tracking, Fencing, ArchivePath, Limits)
-@_files
-@_source
-@click.option("--final", is_flag=True, help="Print only the last revision of each feature that is not deleted.")
-@output_option
-@click.option("--report", type=FILE_TO_WRITE, help="Write the counts to this file, as JSON.")
-@click.option("--audit", type=FILE_TO_WRITE, help="Keep the audit records in this file.")
-@click.option("--dead-letter", type=FILE_TO_WRITE, help="Keep the rejected records in this file.")
-@click.option("--fences", "fence_files", multiple=True, metavar="FILE", help="Fences, as `fences load` reads them.")
-@click.option("--crossings", type=FILE_TO_WRITE, help="Write the crossings of those fences to this file.")
-def run(
-    settings: Settings,
-    files: tuple[str, ...],
-    source: str | None,
-    final: bool,
-    output: Path | None,
-    report: Path | None,
-    audit: Path | None,
-    dead_letter: Path | None,
-    fence_files: tuple[str, ...],
-    crossings: Path | None,
-) -> int:
-    """Process files with no broker, and print the revisions.
-
-    It reads what `send` reads. All records arrive at the moment that it starts, and the end releases everything.
-    With --archive-path it also adds the events to that archive, for `history`, `visits` and `export --as-of`.
-    """
-    from ..ways_in import running
-    from ..ways_in.fences.files import FenceFiles, read_fences
-    from ..ways_out.files.layer import REVISIONS
-
-    if bool(fence_files) != bool(crossings):
-        raise UsageError("--fences and --crossings need each other: give both.")
-    reader, outputs = _reader(files, settings, "run", source), (report, audit, dead_letter, crossings)
-    check_outputs(settings, (output, *outputs), (*files, *fence_files))
-    fences = read_fences(fence_files, settings) if fence_files else FenceFiles([], 0)
-    with ExitStack() as stack:
-        lines = stack.enter_context(lines_to(output, REVISIONS))
-        reports, audits, dead_letters, crossed = (
-            stack.enter_context(path.open("wb")) if path else None for path in outputs
-        )
-        runner = running.Run(
-            settings, lines, final=final, audit=audits, dead_letters=dead_letters,
-            fences=fences.fences, crossings=crossed, archive=stack.enter_context(archive_of_run(settings)),
-        )  # fmt: skip
-        counts = runner.process(reader)
-        if reports is not None:
-            reports.write(json.dumps(counts, indent=2).encode() + b"\n")
-    click.echo(running.summary(counts, reader.ingester.skipped), err=True)
-    return 0 if reader.is_clean and not fences.rejected else REJECTED
-
-
-@command(Connection, Clock)
+@command(
+    also=[Connection, "timezone", "sources", "time_format", "date_order", MAKING_TOPICS],
+    examples={
+        "Release all that is held": "punctuate now",
+        "One of several sources is complete up to noon": "punctuate 2026-07-13T12:00:00Z --source north",
+    },
+)
 @click.argument("time")
-@click.option("--source", metavar="NAME", help="The source, one of `sources`, that sends it.")
+@click.option("--source", metavar="NAME", help="The source that is complete. It must be one of `sources`.")
 def punctuate(settings: Settings, time: str, source: str | None) -> None:
-    """Say that nothing more is coming at or before TIME.
+    """Declare that all events up to a time have been sent.
 
-    TIME is ISO 8601, an epoch number, or `now`. The held events that the watermark then reaches are released.
+    The workers then release the events that they hold up to TIME, once every source has declared as much. TIME is
+    ISO 8601, an epoch number, or `now`.
     """
-    from ..ways_in.event_producer import EventProducer
-    from ..ways_in.ingester import Ingester
-    from ..ways_in.sending import punctuation
+    from ..ways_in.submitting import send_punctuation
 
-    value = punctuation(Ingester(settings), settings, datetime.now(UTC).isoformat() if time == "now" else time, source)
-    producer = EventProducer(settings)
-    producer.write(None, value)
-    producer.flush()
-    click.echo(f"Sent {value.decode()} to every partition of {producer.events}.", err=True)
+    value = send_punctuation(settings, time, source)
+    say(f"Sent {value.decode()} to every partition of {settings.topic('events')}.")
 
 
-@command(RecordMapping, NamedMappings, SchemaRegistry, Clock, Limits, Membership, Listening, Logs, Connection)
+@command(
+    SchemaRegistry,
+    also=[
+        RecordMapping, NamedMappings, Clock, Limits, Membership, Listening, Logs, Connection,
+        CHECKING_EVENTS, MAKING_TOPICS, SERVICE,
+    ],
+    examples={
+        "Follow a Debezium topic": "intake gis.public.parcels",
+        "Copy what a topic has now, taking ids from its keys": "intake fleet.vans --id-from-key --no-follow",
+        "Read a day again, with a corrected mapping": (
+            "intake fleet.vans --from 2026-07-13 --until 2026-07-14 --geometry-field gps --correct"
+        ),
+    },
+)  # fmt: skip
 @click.argument("topics", nargs=-1, required=True, metavar="TOPIC...")
 @click.option(
     "--from",
     "start",
     metavar="PLACE",
-    help="start, end, a time, or partition:offset,... A restart with the same PLACE resumes from the last commit.",
+    help=f"Where to begin ({PLACES}). A restart with the same PLACE resumes from the last commit.",
 )
-@click.option("--follow/--no-follow", default=True, help="Wait for more, or end after what is there.")
-def intake(settings: Settings, topics: tuple[str, ...], start: str | None, follow: bool) -> int:
-    """Map existing topics to events, exactly once.
+@click.option(
+    "--until",
+    metavar="PLACE",
+    help="Stop before this place. Each run reads its whole range, and does not affect where other runs resume.",
+)
+@follow_option
+@source_option
+@correct_option
+def intake(
+    settings: Settings,
+    topics: tuple[str, ...],
+    start: str | None,
+    until: str | None,
+    follow: bool,
+    source: str | None,
+    correct: bool,
+) -> int:
+    """Turn the records of your Kafka topics into events.
 
-    It reads JSON, CloudEvents, Debezium change events, Avro, and another instance's events or state.
-    Run it several times to share the partitions. With --port it serves /healthz, /readyz and /metrics.
+    It reads JSON, CloudEvents, Debezium change events, Avro, JSON Schema, Protobuf, and another instance's events or
+    state, and takes each record exactly once. Several processes share the partitions. --correct implies --until end.
+    With --port, each process serves /healthz, /readyz and /metrics.
     """
-    from .. import logs
+    from ..runtime.worker.memory import tune_for_batches
     from ..text import counted
+    from ..ways_in.ingester import Stamp
     from ..ways_in.intake import intake
+    from ..ways_in.submitting import check_workers_order_by_time, correction_version
 
-    logs.configure(settings)
-    totals = intake(settings, topics, start, follow=follow, serves_probes="port" in flagged_settings())
-    rejected = totals.reasons.total()
-    click.echo(
-        f"Took in {counted(totals.events, 'event')}; skipped {totals.skipped:,}; rejected {rejected:,}.", err=True
+    serve_probes, stamp = prepare_service(settings), Stamp(source)
+    if correct:
+        stamp, until = Stamp(source, correction_version(settings)), until or "end"
+        check_workers_order_by_time(settings)
+    tune_for_batches()
+    follow, flagged = follow and not until, flagged_settings()
+    totals = intake(
+        settings, topics, start, follow=follow, until=until, stamp=stamp, on_start=serve_probes, flagged=flagged
     )
+    rejected = totals.reasons.total()
+    say(f"Took in {counted(totals.events, 'event')}; skipped {totals.skipped:,}; rejected {rejected:,}.")
     return REJECTED if rejected and not follow else 0
 
 
 @command(
-    Listening,
-    HttpAccess,
-    Feed,
-    MapPage,
-    Folder,
-    Archive,
-    RecordMapping,
-    Snapshots,
-    NamedMappings,
-    Clock,
-    Limits,
-    Connection,
-)
+    "host", "port", "token", "write_token", "hmac_secret", "archive", "feed", "tile_url",
+    also=[
+        Listening, HttpAccess, FeedSettings, MapPage, DataFolder, Archive, RecordMapping, SnapshotSettings,
+        NamedMappings, Clock, Limits, Connection, CHECKING_EVENTS, MAKING_TOPICS, Logs, Membership,
+        Reducing, "stall_after", "max_wait", "expire_after", "expires_field",
+    ],
+    examples={
+        "Serve at http://127.0.0.1:8080/": "serve",
+        "Also keep the archive, which gives the map a time slider": "serve --archive",
+    },
+)  # fmt: skip
 def serve(settings: Settings) -> None:
-    """Serve the webhook, the feed, the map and OGC API Features.
+    """Serve the map and the HTTP APIs, and take posted events.
 
-    It binds to loopback. On any other --host it needs `token` or `hmac_secret`.
+    By default it listens on this machine only. On any other --host it needs `token` or `hmac_secret`.
     """
     from .. import logs
     from ..web import server
 
+    check_snapshot_flags(settings)
+    if not settings.archive:
+        refuse_flags("archive_every", "archive_retention", when="without --archive: add that, or leave it out")
+    if not settings.feed:
+        refuse_flags("feed_page_size", when="with the feed turned off: leave it out")
     logs.configure(settings)
-    server.serve(server.build(settings), settings)
+    server.serve([settings])

@@ -1,7 +1,6 @@
-"""Commands that run an instance."""
+"""Commands that start, set up and repair an instance."""
 
 import sys
-import time
 from collections import Counter
 
 import click
@@ -11,110 +10,107 @@ from ..settings import Settings
 from ..settings.cluster import Connection, Layout, Limits, LocalBroker
 from ..settings.http import Listening
 from ..settings.operating import Health, Logs
-from ..settings.processing import Clock, Conflicts, Folder, Holding, Membership
-from ..settings.tracking import Fencing, Tracking
+from ..settings.processing import Clock, Conflicts, DataFolder, Holding, Membership
+from ..settings.tracking import FenceSettings, TrackingSettings
 from ..text import counted, printable
-from .options import command
+from .options import command, refuse_flags
+from .printing import say
+from .uses import MAKING_TOPICS, RULES
 
 
-@command(LocalBroker)
-@click.option("--map", "with_map", is_flag=True, help="Then keep it running, with the live map open.")
+@command(
+    also=[LocalBroker],
+    examples={"Run the demo and check its output": "demo", "Then watch the ferries on the live map": "demo --map"},
+)
+@click.option("--map", "with_map", is_flag=True, help="Afterwards, open the live map and keep running until Ctrl-C.")
 def demo(settings: Settings, with_map: bool) -> int:
-    """See it work, on generated data and a Kafka of its own.
+    """See it work, on generated data and a temporary Kafka.
 
-    It sends a fleet's disordered events, kills a worker, checks the output against the truth, and stops everything.
+    The demo sends the late and repeated positions of a fleet of ferries, kills a worker, checks the output against the
+    true order, and stops everything. The first run downloads Kafka.
     """
     from ..demo.scenario import run_demo
 
     return 0 if run_demo(settings, with_map=with_map) else 1
 
 
-@command(Connection, Folder, LocalBroker)
+@command(
+    "brokers",
+    "data_dir",
+    also=[Connection, LocalBroker],
+    examples={
+        "One broker, where the other commands look by default": "kafka",
+        "Three brokers": "kafka --brokers 127.0.0.1:9092,127.0.0.1:9192,127.0.0.1:9292",
+    },
+)
 def kafka(settings: Settings) -> None:
     """Run a local Apache Kafka until Ctrl-C.
 
-    It listens at `brokers`, on this machine only, and keeps its topics in `data_dir`. Give three ports for three nodes.
+    The broker has no login, and listens on this machine only. It keeps its topics in `data_dir`, and syncs each record
+    to the disk before it acknowledges it. The first run downloads Kafka.
     """
-    from ..kafka.local import LocalKafka
+    from ..kafka.local.foreground import run_until_stopped
 
-    addresses = [broker.rpartition(":") for broker in settings.brokers]
-    if any(host not in ("127.0.0.1", "localhost") for host, _, _ in addresses):
-        raise UsageError("A local Kafka has no login, so it listens on this machine only: set `brokers` to 127.0.0.1.")
-    ports = [int(port) for _, _, port in addresses]
-    cluster = LocalKafka(settings.data_dir / ".kafka", ports=ports, maven_repository=settings.maven_repository)
-    try:
-        cluster.start()
-        click.echo(f"Kafka is ready at {cluster.brokers}, with its data in {cluster.folder}.", err=True)
-        while all(process.poll() is None for process in cluster.processes.values()):
-            time.sleep(0.5)
-        raise StreamAppError(f"Kafka has stopped: see the logs in {cluster.folder}.")
-    except (KeyboardInterrupt, SystemExit):
-        click.echo("Stopping Kafka.", err=True)
-    finally:
-        cluster.stop(grace_s=15)
+    run_until_stopped(settings, say)
 
 
 @command(
-    Connection,
-    Holding,
-    Conflicts,
-    Tracking,
-    Fencing,
-    Clock,
-    Layout,
-    Limits,
-    Folder,
-    Membership,
-    Listening,
-    Health,
-    Logs,
-)
+    "max_wait", "sources", "order_by", "expire_after", "max_speed", "name", "brokers", "data_dir", "port",
+    also=[
+        Connection, Holding, Conflicts, TrackingSettings, FenceSettings, Clock, Layout, Limits, DataFolder, Membership,
+        Listening, Health, Logs,
+    ],
+    examples={
+        "Start with the defaults": "worker",
+        "Wait 30 s for late events, and drop features that fall silent": "worker --max-wait 30s --expire-after 10min",
+    },
+)  # fmt: skip
 def worker(settings: Settings) -> None:
-    """Order events and publish each feature's state.
+    """Put events in order, and publish each feature's state.
 
-    Start more with the same name to share the partitions. `faust -A stream_app worker` is the same.
+    Workers with the same --name share the partitions. Each serves /healthz, /readyz and /metrics.
+    `faust -A stream_app worker` starts the same worker.
     """
     from ..runtime.worker.app import run_worker
 
     run_worker(settings)
 
 
-@command(Connection, Layout, Limits)
-@click.option("--print", "only_print", is_flag=True, help="Touch nothing: list the topics and ACLs that are needed.")
-@click.option("--update", is_flag=True, help="Also bring existing topics to the settings. A size limit only rises.")
-@click.option("--delete", is_flag=True, help="Delete the instance's topics and groups, after a question.")
-@click.option("--yes", is_flag=True, help="With --delete: ask no question.")
+@command(
+    Layout,
+    also=[Connection, Limits, MAKING_TOPICS, "snapshot", "feed", "reducers"],
+    examples={
+        "Create the topics with 12 partitions": "topics --partitions 12",
+        "Print the commands for a Kafka administrator": "topics --print",
+        "Change the retention of existing topics": "topics --update --retention 90d",
+    },
+)
+@click.option("--print", "only_print", is_flag=True, help="Change nothing, and print the topics and ACLs to create.")
+@click.option("--update", is_flag=True, help="Also apply the settings to existing topics. A size limit is only raised.")
+@click.option("--delete", is_flag=True, help="Delete the instance's topics and groups, after you confirm.")
+@click.option("--yes", is_flag=True, help="With --delete: do not ask for confirmation.")
 def topics(settings: Settings, only_print: bool, update: bool, delete: bool, yes: bool) -> None:
-    """Create the topics that are missing, and check them all; or delete them."""
+    """Create, check, update or delete the instance's topics.
+
+    With no option, it creates the missing topics and checks the others. A worker does that too when it starts.
+    """
     if (delete and (only_print or update)) or (yes and not delete):
         raise UsageError("--delete goes with neither --print nor --update, and --yes only with --delete.")
+    if only_print and update:
+        raise UsageError("--print touches nothing, so it does not go with --update: give one of them.")
+    if not only_print:
+        refuse_flags("feed", when="without --print, since `serve` makes the feed's topic: leave it out")
     if delete:
+        refuse_flags(MAKING_TOPICS, "snapshot", when="with --delete: leave it out")
         _delete_instance(settings, is_confirmed=yes)
         return
 
-    from ..kafka.cluster import Cluster
-    from ..kafka.topic_config import wanted_config
-    from ..kafka.topic_script import setup_script
-    from ..kafka.topic_setup import ensure_topics
-    from ..kafka.topics import ROLES, optional_topics
-    from ..ways_in.snapshots import topic as snapshots
-    from ..ways_out.elected_writer import copy_topic_config
+    from ..operate.topics import create_topics, topics_script
 
-    has_snapshots = settings.snapshot or any(mapping.snapshot for mapping in settings.mappings.values())
     if only_print:
-        layouts = {settings.topic(role): (settings.partitions, wanted_config(settings, role)) for role in ROLES}
-        if settings.feed:
-            layouts[settings.topic("feed")] = 1, copy_topic_config(settings)
-        if has_snapshots:
-            layouts[settings.topic(snapshots.ROLE)] = snapshots.PARTITIONS, snapshots.CONFIG
-        click.echo(setup_script(settings, layouts))
+        click.echo(topics_script(settings))
         return
-    cluster = Cluster(settings)
-    extra = optional_topics(settings, cluster.admin)
-    made = list(ensure_topics(settings, cluster.admin, extra=extra, update=update, may_be_new=True).values())
-    if has_snapshots:
-        made.append(snapshots.ensure_topic(cluster))
-    for topic in made:
+    for topic in create_topics(settings, update=update):
         click.echo(f"{topic.name}: {topic.partitions} partitions, cleanup.policy={topic.config['cleanup.policy']}")
 
 
@@ -124,29 +120,33 @@ def _delete_instance(settings: Settings, *, is_confirmed: bool) -> None:
 
     cluster = Cluster(settings)
     removal = plan_removal(cluster)
-    lines = [f"This deletes for good, at {','.join(settings.brokers)}:"]
+    lines = [f"This permanently deletes, at {','.join(settings.brokers)}:"]
     lines += [*(f"  topic {name}" for name in removal.topics), *(f"  group {name}" for name in removal.groups)]
     if removal.others:
         lines += ["These stay, since stream-app did not make them:", *(f"  {name}" for name in removal.others)]
-    click.echo("\n".join(map(printable, lines)), err=True)
+    say("\n".join(map(printable, lines)))
     if not is_confirmed:
-        click.echo(f"Type the instance's name, {settings.name}, to go on: ", nl=False, err=True)
+        click.echo(f"Type the instance's name, {settings.name}, to confirm: ", nl=False, err=True)
         if sys.stdin is None or sys.stdin.readline().strip() != settings.name:
-            raise StreamAppError("That is not its name, so nothing was deleted. In a script, give --yes.")
+            raise StreamAppError("That is not the instance's name, so nothing was deleted. In a script, give --yes.")
     remove(cluster, removal)
-    click.echo(
+    say(
         f"Deleted {counted(len(removal.topics), 'topic')} and {counted(len(removal.groups), 'group')}. "
-        f"What is outside Kafka stays: the folder {settings.name} in each worker's `data_dir`, archives and tables.",
-        err=True,
+        f"What is outside Kafka stays: the folder {settings.name} in each worker's `data_dir`, archives and tables."
     )
 
 
-@command(Connection, Layout, Limits, Membership, Clock)
+@command(
+    Connection,
+    also=[Layout, Limits, Membership, "max_future", MAKING_TOPICS],
+    examples={"Check a cluster before the first worker starts": "doctor --config production.toml"},
+)
 def doctor(settings: Settings) -> int:
-    """Try what the instance needs of Kafka, and name the cure for each failure.
+    """Check that the Kafka cluster allows what the instance needs.
 
-    It tries the connection, the login, ACLs, topic settings, a group, a transaction and the clocks. It makes no topic,
-    commits nothing, and may run beside the workers. Give it their settings.
+    The checks cover the connection, the login, ACLs, topic settings, a consumer group, a transaction and the clocks,
+    and each failure comes with its remedy. Use the workers' settings. No topic is created and nothing is committed, so
+    the workers may keep running.
     """
     from ..operate.doctor.checkup import checkup
 
@@ -154,22 +154,27 @@ def doctor(settings: Settings) -> int:
     for name, finding in checkup(settings):
         click.echo(f"{finding.level:<9}  {name:<15}  {printable(finding.text)}")
         levels[finding.level] += 1
-    click.echo(", ".join(f"{level}: {count}" for level, count in levels.items()).capitalize() + ".", err=True)
+    say(", ".join(f"{level}: {count}" for level, count in levels.items()).capitalize() + ".")
     return 1 if levels["failed"] else 0
 
 
-@command(Connection, Folder, Holding, Conflicts, Clock, Limits)
+@command(
+    DataFolder,
+    also=[Connection, RULES, MAKING_TOPICS],
+    examples={"Repair from a stopped worker's local state": "repair --data-dir stream-app-data"},
+)
 def repair(settings: Settings) -> None:
-    """Mend an instance after a topic was deleted or made again.
+    """Repair an instance after a topic was deleted or recreated.
 
-    It fills a lost changelog from the stores in `data_dir`, publishes what a new `state` lacks, and goes on with what
-    is left of `events`. Give it the workers' settings, and start them afterwards. It may be run again at any time.
+    It rebuilds a lost changelog from the local stores in `data_dir`, republishes the features that a new `state` topic
+    lacks, and resumes from what is left of `events`. Use the workers' settings, and start the workers afterwards. It
+    is safe to run again.
     """
     from ..kafka.cluster import Cluster
-    from ..runtime.repair.repair import repair as mend
+    from ..operate.repair.repair import repair as repair_instance
 
     verdict = "needs no repair"
-    for sentence in mend(Cluster(settings)):
+    for sentence in repair_instance(Cluster(settings)):
         click.echo(sentence)
-        verdict = "is mended: start its workers"
+        verdict = "is repaired: start its workers"
     click.echo(f"{settings.name} {verdict}.")

@@ -1,4 +1,4 @@
-"""Where a command's lines go: to standard output, or to the file of `--output`."""
+"""Where a command prints: data to standard output or the file of `--output`, and messages to standard error."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -12,15 +12,11 @@ from ..errors import UsageError
 from ..settings import Settings
 
 if TYPE_CHECKING:
-    from ..ways_out.files.layer import Content
+    from ..ways_out.files.layer import LineKind
 
-FILE_TO_WRITE = click.Path(dir_okay=False, path_type=Path)
-output_option = click.option(
-    "--output",
-    "-o",
-    type=FILE_TO_WRITE,
-    help="Write this file instead: .gpkg, .parquet, .fgb, .csv, .geojson or .jsonl.",
-)
+
+def say(text: str) -> None:
+    click.echo(text, err=True)
 
 
 def check_outputs(settings: Settings, outputs: Iterable[Path | None], inputs: Iterable[str] = ()) -> None:
@@ -30,27 +26,27 @@ def check_outputs(settings: Settings, outputs: Iterable[Path | None], inputs: It
         raise UsageError("The files to write would overwrite an input or each other: name new files.")
     archive = Path(settings.archive_path).expanduser().resolve()
     for path in paths:
-        # A reader of the folder would take it for one of the archive's own.
+        # A tool that reads the whole folder would take this file for part of the archive.
         if path.suffix.lower() == ".parquet" and path.is_relative_to(archive) and (archive / "_stream-app").is_dir():
             raise UsageError(f"{path} is inside the archive: name a file outside {archive}.")
 
 
 @contextmanager
-def lines_to(output: Path | None, content: "Content") -> Iterator[BinaryIO]:
-    """What to write JSON Lines to."""
+def lines_to(output: Path | None, content: "LineKind") -> Iterator[BinaryIO]:
+    """Open the destination for JSON Lines. With an `output`, the lines are converted to that file's format."""
     if output is None:
         yield sys.stdout.buffer
         sys.stdout.flush()
         return
-    from ..ways_in.sending import tell
+    from ..ways_in.sending import print_to_stderr
     from ..ways_out.files.output import output_file
 
-    with output_file(output, content, tell) as file:
+    with output_file(output, content, print_to_stderr) as file:
         yield file
 
 
-def print_lines(lines: Iterable[bytes], output: Path | None, content: "Content") -> int:
-    """Returns their number."""
+def print_lines(lines: Iterable[bytes], output: Path | None, content: "LineKind") -> int:
+    """Write each line, and return how many there were."""
     from tqdm import tqdm
 
     count = 0

@@ -1,43 +1,52 @@
-"""What an event does to its feature: it is a duplicate, it is stale, or it gives a new state."""
+"""Compares an event with its feature's state, and combines it with the feature's patches and merges.
+
+Two events share an *instant* if they have the same time and version. `edits/kept.py` explains a feature's edits.
+"""
 
 from typing import Final
 from zlib import crc32
 
-from .bounds import stored_size
-from .content import Content, as_event
-from .edits import KeptEdits, base_of, size_of
+from .edits.content import Content, as_event
+from .edits.kept import KeptEdits, base_of, size_of
+from .edits.limits import stored_size
+from .edits.refold import content_with
+from .edits.vectors import Vector, join
 from .event import Event
 from .faults import InvalidEvent, Reason, too_large
 from .formats.schemas import MAX_VECTOR_LENGTH
 from .formats.times import format_time
 from .geometry import budget
-from .refold import content_with
 from .rules import Rules
 from .state.features import Feature
-from .vectors import Vector, join
 
 # A feature remembers the checksums of its last 16 revisions.
 _RECENT_BYTES: Final = 16 * 4
-# The index of a feature's edits stays in memory once it has more than this many. Fewer are indexed again each time.
+# A feature also remembers its last 64 resets, and a reset does not clear those. A reset that was applied a second time
+# would remove the feature again.
+_RESETS_BYTES: Final = 64 * 4
+# A feature with more edits than this keeps their index in memory. With fewer, it is rebuilt for each event.
 _UNINDEXED_MAX: Final = 4
 
 PAST_HISTORY: Final = (
-    "An edit needs more of its feature's history than is kept, so the feature may not be as all its events would "
-    "make it: raise `max_history`, or raise `max_wait` so that edits are put in order first."
+    "A late edit needs older edits than its feature has kept, so the state may differ from what all its events "
+    "would give: raise `max_history`, or raise `max_wait` so that edits are put in order first."
 )
 
 
 class Resolved:
+    """A feature's edits and state after `resolve` has added an event."""
+
     def __init__(self, edits: list[Event], current: Event, strategy: str | None, past_history: str = "") -> None:
-        self.edits = edits  # Kept even when the event is stale, since it may be the ancestor of later edits.
+        self.edits = edits  # Store these even if the event is stale: it may be the ancestor of later edits.
         self.current = current
-        self.strategy = strategy  # None when the event is stale: newer edits cover all that it sets.
-        # "late" if the event came too late to be applied exactly; "ancestor" if edits branch from combined ones.
+        self.strategy = strategy  # None if the event is stale, because newer edits replace all that it sets.
+        # Why `max_history` may have changed the result: "late" if the event came too late to be applied exactly,
+        # "ancestor" if concurrent edits branch from edits that were already combined, and otherwise "".
         self.past_history = past_history
 
 
 def applied_at_instant_of(event: Event, feature: Feature) -> list[Event]:
-    """The events in the feature's state that this one could repeat, or tie with."""
+    """The applied events that share this event's instant, and which it could therefore repeat or tie with."""
     if feature.edits is None:
         current = feature.current
         return [current] if current is not None and current.shares_instant(event) else []
@@ -46,8 +55,8 @@ def applied_at_instant_of(event: Event, feature: Feature) -> list[Event]:
 
 
 def is_duplicate(event: Event, twin: Event, *, reduced: bool = False) -> bool:
-    """Whether it repeats another event of its instant."""
-    # A kept edit may have been `reduced` to the part that still counts, so only its checksum can be compared.
+    """Whether `event` repeats `twin`, which shares its instant: by content, or by idempotency key."""
+    # With `reduced`, the twin is a kept edit that may have lost content to newer ones. Only its checksum is intact.
     if event.checksum == twin.checksum and (
         reduced or (event.geometry == twin.geometry and event.properties == twin.properties)
     ):
@@ -62,8 +71,8 @@ def is_superseded(event: Event, feature: Feature) -> bool:
     return base is not None and base.replaces() and event < base
 
 
-def is_past_history(event: Event, feature: Feature) -> bool:
-    """Whether it is older than edits that have been combined, so that it might have counted if it had come sooner."""
+def predates_combined_edits(event: Event, feature: Feature) -> bool:
+    """Whether the event is older than edits that are already combined. Had it come sooner, it might have counted."""
     base = base_of(feature.edits) if feature.edits else None
     return base is not None and event < base and event.arrival != base.arrival and not base.is_as_sent()
 
@@ -75,20 +84,34 @@ def supersedes(event: Event, feature: Feature) -> bool:
 
 
 def is_redelivery(event: Event, feature: Feature) -> bool:
-    """Whether it gave one of the feature's last 16 revisions."""
-    return _lists(feature.recent, event.checksum.to_bytes(4, "big")) or _lists(feature.recent_keys, _key_mark(event))
+    """Whether the event was already applied, as one of the feature's last 16 revisions."""
+    return _contains(feature.recent, event.checksum.to_bytes(4, "big")) or _contains(
+        feature.recent_keys, _key_mark(event)
+    )
 
 
 def remember(event: Event, feature: Feature) -> None:
+    """Record an applied event for `is_redelivery`."""
     feature.recent = feature.recent[4 - _RECENT_BYTES :] + event.checksum.to_bytes(4, "big")
     if event.idempotency_key is not None:
         feature.recent_keys = feature.recent_keys[4 - _RECENT_BYTES :] + _key_mark(event)
 
 
-def resolve(event: Event, feature: Feature, rules: Rules) -> Resolved:
-    """The feature with one more event, which neither supersedes it nor is superseded. May raise InvalidEvent.
+def is_known_reset(event: Event, feature: Feature) -> bool:
+    """Whether the event is one of the feature's last 64 resets."""
+    return feature.tracking is not None and _contains(feature.tracking.resets, event.checksum.to_bytes(4, "big"))
 
-    Which edits are kept depends only on the set of events, and the content only on those edits: so it converges.
+
+def remember_reset(event: Event, feature: Feature) -> None:
+    tracking = feature.tracked()
+    tracking.resets = tracking.resets[4 - _RESETS_BYTES :] + event.checksum.to_bytes(4, "big")
+
+
+def resolve(event: Event, feature: Feature, rules: Rules) -> Resolved:
+    """Add an event that neither supersedes the feature's state nor is superseded by it. May raise InvalidEvent.
+
+    The kept edits depend only on the set of events, and the content only on those edits. So every order of arrival ends
+    in the same state.
     """
     kept, before = _kept_of(feature), feature.current
     is_late = _is_shape_forgotten_at(event, kept)
@@ -112,7 +135,7 @@ def resolve(event: Event, feature: Feature, rules: Rules) -> Resolved:
         strategy = "refold"
     if len(kept.edits) > _UNINDEXED_MAX:
         current.kept = kept
-    past_history = "late" if is_late else "ancestor" if content.is_past_history else ""
+    past_history = "late" if is_late else "ancestor" if content.needs_combined_edits else ""
     strategy = "past_history" if is_late and strategy else strategy
     return Resolved(kept.store(), current, strategy, past_history)
 
@@ -122,10 +145,11 @@ def _kept_of(feature: Feature) -> KeptEdits:
     if current is None or edits is None:
         return KeptEdits(edits or ([] if current is None else [current]))
     kept = current.kept
-    # An event that was refused has left the index changed, and the feature's edits as they were.
+    # A rejected event has changed the cached index but not the feature's edits, so the index is then rebuilt.
     if not isinstance(kept, KeptEdits) or kept.stored is not edits:
         kept = KeptEdits(edits)
-        # Events are not garbage-collected, so one that is itself among the edits must not refer to them.
+        # The cycle collector does not track events. A state that is itself one of the edits must not refer to their
+        # index, or neither would ever be freed.
         current.kept = kept if len(edits) > _UNINDEXED_MAX and current is not base_of(edits) else None
     return kept
 
@@ -140,7 +164,7 @@ def _is_twin(event: Event, edit: Event) -> bool:
 
 
 def _outranks(event: Event, twin: Event) -> bool:
-    """Of two events with one instant and content, the one with the greater labels is published, in any order."""
+    """Of two events with the same instant and content, the one with the greater labels wins, in any arrival order."""
     return event.precedence == twin.precedence and twin.labels() < event.labels()
 
 
@@ -168,6 +192,7 @@ def _check_limits(event: Event, feature: Feature, current: Event, kept: KeptEdit
 
 
 def _published(event: Event) -> tuple[object, ...]:
+    """The fields that a revision shows."""
     return event.geometry, event.properties, event.observed_ns, event.version, event.labels(), event.vector
 
 
@@ -182,7 +207,7 @@ def _merge_failed(event: Event, feature: Feature, why: str) -> InvalidEvent:
 
 
 def _geos_error() -> type[Exception]:
-    # Called only while an exception is being matched, so a stream of patches never loads GEOS.
+    # This is called only while an exception is being matched, so a stream of patches never loads GEOS.
     from shapely.errors import GEOSException
 
     return GEOSException  # type: ignore[no-any-return]
@@ -193,5 +218,6 @@ def _key_mark(event: Event) -> bytes:
     return b"" if key is None else crc32(f"{event.observed_ns} {event.version} {key}".encode()).to_bytes(4, "big")
 
 
-def _lists(marks: bytes, mark: bytes) -> bool:
+def _contains(marks: bytes, mark: bytes) -> bool:
+    """Whether a string of 4-byte checksums contains this one."""
     return any(marks[start : start + 4] == mark for start in range(0, len(marks), 4))

@@ -1,24 +1,23 @@
-"""Erasure: how far it reaches, and what a reader of older records must leave out. docs/erasure.md has the rules."""
+"""Which events an erasure covers, and which records a replay must skip.
+
+An erased feature's timers, which have only its id and a time, stay in the table until they are due.
+"""
 
 from collections.abc import Mapping, Sequence
-from typing import Final
 
-from .event import ERASED, Event
 from .faults import InvalidEvent
-from .formats.codecs import NULL, from_json
-from .formats.schemas import TICK
+from .formats.codecs import from_json
+from .formats.schemas import TELL_PREFIX, TICK
 from .formats.times import parse_time
 from .records import LogRecord
 from .state.features import Feature
 from .state.stored import Erased
 
-_TELL: Final = b'{"control":"tell"'
-
 
 def reach_ns(feature: Feature, append_ns: int) -> int:
-    """The time up to which an erasure covers a feature's events, that nanosecond included.
+    """The event time up to which an erasure covers a feature's events, that nanosecond included.
 
-    It is the erasure's append time, or the time of a known event that is dated later than that.
+    This is the erasure's append time, or the time of the feature's newest known event if that is later.
     """
     events = [*feature.held, *(feature.edits or []), *([] if feature.current is None else [feature.current])]
     times = [append_ns, *(event.observed_ns for event in events)]
@@ -29,16 +28,11 @@ def reach_ns(feature: Feature, append_ns: int) -> int:
     return max(times)
 
 
-def erased_state(feature_id: str, until_ns: int) -> Event:
-    """What an erasure's tombstone is written from."""
-    return Event(feature_id, 0, until_ns, 0, ERASED, NULL, NULL, -1, 0, None)
-
-
 def without_erased(records: Sequence[LogRecord], erased: Mapping[str, Erased]) -> Sequence[LogRecord]:
-    """For an engine that has adopted these erasures: a tick in the place of each record that it would copy.
+    """Replace with a tick each record from which a replay would copy an erased feature's data.
 
-    The engine drops an erased feature's events itself. This is for the records that it would dead-letter or forward,
-    and for those that tell another partition the feature's properties.
+    An engine that has adopted these erasures drops the erased events itself. But it would still dead-letter or forward
+    such a record whole, and it would store the properties in another partition's `tell`.
     """
     if not erased:
         return records
@@ -49,7 +43,7 @@ def _is_erased(record: LogRecord, erased: Mapping[str, Erased]) -> bool:
     if record.key:
         found = erased.get(record.key.decode(errors="replace"))
         return found is not None and record.timestamp < found.append_ms
-    if record.value is None or not record.value.startswith(_TELL):
+    if record.value is None or not record.value.startswith(TELL_PREFIX):
         return False
     try:
         view = from_json(from_json(record.value)["view"])

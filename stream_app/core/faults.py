@@ -1,11 +1,11 @@
-"""The core's errors, by whose fault they are."""
+"""The core's errors. Each class says whose fault it is, and so what the caller should do."""
 
 import json
 from enum import StrEnum
 
 
 class Reason(StrEnum):
-    """The stable codes of dead letters."""
+    """The `reason` of a dead letter. Users match on these codes, so they never change."""
 
     BAD_JSON = "bad_json"
     TOO_LARGE = "too_large"
@@ -26,31 +26,35 @@ class Reason(StrEnum):
     INTERNAL_ERROR = "internal_error"
     BAD_ROW = "bad_row"
     BAD_AVRO = "bad_avro"
+    BAD_PROTOBUF = "bad_protobuf"
     TRANSFORM_FAILED = "transform_failed"
     DATABASE_REFUSED = "database_refused"
     ATTEMPTS_EXHAUSTED = "attempts_exhausted"
     RECEIVER_REFUSED = "receiver_refused"
+    REDUCER_FAILED = "reducer_failed"
 
 
-# The reasons that only a way in or a way out gives, and never a worker.
+# The reasons that only the ways in and the ways out use. A worker never rejects a record for one of these.
 EDGE_REASONS = (
     Reason.BAD_ROW,
     Reason.BAD_AVRO,
+    Reason.BAD_PROTOBUF,
     Reason.TRANSFORM_FAILED,
     Reason.DATABASE_REFUSED,
     Reason.ATTEMPTS_EXHAUSTED,
     Reason.RECEIVER_REFUSED,
+    Reason.REDUCER_FAILED,
 )
 
 
 class InvalidEvent(Exception):
-    """The sender is at fault. Dead-letter the record and carry on."""
+    """The sender is at fault. Dead-letter the record and continue."""
 
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(reason, message)
         self.reason = str(reason)
         self.message = message
-        self.unforeseen: Exception | None = None  # What an `internal_error` stands for. An edge logs its traceback.
+        self.unforeseen: Exception | None = None  # The exception behind an `internal_error`, for the caller to log.
 
     def __str__(self) -> str:
         return self.message
@@ -78,7 +82,10 @@ def too_large(what: str, size: int, limit: int) -> InvalidEvent:
 
 
 def as_fault(error: Exception) -> InvalidEvent:
-    """Why a record is refused, given what its own work raised. A fault of the machine or the store is raised again."""
+    """The reason to reject a record whose processing raised `error`.
+
+    An error of the machine or of the store is not the record's fault, so it is raised again.
+    """
     if isinstance(error, InvalidEvent):
         return error.with_traceback(None)
     if isinstance(error, MemoryError | OSError | CorruptState | IncompatibleState):
@@ -87,7 +94,7 @@ def as_fault(error: Exception) -> InvalidEvent:
     fault = InvalidEvent(
         Reason.INTERNAL_ERROR,
         f"stream-app failed on this record with {type(error).__name__}, and the log has the traceback: "
-        "report both, and send the record again once that is mended.",
+        "report both, and send the record again once that is fixed.",
     )
     fault.unforeseen = error
     return fault

@@ -11,9 +11,12 @@ Headers = Sequence[tuple[str, bytes | None]]
 # A Kafka record's key, value and headers.
 Message = tuple[bytes | None, bytes | None, Headers | None]
 
+# A row of a partition's table, and the revision that must be committed with it.
+TableRow = tuple[bytes, bytes | None, Message | None]
+
 
 class LogPartition(NamedTuple):
-    """Which partition of which log an engine reads."""
+    """The partition that an engine reads, and how feature ids are assigned to the log's partitions."""
 
     topic: str | None = None
     partition: int = 0
@@ -23,9 +26,12 @@ class LogPartition(NamedTuple):
     def partition_of(self, feature_id: str) -> int:
         return self.partitioner(feature_id.encode(), self.partitions)
 
+    def owns(self, feature_id: str) -> bool:
+        return self.partition_of(feature_id) == self.partition
+
 
 class Record(Protocol):
-    """A record of the log, in the shape that aiokafka gives it."""
+    """A record of the log. aiokafka's `ConsumerRecord` has these attributes."""
 
     offset: int
     timestamp: int  # The broker's append time, in milliseconds.
@@ -35,7 +41,7 @@ class Record(Protocol):
 
 
 class LogRecord(Struct, gc=False):
-    """A `Record` from anywhere else."""
+    """A `Record` that does not come from aiokafka."""
 
     offset: int
     timestamp: int
@@ -45,12 +51,12 @@ class LogRecord(Struct, gc=False):
 
 
 class RecordCursor:
-    """The records that an engine has yet to read. It draws them as needed, so a backlog can stay compressed."""
+    """The records that an engine has yet to read. They are pulled lazily, so a fetched backlog can stay compressed."""
 
     def __init__(self, records: Iterable[Record]) -> None:
         self._source = iter(records)
         self._drawn: list[Record] = []
-        self.last: Record | None = None  # The last that was read.
+        self.last: Record | None = None  # The last record that the engine has read.
 
     def __bool__(self) -> bool:
         return bool(self._drawn or self.peek(1))

@@ -1,8 +1,12 @@
 """References between features, within a partition and across them.
 
-A partition keeps the newest view of each feature that its own refer to, and a paged list of those referrers.
-It asks the target's partition to keep it told, through control records in the log. For a target on the same
-partition the asking and telling are direct calls.
+A *referrer* names a *target* in one of its properties, and is published with a *view* of that target: its id, time,
+version and properties. A partition stores the newest view of each target of its features, and a paged list of the
+target's referrers.
+
+Partitions exchange control records through the log. `ask` subscribes a partition to a target, `forget` unsubscribes it,
+and `tell` carries the target's view to each subscriber, or *watcher*. For a target on the same partition, these are
+direct calls.
 """
 
 import re
@@ -15,9 +19,10 @@ from .event import Event
 from .formats.codecs import NULL, from_json, to_json
 from .formats.messages import cut_view, reference_view
 from .formats.schemas import MAX_NAME_LENGTH, Control
+from .formats.times import parse_time
 from .records import LogPartition
 from .result import Result
-from .state.features import Feature, Features
+from .state.features import Feature, FeatureCache
 from .state.stored import PAGE, TARGET, WATCHERS, Change, FanOut, Table, Target, pack, unpack
 
 PAGE_SIZE = 256
@@ -30,7 +35,7 @@ _DECODERS: dict[bytes, msgspec.msgpack.Decoder[Any]] = {
 
 
 def target_of(spec: str, properties: dict[str, Any]) -> str | None:
-    """The id that a property, or a template over properties, names.
+    """The target's id, from the property that `spec` names or from the template that it is. None if there is none.
 
     >>> target_of("zone_id", {"zone_id": 7}), target_of("zone:{z}", {"z": "a"}), target_of("zone:{z}", {})
     ('7', 'zone:a', None)
@@ -46,7 +51,7 @@ def target_of(spec: str, properties: dict[str, Any]) -> str | None:
 
 class References:
     def __init__(
-        self, specs: dict[str, str], table: Table, features: Features, place: LogPartition, fan_out: FanOut | None
+        self, specs: dict[str, str], table: Table, features: FeatureCache, place: LogPartition, fan_out: FanOut | None
     ) -> None:
         self.fan_out = fan_out  # Set while the referrers of a changed feature are being published again.
         self._specs = sorted(specs.items())
@@ -58,8 +63,8 @@ class References:
         self._changed: dict[bytes, None] = {}
 
     def on_change(self, feature: Feature, result: Result) -> None:
-        """Link a feature to the features that it now refers to, and tell the partitions that refer to it."""
-        feature_id, current = feature.id, feature.shown()
+        """Update a changed feature's links to its targets, and send its new view to the partitions that watch it."""
+        feature_id, current = feature.id, feature.live_state()
         links = feature.links or {}
         targets = [] if current is None else list(self._targets(current).values())
         for target in [target for target in links if target not in targets]:
@@ -72,7 +77,7 @@ class References:
             self._tell(partition, feature_id, result, skip=feature_id)
 
     def member(self, current: Event, size_max: int) -> bytes:
-        """The `references` member of its revision, with the comma before it."""
+        """The `references` member of a revision of this state, with its leading comma. Empty if it has no targets."""
         named = {name: self._target(target).view for name, target in self._targets(current).items()}
         if not named:
             return b""
@@ -91,15 +96,32 @@ class References:
             self._tell(control.partition, control.target, result)
         self._set(key, sorted(watchers) or None)
 
+    def before_erasure(self, feature_id: str, result: Result) -> None:
+        """Clear the feature's view in every other partition, whether or not that is a watcher.
+
+        A partition that has sent `forget` and then `ask` may have the view, although it is not listed at this moment.
+        """
+        self._send_to_others(Control("tell", feature_id), result)
+
     def on_erased(self, feature_id: str, result: Result) -> None:
-        """Tell every other partition, since any of them may once have had the feature's view."""
-        message = None, to_json(Control("erased", feature_id)), None
+        """Have every other partition purge its overwritten values, since any of them may once have stored the view."""
+        self._send_to_others(Control("erased", feature_id), result)
+
+    def _send_to_others(self, control: Control, result: Result) -> None:
+        message = None, to_json(control), None
         for partition in range(self._partitions):
             if partition != self._partition:
                 result.add_to_log(partition, message)
 
+    def has_view(self, target_id: str, until_ns: int) -> bool:
+        """Whether this partition has a view of the target that is dated at or before this time."""
+        target = self._row(TARGET + target_id.encode())
+        return (
+            target is not None and target.view != NULL and parse_time(from_json(target.view)["observed_at"]) <= until_ns
+        )
+
     def referrers(self) -> Iterator[str]:
-        """The referrers that are still to be published again. The place is kept if the caller stops early."""
+        """The referrers that still need a new revision. If the caller stops early, `fan_out` says where to resume."""
         while (fan_out := self.fan_out) is not None:
             if fan_out.page >= len(self._target(fan_out.target).page_sizes):
                 self.fan_out = None
@@ -113,7 +135,7 @@ class References:
             fan_out.page, fan_out.index = fan_out.page + 1, 0
 
     def ask_again(self, result: Result) -> None:
-        """Send every `ask` again, since the answers that were on their way are in the old log and not in the new."""
+        """Repeat every `ask` after a move to a new log, since the answers that were in flight stay in the old one."""
         for key, _ in self._table.scan(TARGET):
             target = key[1:].decode()
             if self._partition_of(target) != self._partition:
@@ -129,6 +151,7 @@ class References:
         return {name: target for name, spec in self._specs if (target := target_of(spec, properties)) is not None}
 
     def _link(self, feature_id: str, target_id: str, result: Result) -> int:
+        """Add a referrer to its target's list. Returns the number of the page that lists it."""
         key = TARGET + target_id.encode()
         is_new = self._row(key) is None
         target = self._row(key) or Target(NULL, [])
@@ -153,7 +176,7 @@ class References:
             self._send(Control("forget", target_id, self._partition), result)
 
     def _tell(self, partition: int, target: str, result: Result, skip: str | None = None) -> None:
-        view = reference_view(self._features.get(target).shown())
+        view = reference_view(self._features.get(target).live_state())
         if partition == self._partition:
             self._learn(target, view, skip)
         else:

@@ -1,4 +1,7 @@
-"""When a held event leaves the buffer: the four causes of docs/time.md."""
+"""When a held event is released: by `max_wait`, by the watermark, by its version, or because the buffer is full.
+
+docs/ordering.md has the rules.
+"""
 
 from typing import Final
 
@@ -10,14 +13,14 @@ from .state.features import Feature
 from .state.held import Held
 from .state.stored import Checkpoint
 
-_FULL: Final = (
+BUFFER_FULL: Final = (
     "The buffer is full, so events leave early and may make others stale: "
     "raise `max_held` or `max_held_size`, or lower `max_wait`."
 )
 
 
 class Releaser:
-    """Under one set of rules. It keeps the log clock and the watermark, both in the checkpoint."""
+    """Advances the log clock and the watermark, which the checkpoint stores. A change of rules makes a new one."""
 
     def __init__(self, rules: Rules, checkpoint: Checkpoint, held: Held, outcomes: OutcomeWriter) -> None:
         self._checkpoint, self._held, self._outcomes = checkpoint, held, outcomes
@@ -31,7 +34,7 @@ class Releaser:
         self._append_ns = 0
 
     def move_clock(self, append_ms: int) -> None:
-        """Call it before a record is looked at. A second call with one append time changes nothing."""
+        """Advance the log clock before a record is read. A repeated call with the same append time changes nothing."""
         checkpoint = self._checkpoint
         if checkpoint.append_ms is not None:
             self.clock_ms += max(0, append_ms - checkpoint.append_ms)
@@ -40,7 +43,10 @@ class Releaser:
             self._held.release_held_since(self.clock_ms - self._max_wait_ms, "max_wait")
 
     def punctuate(self, source: str, time_ns: int) -> None:
-        """The watermark is the lowest of the sources' latest punctuations. There is none until each has sent one."""
+        """Record a source's punctuation, and release the events up to the watermark.
+
+        The watermark is the lowest of the sources' latest punctuations. There is none until every source has sent one.
+        """
         self._punctuations[source] = (time_ns, self.clock_ms)
         for other in self._sources:
             latest = self._punctuations.get(other)
@@ -56,18 +62,22 @@ class Releaser:
             self._outcomes.observer("held", event, "")
         if self._max_wait_ms == 0:
             self._held.release(event, "max_wait")
-        elif self._by_version and event.version <= (0 if feature.current is None else feature.current.version) + 1:
+        elif self._by_version and self._held.is_next(event, 0 if feature.current is None else feature.current.version):
             self._held.release(event, "version")
 
     def on_arrival(self, event: Event) -> None:
-        """Follow an event, held or not, with the punctuation that `delay` makes of it. Then make room."""
-        if self._delay_ns is not None:
-            source = event.source if self._sources else ""
-            if source is not None and (not self._sources or source in self._sources):
-                time_ns = event.observed_ns if event.observed_ns < self._append_ns else self._append_ns
-                self.punctuate(source, time_ns - self._delay_ns)
+        """After any event, held or not: apply the punctuation that `delay` derives, and enforce the buffer's limits."""
+        if self._delay_ns is not None and not self._held.is_paused:
+            self.apply_delay(event)
         if self._is_full():
             self._make_room()
+
+    def apply_delay(self, event: Event) -> None:
+        """Apply the punctuation, if any, that `delay` derives from an event."""
+        source = event.source if self._sources else ""
+        if self._delay_ns is not None and source is not None and (not self._sources or source in self._sources):
+            time_ns = event.observed_ns if event.observed_ns < self._append_ns else self._append_ns
+            self.punctuate(source, time_ns - self._delay_ns)
 
     def _is_full(self) -> bool:
         return self._held.count > self._max_held or self._held.size > self._max_held_bytes
@@ -77,4 +87,4 @@ class Releaser:
         while self._is_full() and (oldest := self._held.oldest()) is not None:
             self._held.release(oldest, "max_held")
         self._outcomes.tally("overflow", before - self._held.count)
-        self._outcomes.result.warn(_FULL)
+        self._outcomes.result.warn(BUFFER_FULL)

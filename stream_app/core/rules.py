@@ -6,19 +6,22 @@ from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
+from .formats.schemas import Resolution
+from .formats.times import NS_PER_MS
+
 MIB: Final = 1024 * 1024
 
-# These shape the stored state, so an instance keeps them for life. The rest may change at any offset.
+# These shape the stored state, so an instance can never change them. The others may change at any offset.
 FIXED_FOR_LIFE = ("order_by", "ties", "resolution", "references")
 
 
 class Rules(Struct, frozen=True, kw_only=True):
     order_by: Literal["time", "version"] = "time"
     ties: Literal["content", "first", "last"] = "content"
-    resolution: Literal["lww", "merge", "subtract"] = "lww"
+    resolution: Resolution = "lww"
     references: dict[str, str] = {}
 
-    max_wait_ms: int | None = 5_000  # None leaves release to the watermark.
+    max_wait_ms: int | None = 5_000  # With None, no event is released for having waited.
     sources: tuple[str, ...] = ()
     delay_ms: int | None = None
     max_held: int = 100_000
@@ -31,6 +34,7 @@ class Rules(Struct, frozen=True, kw_only=True):
 
     expire_after_ms: int | None = None
     expires_field: str | None = None
+    forget_after_ms: int | None = None
     max_speed: float | None = None  # In metres a second.
     fence_margin_m: float = 0.0
     fence_dwell_ms: int | None = None
@@ -39,3 +43,12 @@ class Rules(Struct, frozen=True, kw_only=True):
     @property
     def zone(self) -> tzinfo:
         return UTC if self.timezone == "UTC" else ZoneInfo(self.timezone)
+
+    @property
+    def tie_sign(self) -> int:
+        """An event's `precedence` is its arrival number times this. The greater precedence wins a tie."""
+        return {"content": 0, "first": -1, "last": 1}[self.ties]
+
+    def latest_accepted_ns(self, arrival_ms: int) -> int:
+        """The latest event time that `max_future` accepts in a record that arrives at this time."""
+        return (arrival_ms + self.max_future_ms) * NS_PER_MS

@@ -1,4 +1,4 @@
-"""A fleet of ferries whose reports arrive late, twice and out of order. Seconds count from its first report."""
+"""A fleet of ferries whose reports arrive late, twice and out of order. A `second` counts from the first report."""
 
 import random
 from collections import defaultdict
@@ -13,7 +13,7 @@ Event = dict[str, Any]
 
 FERRIES = 200
 WRONG_CLOCK, DELETED, SILENT = "ferry-007", "ferry-013", "ferry-027"
-# Each ferry reports once a second. One is deleted in the last of the disordered seconds, and one is silent in the gap.
+# Each ferry reports once a second. DELETED is deleted in the last second of DISORDERED, and SILENT is silent in GAP.
 DISORDERED, GAP = range(50), range(50, 70)
 LAST_SECOND = GAP.stop
 _LATE_S_MAX = 8
@@ -22,9 +22,9 @@ _LIVE_LATE_S = 2  # How far the live traffic's punctuations lag behind its event
 
 class Fleet:
     def __init__(self, now: float) -> None:
-        """`LAST_SECOND` is just before `now`."""
+        """The reports are dated so that `LAST_SECOND` is just before `now`."""
         self.start = int(now) - LAST_SECOND - 1
-        self.truth: dict[str, list[Event]] = defaultdict(list)  # Each ferry's good events, once each and in order.
+        self.truth: dict[str, list[Event]] = defaultdict(list)  # Each ferry's valid events, once each, in order.
         for second in range(LAST_SECOND + 1):
             for event in self.events_at(second):
                 self.truth[event["feature_id"]].append(event)
@@ -43,7 +43,7 @@ class Fleet:
                 yield event | {"op": "delete"}
 
     def disordered(self) -> list[Event]:
-        """The first seconds' events as they arrive, with one that is dated a year ahead."""
+        """The events of `DISORDERED` in arrival order: delayed, some repeated, and one dated a year ahead."""
         generator = random.Random(1)
         timed = [
             (second + generator.uniform(0, _LATE_S_MAX), events[second])
@@ -55,12 +55,12 @@ class Fleet:
         return [event for _, event in sorted(timed, key=lambda pair: pair[0])]
 
     def on_time(self, second: int) -> list[Event]:
-        """A later second's reports and their punctuation."""
+        """The reports of one second after `DISORDERED`, followed by a punctuation."""
         heard = [event for event in self.events_at(second) if event["feature_id"] != SILENT or second not in GAP]
         return [*heard, {"punctuation": self.time_at(second)}]
 
     def islands(self) -> list[Event]:
-        """They report once, so each has an end of its own that keeps it from expiring."""
+        """The islands, as events. Each is sent only once, so it has a distant `until` that keeps it from expiring."""
         return [
             {
                 "feature_id": f"{name}-island",
@@ -72,7 +72,7 @@ class Fleet:
         ]
 
     def live_traffic(self) -> Iterator[tuple[int, list[Event]]]:
-        """Each further Unix second, with what arrives in it: some reports late, some twice, a few too late."""
+        """Yield each later Unix second with its arrivals: some reports late, some repeated, a few stale."""
         generator, delayed = random.Random(2), defaultdict[int, list[Event]](list)
         for second in count(LAST_SECOND + 1):
             for event in self.events_at(second):

@@ -25,7 +25,7 @@ _HARBOUR_RADIUS = 0.06
 
 
 def position(number: int, seconds: float) -> list[float]:
-    """A ferry goes to and fro between two islands at its own pace, and keeps to the right."""
+    """Where a ferry is. Each sails a narrow ellipse between two islands, at its own speed."""
     (start, start_radius), (end, end_radius) = _ROUTES[number % len(_ROUTES)]
     heading = (end - start) / abs(end - start)
     start, end = start + heading * start_radius * 1.25, end - heading * end_radius * 1.25
@@ -53,13 +53,13 @@ def shores() -> dict[str, list[list[float]]]:
 
 @cache
 def harbour() -> list[list[float]]:
-    """The ring of the waters around Hazel, which is convex and runs anticlockwise."""
+    """The fence around the island Hazel. Its ring is convex and anticlockwise, as `is_in_harbour` needs."""
     corners = [cmath.rect(_HARBOUR_RADIUS, math.tau * step / 8) for step in (*range(8), 0)]
     return [_coordinates(_ISLANDS["hazel"][0] + corner) for corner in corners]
 
 
 def is_in_harbour(x: float, y: float) -> bool:
-    """It is on the left of every edge. The demo's check must share no code with the fences that it checks."""
+    """Whether the point is left of every edge. The demo's check must share no code with the fences under test."""
     return all((x1 - x0) * (y - y0) >= (y1 - y0) * (x - x0) for (x0, y0), (x1, y1) in pairwise(harbour()))
 
 

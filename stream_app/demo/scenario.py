@@ -1,49 +1,55 @@
 """The demo's steps, each printed as it happens."""
 
 import io
-import shutil
 import sys
 import tempfile
 import time
 import webbrowser
 from collections import defaultdict
-from contextlib import closing, suppress
+from contextlib import suppress
+from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
+from ..archive import require_extra
 from ..core.formats.codecs import from_json, to_json
+from ..core.result import results_role
 from ..core.state.stored import OUTCOMES
 from ..errors import StreamAppError
-from ..kafka.local import LocalKafka, answers, free_port
+from ..kafka.local import free_port
+from ..kafka.local.java import kafka_classpath
 from ..settings import Settings
 from ..ways_in.event_producer import EventProducer
 from ..ways_in.sender import Sender
-from ..ways_out.archive import require_extra
-from ..ways_out.printing import tail
+from ..ways_out.printing import current_features, tail
 from . import truth
 from .fleet import DELETED, DISORDERED, FERRIES, GAP, LAST_SECOND, SILENT, WRONG_CLOCK, Event, Fleet
 from .islands import harbour
 from .processes import DemoInstance
 
+if TYPE_CHECKING:
+    from ..archive.reading.history import History
+
 _EXPIRE_AFTER_S = 4
-_SETTINGS = {"name": "demo", "partitions": "4", "max_wait": "never", "session_timeout": "4s", "port": "0"}
-_SETTINGS |= {"expire_after": f"{_EXPIRE_AFTER_S}s", "expires_field": "until", "archive_every": "2s"}
+_SETTINGS = {"name": "demo", "partitions": "4", "max_wait": "never", "session_timeout": "4s", "workers": "2"}
+_SETTINGS |= {"expire_after": f"{_EXPIRE_AFTER_S}s", "expires_field": "until", "archive_every": "1s"}
 _ROWS_SHOWN = 8
 
 ByFerry = dict[str, list[Event]]
 
 
 def run_demo(settings: Settings, *, with_map: bool) -> bool:
-    """Returns whether the output was right."""
+    """Run the whole demo, and return whether its output matched the truth."""
     with tempfile.TemporaryDirectory(prefix="stream-app-demo-") as name:
-        _print_step("Starting Apache Kafka and two workers")
-        values = _SETTINGS | {"archive_path": str(Path(name, "archive"))}
-        with (
-            LocalKafka(Path(name) / "kafka", maven_repository=settings.maven_repository) as kafka,
-            closing(DemoInstance(Path(name), values | {"brokers": kafka.brokers})) as instance,
-        ):
+        _print_step("Starting Apache Kafka, two workers and the server, with `stream-app up`")
+        kafka_classpath(settings.maven_repository)  # Here the download shows its progress, and `up` then needs none.
+        values = _SETTINGS | {"brokers": f"127.0.0.1:{free_port()}", "port": str(free_port())}
+        values |= {"archive_path": str(Path(name, "archive"))} | ({} if _why_no_archive() else {"reducers": "visits"})
+        with DemoInstance(Path(name), values) as instance:
+            instance.await_workers()
             demo = _Demo(instance)
             demo.send_and_kill()
             demo.fall_silent()
@@ -51,7 +57,7 @@ def run_demo(settings: Settings, *, with_map: bool) -> bool:
             if with_map and is_right:
                 with suppress(KeyboardInterrupt):
                     demo.serve_live_map()
-    click.echo("\nEverything is stopped. For your own data, see `stream-app run --help` and the README.")
+    click.echo("\nEverything is stopped. For your own data, see `stream-app up --help` and the README.")
     return is_right
 
 
@@ -59,16 +65,17 @@ class _Demo:
     def __init__(self, instance: DemoInstance) -> None:
         self._instance, self._producer, self._fleet = instance, EventProducer(instance.settings), Fleet(time.time())
         self._arrivals = self._fleet.disordered()
-        self._punctuated: list[tuple[float, float]] = []  # The clock before and after each punctuation was sent.
-        self._has_archive = False
+        self._punctuated: list[tuple[float, float]] = []  # The time before and after each punctuation's send.
 
     def send_and_kill(self) -> None:
         instance, arrivals, half = self._instance, self._arrivals, len(self._arrivals) // 2
         with Sender(instance.settings) as sender:
-            sender.set_fence("harbour", {"type": "Polygon", "coordinates": [harbour()]}, {"name": "Hazel harbour"})
-        for name in "worker-a", "worker-b":
-            instance.start(name, "worker", "--data-dir", name)
-        instance.wait_for(lambda: instance.members() == 2, "the workers to start")
+            sender.set_fence(
+                "harbour",
+                {"type": "Polygon", "coordinates": [harbour()]},
+                {"name": "Hazel harbour"},
+                valid_from=self._fleet.time_at(0),
+            )
 
         _print_step(
             f"Sending {len(arrivals):,} reports of {FERRIES} ferries: out of order, some twice, one a year ahead"
@@ -77,10 +84,10 @@ class _Demo:
         _print_counts(instance.counts(), "Half-way, waiting for a punctuation")
 
         _print_step("Killing a worker with -9 and deleting its disk, then sending the rest")
-        instance.kill("worker-a")
-        shutil.rmtree(instance.folder / "worker-a")
+        instance.destroy_second_worker()
         self._send(arrivals[half:])
-        _print_counts(instance.counts(), "The other worker has restored from the changelog")
+        _print_counts(instance.counts(), "It was restarted, and its state restored from the changelog")
+        instance.await_workers()
 
         for until in map(self._fleet.time_at, (DISORDERED[-1] // 2, DISORDERED[-1])):
             _print_step(f"Punctuating: nothing more will come at or before {until}")
@@ -92,7 +99,7 @@ class _Demo:
         for second in *GAP, LAST_SECOND:
             time.sleep(_EXPIRE_AFTER_S / len(GAP))
             self._send(self._fleet.on_time(second))
-        _print_counts(self._instance.counts(), "It is heard again")
+        _print_counts(self._instance.counts(), f"{SILENT} reports again")
 
     def check_output(self) -> bool:
         fleet, counts = self._fleet, self._instance.counts()
@@ -101,7 +108,7 @@ class _Demo:
         _print_step("Checking every revision and crossing against the sorted truth")
         outcomes = " + ".join(f"{counts[name]:,} {name}" for name in (*OUTCOMES, "held") if counts[name])
         click.echo(f"   {counts['read']:,} read = {outcomes}")
-        # If a busy machine held the demo up for that long, other ferries were silent too, and rightly expired.
+        # If a busy machine paused the demo for `expire_after`, other ferries were silent too, and rightly expired.
         has_paused = any(
             later[1] - earlier[0] > _EXPIRE_AFTER_S - 0.01 for earlier, later in pairwise(self._punctuated)
         )
@@ -121,23 +128,21 @@ class _Demo:
 
     def upload_late(self) -> bool:
         fleet = self._fleet
-        _print_step(f"{SILENT} uploads the {len(fleet.upload)} reports of its silence, too late for revisions")
-        try:
-            require_extra()
-        except StreamAppError as error:
-            click.echo(f"   This step is left out. {error}")
+        _print_step(f"{SILENT} uploads the {len(fleet.upload)} reports from its silence, too late to be published")
+        if why := _why_no_archive():
+            click.echo(f"   This step is left out. {why}")
             return True
-        from ..operate.history.history import History
-        from ..ways_out.archive.archiver import Archiver
+        from ..archive.reading.history import History
 
-        self._has_archive = True
-        archiver, history = Archiver(self._instance.settings), History(self._instance.settings)
+        history = History(self._instance.settings)
         for when, events in ("before", []), ("after ", fleet.upload):
             self._send(events)
-            archiver.catch_up()
+            self._await_archive(history)
             times = {from_json(entry.json)["observed_at"] for entry in history.timeline(SILENT)}
             marks = "".join("#" if event["observed_at"] in times else "." for event in fleet.truth[SILENT])
             click.echo(f"   history {when} {marks}")
+            stays = self._settled_stays(history)
+            click.echo(f"   stays   {when} {', '.join(map(_stay_text, stays[SILENT]))}")
         timelines: ByFerry = defaultdict(list)
         for entry in history.timeline():
             timelines[entry.id].append(from_json(entry.json))
@@ -146,18 +151,37 @@ class _Demo:
             for ferry in sorted(fleet.truth.keys() | timelines.keys())
             if list(map(truth.content, timelines[ferry])) != list(map(truth.content, fleet.truth[ferry]))
         ]
-        return _verdict(wrong, f"the archive has all {sum(map(len, timelines.values())):,} states, with no gap")
+        wrong += [
+            ferry for ferry, events in fleet.truth.items() if list(map(truth.span, stays[ferry])) != truth.stays(events)
+        ]
+        states, count = sum(map(len, timelines.values())), sum(map(len, stays.values()))
+        return _verdict(wrong, f"the archive has all {states:,} states with no gap, and all {count} stays are right")
+
+    def _await_archive(self, history: "History") -> None:
+        sent_at = datetime.now(UTC)
+        self._instance.wait_for(lambda: (until := history.timeline().read_until) and until >= sent_at, "the archive")
+
+    def _settled_stays(self, history: "History") -> ByFerry:
+        """The living results of `reduce`, in order, once they are those of one pass over the archive."""
+
+        def settled() -> ByFerry | None:
+            lines = current_features(self._instance.settings, None, results_role("visits"))
+            found, stays = list(map(from_json, lines)), defaultdict[str, list[Event]](list)
+            for stay in found:
+                stays[stay["feature_id"]].append(stay)
+            wanted = {one.id: one.properties for one in history.results("visits")}
+            return stays if {one["id"]: one["properties"] for one in found} == wanted else None
+
+        return self._instance.wait_for(settled, "the stays")
 
     def serve_live_map(self) -> None:
-        instance, port = self._instance, free_port()
+        instance, port = self._instance, self._instance.settings.port
         self._send(self._fleet.islands())
-        instance.start("server", "serve", "--port", str(port), *["--archive"] * self._has_archive)
-        instance.wait_for(lambda: answers(port), "the map")
         _print_step(f"The live map is at http://127.0.0.1:{port}/ until Ctrl-C")
         where = f"--name demo --brokers {instance.settings.brokers[0]}"
         click.echo(f"   Meanwhile, try: stream-app explain {WRONG_CLOCK} {where}")
         click.echo(f"                   stream-app tail crossings {where}")
-        if self._has_archive:
+        if not _why_no_archive():
             click.echo(
                 f"                   stream-app history {SILENT} --archive-path {instance.settings.archive_path}"
             )
@@ -190,7 +214,7 @@ class _Demo:
             self._punctuated.append((began, time.time()))
 
     def _by_ferry(self, role: str) -> ByFerry:
-        """Once the fleet has stopped, every ferry expires sooner or later. That is left out."""
+        """A topic's records by ferry, without the expiries that follow once the whole fleet has stopped reporting."""
         records: ByFerry = defaultdict(list)
         end = self._fleet.time_at(LAST_SECOND)
         for record in self._records(role):
@@ -204,12 +228,25 @@ class _Demo:
         return list(map(from_json, output.getvalue().splitlines()))
 
 
+def _why_no_archive() -> str | None:
+    try:
+        require_extra()
+    except StreamAppError as error:
+        return str(error)
+    return None
+
+
 def _verdict(wrong: list[str], if_right: str) -> bool:
     if wrong:
         click.secho(f"   WRONG: {len(wrong)} ferries differ from the truth, the first being {wrong[0]}.", fg="red")
     else:
         click.secho(f"   OK: {if_right}.", fg="green")
     return not wrong
+
+
+def _stay_text(stay: Event) -> str:
+    entered_at, seconds = truth.span(stay)
+    return f"{seconds} s from {entered_at[11:19]}" + (" (corrected)" if stay.get("cause") == "late" else "")
 
 
 def _clock(record: Event) -> str:

@@ -1,6 +1,7 @@
-"""What a ferry's sorted events should give, by a plain loop that shares no code with the core."""
+"""The output expected for a ferry's sorted events, from a plain loop that shares no code with the core."""
 
 from collections.abc import Collection, Iterable
+from itertools import groupby
 
 from .fleet import Event
 from .islands import is_in_harbour
@@ -13,7 +14,7 @@ def content(record: Event) -> tuple[object, ...]:
 
 
 def expected(events: Iterable[Event], expires_after: Collection[str]) -> tuple[Facts, Facts]:
-    """Its revisions and its crossings, if it expires after its reports of these times."""
+    """The ferry's revisions and crossings. It expires after each report whose time is in `expires_after`."""
     states: list[tuple[Event, str]] = []
     for event in events:
         states.append((event, "deleted" if "op" in event else "moved"))
@@ -32,11 +33,28 @@ def expected(events: Iterable[Event], expires_after: Collection[str]) -> tuple[F
 
 
 def found(revisions: Iterable[Event], crossings: Iterable[Event]) -> tuple[Facts, Facts]:
-    """The same facts, of a ferry's records in `state` and `crossings`."""
+    """The facts to compare with `expected`, taken from a ferry's records in `state` and `crossings`."""
     return (
         [(one["revision"], is_expiry(one), *content(one)) for one in revisions],
         [(one["revision"], one["crossing"], one["cause"], one["observed_at"]) for one in crossings],
     )
+
+
+def stays(events: list[Event]) -> list[tuple[str, int]]:
+    """When each stay in the harbour began, and its seconds. The events are one second apart."""
+    found, at = [], 0
+    for is_inside, run in groupby(
+        events, lambda one: "op" not in one and is_in_harbour(*one["geometry"]["coordinates"])
+    ):
+        count = len(list(run))
+        if is_inside:
+            found.append((events[at]["observed_at"], min(count, len(events) - 1 - at)))
+        at += count
+    return found
+
+
+def span(stay: Event) -> tuple[str, int]:
+    return stay["properties"]["entered_at"], stay["properties"]["seconds"]
 
 
 def is_expiry(record: Event) -> bool:

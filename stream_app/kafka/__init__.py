@@ -1,1 +1,1 @@
-"""What every edge needs of Kafka: clients, topics, reading, transactions, retries, and a local broker."""
+"""Kafka plumbing for every other package: clients, topics, reading, transactions, retries and a local broker."""

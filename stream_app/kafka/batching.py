@@ -1,7 +1,7 @@
-"""How large this process's transactions may be. Under a produce quota, a full one would outlast its timeout.
+"""Adapts the size of this process's transactions, since under a produce quota a full one would time out.
 
-A quota belongs to a login or a client id, so all the writers of a process share one bound. Each has limits of its own,
-and `batch_limit` scales them.
+A quota applies to a login or a client id, so all the writers of a process share one divisor. Each writer has its own
+full limits, which `batch_limit` divides.
 """
 
 import logging
@@ -13,18 +13,21 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-# A transaction has 10 s. After one that took `_SLOW_S` batches are halved, and after a quick one doubled.
+# A transaction times out after 10 s. Batches are halved after a commit that took `_SLOW_S` or longer, and doubled after
+# commits that took less than `_QUICK_S`.
 _QUICK_S, _SLOW_S = 1.0, 3.0
-# A broker lets a burst through before it throttles, so each doubling gets this long to show its effect.
+# A broker allows a burst before it throttles, so each doubling is observed for this long before the next.
 _GROW_EVERY_S = 10.0
-_AFTER_TIMEOUT = 8
-_DIVISOR_MAX = 4096  # A worker's batch then has 8 KiB.
+_AFTER_TIMEOUT = 8  # Batches shrink by this factor after a transaction times out.
+_DIVISOR_MAX = 4096  # At this divisor a worker's batch has 8 KiB.
 SHRUNK_NOTE = "Kafka took a transaction too slowly, as it does under a produce quota, so batches are now smaller."
 
 
 class BatchSize:
-    """Times are readings of a monotonic clock. `began_with` is the divisor as it was when that transaction began,
-    so that partitions that are slow together shrink the batches once.
+    """The divisor of all batch limits. Times are readings of a monotonic clock.
+
+    `began_with` is the divisor at the start of a transaction. Shrinking starts from that value, so several partitions
+    that are slow at the same time shrink the batches only once.
     """
 
     def __init__(self) -> None:
@@ -42,7 +45,7 @@ class BatchSize:
                 self.divisor, self._changed_at = self.divisor // 2, now
 
     def note_failure(self, began_with: int, took_s: float, now: float) -> bool:
-        """Whether the next try has a smaller batch. A quick failure has another cause."""
+        """Returns whether a retry will have a smaller batch. A failure that comes quickly was not caused by a quota."""
         if took_s < _SLOW_S or began_with == _DIVISOR_MAX:
             return False
         with self._lock:
@@ -60,17 +63,17 @@ size = BatchSize()
 
 
 def batch_limit(full: int) -> int:
-    """A writer's limit of bytes or records, as it stands now."""
+    """Scale a writer's full limit, in bytes or records, by the current divisor."""
     return max(1, full // size.divisor)
 
 
 def has_shrunk(error: BaseException) -> bool:
-    """Whether this failure of a transaction has made batches smaller, so that another try may succeed."""
+    """Whether this failed transaction made batches smaller, so that a retry may succeed."""
     return SHRUNK_NOTE in getattr(error, "__notes__", ())
 
 
 def retry_smaller(work: Callable[[], T]) -> T:
-    """For work that makes a new writer, and goes on from what it has committed."""
+    """Retry `work` while its failures shrink the batches. Each call must make a new writer and resume."""
     while True:
         try:
             return work()

@@ -1,32 +1,45 @@
-"""confluent-kafka clients, each with the instance's address and security, and the settings that correctness needs."""
+"""Makes confluent-kafka clients with the instance's address and security, and classifies their errors."""
 
 import logging
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, murmur2
 from confluent_kafka.admin import AdminClient
 
-from ..errors import StreamAppError
+from ..errors import StreamAppError, TransientError
 from ..settings import Settings
 from .sizes import message_bytes_max
 
 # The deadline of a request to Kafka, in seconds.
 DEADLINE_S = 10.0
-# An open transaction blocks every reader of its partitions, so a dead writer's must end soon.
+# An open transaction blocks every reader of its partitions, so the transaction of a dead writer must time out soon.
 TRANSACTION_TIMEOUT_MS = 10_000
+# The clocks of the brokers and of the machines that run stream-app are assumed to differ by at most this much.
+CLOCK_SKEW_MS = 300_000
 
 # librdkafka logs each connection fault many times a second. The faults that matter also arrive as errors.
 _library_log = logging.getLogger("stream_app.librdkafka")
 _library_log.setLevel(logging.CRITICAL + 1)
 
-# Java's partitioner: the partition of a key, among so many.
+# The default partitioner of Kafka's Java client. It takes a key and a partition count.
 partition_of = murmur2
 
+_FORBIDDEN = (
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+)
+
 T = TypeVar("T")
+
+
+class NoBroker(StreamAppError):
+    """No broker answers, as opposed to one that refuses the login or the certificate."""
 
 
 def now_ms() -> int:
@@ -35,7 +48,10 @@ def now_ms() -> int:
 
 
 def base_config(settings: Settings) -> dict[str, Any]:
-    """It raises if the login needs a token and none can be had, of which librdkafka would not tell the cause."""
+    """The configuration that all clients share.
+
+    A login token is fetched here, because librdkafka would hide the cause if fetching failed in its callback.
+    """
     config = {
         "bootstrap.servers": ",".join(settings.brokers),
         "client.id": settings.topic("client"),
@@ -43,11 +59,12 @@ def base_config(settings: Settings) -> dict[str, Any]:
         "log_level": 0,
         "enable.metrics.push": False,
         "socket.nagle.disable": True,
+        "reconnect.backoff.ms": 20,  # A new client waits half of this before it connects to a second address.
         "reconnect.backoff.max.ms": 1000,
         **settings.kafka.for_librdkafka(),
     }
     if settings.kafka.uses_tokens:
-        from .tokens import tokens_of  # It imports aiokafka, which is slow.
+        from .tokens import tokens_of  # Imported late, since it loads aiokafka, which is slow.
 
         tokens = tokens_of(settings.kafka)
         tokens.current()
@@ -56,7 +73,7 @@ def base_config(settings: Settings) -> dict[str, Any]:
 
 
 def aiokafka_config(settings: Settings, role: str = "client") -> dict[str, Any]:
-    """The same address, security and tuning, as arguments for aiokafka's clients."""
+    """The address, security and tuning of `base_config`, as arguments for aiokafka's clients."""
     from .tls import broker_context
     from .tokens import tokens_of
 
@@ -76,13 +93,16 @@ def aiokafka_config(settings: Settings, role: str = "client") -> dict[str, Any]:
 
 
 def new_producer(settings: Settings, config: dict[str, Any] | None = None, topics: Iterable[str] = ()) -> Producer:
-    """Idempotent, with Java's partitioner. It looks up `topics` now, or the first write to each takes half a second."""
+    """An idempotent producer with Java's partitioner.
+
+    The metadata of `topics` is fetched now. Otherwise the first write to each would wait half a second for it.
+    """
     own = {
         "enable.idempotence": True,
         "partitioner": "murmur2_random",
         "compression.type": "lz4",
         "message.max.bytes": message_bytes_max(settings),
-        "retry.backoff.ms": 10,  # Back-to-back commits each meet one retry.
+        "retry.backoff.ms": 10,  # A transaction that directly follows another is always retried once.
     }
     if config and "transactional.id" in config:
         own["transaction.timeout.ms"] = TRANSACTION_TIMEOUT_MS
@@ -93,7 +113,7 @@ def new_producer(settings: Settings, config: dict[str, Any] | None = None, topic
 
 
 def new_consumer(settings: Settings, config: dict[str, Any] | None = None) -> Consumer:
-    """Reads committed records, commits no offsets, and takes a lost position for an error."""
+    """A consumer that reads committed records, never auto-commits, and fails on an offset that is out of range."""
     own = {
         "group.id": settings.topic("reader"),
         "enable.auto.commit": False,
@@ -111,7 +131,7 @@ def new_admin(settings: Settings, config: dict[str, Any] | None = None) -> Admin
 
 
 def connect(settings: Settings) -> AdminClient:
-    """An admin client that has heard from a broker, or one sentence on why none answered."""
+    """An admin client that has reached a broker. If no broker answers, the error says why."""
     errors: list[KafkaError] = []
     try:
         admin = new_admin(settings, {"error_cb": errors.append})
@@ -125,11 +145,12 @@ def connect(settings: Settings) -> AdminClient:
             admin.poll(0)
             if any(error.code() == KafkaError._AUTHENTICATION for error in errors):
                 break
-    raise StreamAppError(_why_unreachable(settings, errors))
+    is_refused = any(error.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL) for error in errors)
+    raise (StreamAppError if is_refused else NoBroker)(_why_unreachable(settings, errors))
 
 
 def answer(request: Future[T]) -> T:
-    """An admin client's answer. After a broker's restart librdkafka can overlook its own timeout."""
+    """Wait for an admin request, with a deadline: after a broker restart, librdkafka can miss its own timeout."""
     try:
         return request.result(2 * DEADLINE_S)
     except TimeoutError:
@@ -137,7 +158,7 @@ def answer(request: Future[T]) -> T:
 
 
 def describe(error: Exception | KafkaError) -> str:
-    """The cause alone, to stand inside a sentence."""
+    """The error's cause with no full stop, for use inside a sentence."""
     cause = error.args[0] if isinstance(error, KafkaException) else error
     return (cause.str() if isinstance(cause, KafkaError) else str(cause)).rstrip(".")
 
@@ -148,36 +169,31 @@ def code_of(error: BaseException) -> int | None:
 
 
 @contextmanager
-def suppress_code(code: int) -> Iterator[None]:
-    """Like `contextlib.suppress`, for one of Kafka's errors."""
+def suppress_code(*codes: int) -> Iterator[None]:
+    """Like `contextlib.suppress`, for Kafka's error codes."""
     try:
         yield
     except KafkaException as error:
-        if code_of(error) != code:
+        if code_of(error) not in codes:
             raise
 
 
-@contextmanager
-def suppress_forbidden() -> Iterator[None]:
-    """For what a login need not be allowed to ask."""
-    try:
-        yield
-    except KafkaException as error:
-        if not is_forbidden(error):
-            raise
+def suppress_forbidden() -> AbstractContextManager[None]:
+    """Ignore an authorization error, around a request for which the login does not need an ACL."""
+    return suppress_code(*_FORBIDDEN)
 
 
 def is_forbidden(error: BaseException) -> bool:
-    return code_of(error) in (
-        KafkaError.TOPIC_AUTHORIZATION_FAILED,
-        KafkaError.GROUP_AUTHORIZATION_FAILED,
-        KafkaError.CLUSTER_AUTHORIZATION_FAILED,
-        KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
-    )
+    return code_of(error) in _FORBIDDEN
+
+
+def is_transient(error: BaseException) -> bool:
+    """Whether the same work may succeed later with no operator's help."""
+    return isinstance(error, KafkaException | TransientError) and not is_forbidden(error)
 
 
 def is_refused_by_policy(error: BaseException) -> bool:
-    """Kafka's own policies have a code. Other brokers refuse a topic's settings as if they were malformed."""
+    """Kafka's topic policies have their own error code. Other brokers report refused settings as invalid ones."""
     return code_of(error) in (
         KafkaError.POLICY_VIOLATION,
         KafkaError.INVALID_CONFIG,
@@ -188,7 +204,7 @@ def is_refused_by_policy(error: BaseException) -> bool:
 
 
 def explain(error: Exception) -> str:
-    """One sentence with the remedy. The product's own errors are such a sentence already."""
+    """One sentence with the cause and the remedy. A `StreamAppError` already has that form."""
     if not isinstance(error, KafkaException):
         return str(error)
     if is_forbidden(error):
@@ -198,6 +214,11 @@ def explain(error: Exception) -> str:
     if code_of(error) == KafkaError.MSG_SIZE_TOO_LARGE:
         return "A record is past its topic's size limit: run `stream-app topics --update` with the workers' settings."
     return f"Kafka failed ({describe(error)}): check that the brokers are up, and try again."
+
+
+def with_notes(text: str, error: BaseException) -> str:
+    """The text, followed by the notes that were added to the error."""
+    return " ".join([text, *getattr(error, "__notes__", ())])
 
 
 def _why_unreachable(settings: Settings, errors: list[KafkaError]) -> str:

@@ -18,7 +18,7 @@ from .clients import DEADLINE_S, answer, code_of, suppress_code
 from .raw_requests import GROUP, raise_for, raw_client
 from .retry import retry
 
-# A coordinator that is new, or has moved, needs a moment.
+# These errors pass once a new or moved coordinator has loaded its groups.
 _TRANSIENT = (
     KafkaError._TRANSPORT,
     KafkaError.REQUEST_TIMED_OUT,
@@ -26,46 +26,47 @@ _TRANSIENT = (
     KafkaError.COORDINATOR_NOT_AVAILABLE,
     KafkaError.NOT_COORDINATOR,
 )
-# Long enough for a coordinator to move, and short enough not to hold up a stop while Kafka is down.
+# Long enough for a coordinator to move, and short enough not to delay a shutdown while Kafka is down.
 _LEAVE_S = 3.0
 
 
-class Member(NamedTuple):
+class MemberDescription(NamedTuple):
     id: str
     host: str
-    partitions: list[tuple[str, int]]  # Each with its topic.
+    partitions: list[tuple[str, int]]  # Pairs of a topic and a partition number.
 
 
-class Group(NamedTuple):
-    members: list[Member]
+class GroupDescription(NamedTuple):
+    members: list[MemberDescription]
     is_rebalancing: bool
 
 
 def all_groups(admin: AdminClient) -> list[str]:
-    """Those that this login may see. It raises if a broker gives no answer, since each lists only its own groups."""
+    """The groups that this login may see. Each broker lists only its own groups, so a silent broker is an error."""
     listed = answer(admin.list_consumer_groups(request_timeout=DEADLINE_S))
     if listed.errors:
         raise KafkaException(listed.errors[0])
     return [group.group_id for group in listed.valid]
 
 
-def describe_group(settings: Settings, role: str) -> Group:
-    """One that does not exist has no members."""
+def describe_group(settings: Settings, role: str) -> GroupDescription:
+    """Describe the instance's group with this role. A group that does not exist has no members."""
     name = settings.topic(role)
     with suppress_code(KafkaError.GROUP_ID_NOT_FOUND):
         found = _ask(settings, name, DescribeGroupsRequest([name]), lambda response: response["groups"][0])
         members = [
-            Member(one["member_id"], one["client_host"].lstrip("/"), _partitions(one["member_assignment"]))
+            MemberDescription(one["member_id"], one["client_host"].lstrip("/"), _partitions(one["member_assignment"]))
             for one in found["members"]
         ]
-        return Group(members, found["state"] in ("PreparingRebalance", "CompletingRebalance"))
-    return Group([], False)
+        return GroupDescription(members, found["state"] in ("PreparingRebalance", "CompletingRebalance"))
+    return GroupDescription([], False)
 
 
 def delete_group(settings: Settings, name: str) -> None:
-    """A consumer group or a share group, if it exists. Kafka refuses one that has members."""
+    """Delete a consumer group or a share group, if it exists. Kafka refuses to delete a group that has members."""
     with suppress_code(KafkaError.GROUP_ID_NOT_FOUND):
-        _ask(settings, name, DeleteGroupsRequest([name]), lambda response: response["results"][0])
+        # The request for a share group whose topic has just been deleted can time out, so there is time for more.
+        _ask(settings, name, DeleteGroupsRequest([name]), lambda response: response["results"][0], 6 * DEADLINE_S)
 
 
 def leave_group(settings: Settings, name: str, member_id: str) -> None:
@@ -79,7 +80,7 @@ def _ask(
     entry_of: Callable[[Any], dict[str, Any]],
     retry_s: float = DEADLINE_S,
 ) -> dict[str, Any]:
-    """The group's entry in its coordinator's response."""
+    """Send a request to the group's coordinator, and return the group's entry in the response."""
 
     def once() -> dict[str, Any]:
         with raw_client(settings) as client:

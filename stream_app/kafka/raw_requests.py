@@ -1,4 +1,4 @@
-"""Single requests in Kafka's protocol, through aiokafka, for what librdkafka cannot ask or cannot ask safely."""
+"""Single Kafka protocol requests through aiokafka, for what librdkafka cannot request, or cannot request safely."""
 
 import asyncio
 import logging
@@ -20,23 +20,23 @@ _thread = threading.local()
 
 
 class RequestFailed(KafkaException):
-    """It has the broker's error code, or librdkafka's for a lost connection, so `code_of` and `explain` read it."""
+    """Carries the broker's error code, or librdkafka's code for a lost connection, for `code_of` and `explain`."""
 
 
 def raise_for(code: int) -> None:
-    """For an error code in a response."""
+    """Raise if a response's error code is not zero."""
     if code:
         raise RequestFailed(KafkaError(code))
 
 
 class RawClient:
-    """It blocks, and belongs to the thread that made it."""
+    """A blocking client. Only the thread that made it may use it."""
 
     def __init__(self, runner: asyncio.Runner, client: AIOKafkaClient) -> None:
         self._runner, self._client = runner, client
 
     def addresses(self) -> list[tuple[str, int]]:
-        """Those that the brokers advertise."""
+        """The hosts and ports that the brokers advertise."""
         return [(broker.host, broker.port) for broker in self._client.cluster.brokers()]
 
     def coordinator(self, kind: int, name: str) -> int:
@@ -49,13 +49,13 @@ class RawClient:
 
 @contextmanager
 def raw_client(settings: Settings) -> Iterator[RawClient]:
-    """One that has heard from a broker."""
+    """A client that has reached a broker."""
     with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
         timeout_ms = int(DEADLINE_S * 1000)
         client = AIOKafkaClient(loop=runner.get_loop(), request_timeout_ms=timeout_ms, **aiokafka_config(settings))
         try:
             _run(runner, client.bootstrap())
-            if not client.cluster.brokers():  # One that has only just started may list none.
+            if not client.cluster.brokers():  # A broker that has just started may list no brokers.
                 raise RequestFailed(KafkaError(KafkaError._TRANSPORT, "no broker is ready"))
             yield RawClient(runner, client)
         finally:
@@ -75,7 +75,10 @@ def _run(runner: asyncio.Runner, call: Coroutine[Any, Any, Any]) -> Any:
 
 
 def _keep_cause(record: logging.LogRecord) -> bool:
-    """aiokafka logs why a connection failed, and raises only that it did. A worker's consumer logs as ever."""
+    """Capture the cause of a failed connection, which aiokafka logs but leaves out of its exception.
+
+    Log records from outside `_run`, such as those of a worker's consumer, pass unchanged.
+    """
     if (causes := getattr(_thread, "causes", None)) is None or record.levelno < logging.WARNING:
         return True
     causes.append(record.getMessage().rstrip(": "))

@@ -1,7 +1,7 @@
 """Reading topics: the one poll loop, the search for the nearest record, and a group's offsets."""
 
 import time
-from collections.abc import Callable, Collection, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from contextlib import closing
 
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
@@ -14,8 +14,13 @@ from .retry import retry
 
 Offsets = dict[int, int]  # By partition.
 
-# Longer than a dead writer's transaction can block a reader.
+# Longer than the open transaction of a dead writer can block a reader.
 _STALL_S = 45.0
+# A consumer learns that a partition has ended from an empty fetch, which the broker holds for fetch.wait.max.ms. With
+# the usual wait, that would be most of the time of a short read.
+_BOUNDED_READ = {"enable.partition.eof": True, "fetch.wait.max.ms": 10}
+# The broker answers at the first record however long it may wait, and each empty fetch costs it CPU time.
+IDLE_FETCH = {"fetch.wait.max.ms": 500}
 OUT_OF_RANGE = (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE)
 _DISCONNECTED = (KafkaError._TRANSPORT, KafkaError._ALL_BROKERS_DOWN)
 
@@ -39,20 +44,27 @@ def read(
     records_max: int | Callable[[], int] = 10_000,
     reached: Offsets | None = None,
     tolerated: Collection[int] = (),
+    prefetch_bytes: int | None = None,
 ) -> Generator[list[Message], None, None]:
-    """Batches of the records from `starts` up to but not including `ends`, or for ever. An idle wait gives [].
+    """Yield batches of records from `starts` up to but not including `ends`, or forever if `ends` is None.
 
-    `reached` is kept at each partition's next offset, which also moves past transaction markers. The consumer's
-    errors are raised, except a lost connection, which the client mends, and those whose codes are `tolerated`.
+    An empty batch means that no record came within `wait_s`. `reached` is updated with each partition's next offset,
+    which also moves past transaction markers. Consumer errors are raised, except for a lost connection, which the
+    client restores by itself, and the codes in `tolerated`. `prefetch_bytes` lowers the compressed size of one fetch.
     """
     unfinished = {partition for partition, start in starts.items() if ends is None or start < ends[partition]}
     if not unfinished:
         return
     isolation = "read_uncommitted" if uncommitted else "read_committed"
-    config = {"enable.partition.eof": ends is not None or reached is not None, "isolation.level": isolation}
+    config: dict[str, int] = {"enable.partition.eof": reached is not None} if ends is None else _BOUNDED_READ
+    # A long fetch delays the news that a partition has ended, so a caller with a `wait_s` of 0 keeps short fetches.
+    if ends is None and wait_s > 0:
+        config = config | IDLE_FETCH
+    if prefetch_bytes is not None:
+        config = config | {"max.partition.fetch.bytes": prefetch_bytes // len(unfinished)}
     reached = {} if reached is None else reached
-    with closing(new_consumer(settings, config)) as consumer:
-        consumer.list_topics(topic, timeout=DEADLINE_S)  # Or the first fetch waits half a second for metadata.
+    with closing(new_consumer(settings, {**config, "isolation.level": isolation})) as consumer:
+        consumer.list_topics(topic, timeout=DEADLINE_S)  # Otherwise the first fetch waits half a second for metadata.
         consumer.assign([TopicPartition(topic, partition, starts[partition]) for partition in unfinished])
         moved_at = time.monotonic()
         while unfinished:
@@ -76,10 +88,16 @@ def read(
                         consumer.pause([TopicPartition(topic, partition)])
                 reached[partition] = offset
             if ends is not None and not records and time.monotonic() - moved_at > _STALL_S:
-                raise TransientError(f"Kafka gave nothing more of {topic} for {_STALL_S:.0f} s: check the brokers.")
+                raise TransientError(f"Kafka sent no more of {topic} for {_STALL_S:.0f} s: check the brokers.")
             yield records
             if records:
                 moved_at = time.monotonic()
+
+
+def read_records(settings: Settings, topic: str, starts: Offsets, ends: Offsets) -> Iterator[Message]:
+    """Like `read`, one record at a time."""
+    for messages in read(settings, topic, starts, ends):
+        yield from messages
 
 
 def search(
@@ -93,10 +111,10 @@ def search(
     uncommitted: bool = False,
     step: int = 16,
 ) -> dict[int, list[Message]]:
-    """The records nearest to `ends`, or with `forwards` to `starts`, that have this key, or any key if it is None.
+    """Find the records with `key` that are nearest to `ends`, or with `forwards` nearest to `starts`.
 
-    It reads windows of `step` offsets and more. For each partition that has a match, it returns all the matches of
-    the first window that has one, in the order of their offsets.
+    A `key` of None matches every record. The search reads windows that start at `step` offsets and grow. For each
+    partition with a match, it returns all the matches in the first such window, in offset order.
     """
     found: dict[int, list[Message]] = {}
     while starts := {n: start for n, start in starts.items() if n not in found and start < ends[n]}:
@@ -117,12 +135,15 @@ def search(
 def read_range(
     settings: Settings, topic: str, partition: int, start: int, end: int
 ) -> Iterator[tuple[list[LogRecord], int]]:
-    """One partition's records for the core, in batches, each with the offset after it. The last batch is empty."""
+    """Yield one partition's records for the core, in batches, each with its next offset. The last batch is empty."""
     for messages in read(settings, topic, {partition: start}, {partition: end}):
-        records = [LogRecord(m.offset(), m.timestamp()[1], m.key(), m.value(), m.headers() or ()) for m in messages]  # type: ignore[arg-type]
-        if records:
+        if records := to_log_records(messages):
             yield records, records[-1].offset + 1
     yield [], end
+
+
+def to_log_records(messages: Iterable[Message]) -> list[LogRecord]:
+    return [LogRecord(m.offset(), m.timestamp()[1], m.key(), m.value(), m.headers() or ()) for m in messages]  # type: ignore[arg-type]
 
 
 def raise_unless_transient(error: KafkaError, topic: str, partition: int, tolerated: Collection[int] = ()) -> None:
@@ -133,9 +154,9 @@ def raise_unless_transient(error: KafkaError, topic: str, partition: int, tolera
 
 
 def group_offsets(settings: Settings, role: str, partitions: list[TopicPartition]) -> list[TopicPartition]:
-    """What a group has committed, with a negative offset for nothing.
+    """The offsets that the instance's group with this role has committed. A partition with none has a negative offset.
 
-    It asks through a consumer that never joins. `groups.py` says why the admin client will not do.
+    The request uses a consumer that never joins the group. `groups.py` says why the admin client is not used.
     """
     with closing(new_consumer(settings, {"group.id": settings.topic(role)})) as consumer:
         return retry(lambda: consumer.committed(partitions, DEADLINE_S), lambda e: not is_forbidden(e), DEADLINE_S)

@@ -1,4 +1,4 @@
-"""Trying again: the back-off after a failure, the loop that restarts work, and waiting up to a deadline."""
+"""Retries: the back-off after a failure, the loop that restarts work, and polling up to a deadline."""
 
 import threading
 import time
@@ -12,7 +12,7 @@ _CALM_S = 120.0
 
 
 class BackOff:
-    """Counts the failures in a row. Two minutes without one end a row."""
+    """Exponential back-off that counts consecutive failures. Two minutes with no failure reset it."""
 
     def __init__(self) -> None:
         self.failures = 0
@@ -20,7 +20,7 @@ class BackOff:
         self._pause_s = _FIRST_S
 
     def note_failure(self, now: float) -> float:
-        """The seconds to pause before the next try. `now` is a reading of a monotonic clock."""
+        """Return the seconds to pause before the retry. `now` is a reading of a monotonic clock."""
         if now - self._failed_at >= _CALM_S:
             self.failures, self._pause_s = 0, _FIRST_S
         self.failures, self._failed_at = self.failures + 1, now
@@ -46,7 +46,7 @@ def keep_trying(
 
 
 def wait_for(look: Callable[[], T], timeout_s: float, every_s: float = 0.1) -> T:
-    """The first answer of `look` that is true, or its last answer once the time is up. It looks at least once."""
+    """Poll `look` at least once. Return its first true result, or its last result after `timeout_s`."""
     deadline = time.monotonic() + timeout_s
     while not (answer := look()) and time.monotonic() < deadline:
         time.sleep(every_s)
@@ -54,11 +54,16 @@ def wait_for(look: Callable[[], T], timeout_s: float, every_s: float = 0.1) -> T
 
 
 def retry(call: Callable[[], T], is_transient: Callable[[Exception], bool], timeout_s: float) -> T:
-    """The result of `call`. A transient error is raised only once the time is up, and any other at once."""
+    """Return the result of `call`. A transient error is retried until `timeout_s`, and any other is raised at once."""
     deadline = time.monotonic() + timeout_s
     while True:
         try:
             return call()
+        except SystemError as error:
+            # confluent-kafka reports a signal's exception this way, if the handler ran while it read its arguments.
+            if isinstance(error.__cause__, SystemExit | KeyboardInterrupt):
+                raise error.__cause__ from None
+            raise
         except Exception as error:
             if not is_transient(error) or time.monotonic() >= deadline:
                 raise

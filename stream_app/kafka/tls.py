@@ -1,4 +1,4 @@
-"""Python's TLS, set up to accept and refuse what librdkafka does."""
+"""Python's TLS, set up to accept and refuse the same certificates as librdkafka."""
 
 import ssl
 import tempfile
@@ -9,12 +9,12 @@ from ..settings.cluster import Security
 
 
 def trusting(file: Path | None, pem: str | None) -> ssl.SSLContext:
-    """With neither, it trusts the system's authorities."""
+    """A context that trusts the given CA file or PEM text, or the system's authorities if neither is given."""
     try:
         context = ssl.create_default_context(cafile=file, cadata=pem)
     except (OSError, TypeError) as error:
         raise StreamAppError(f"Cannot read the CA {file or 'in ssl.ca.pem'} ({error}): give it as PEM.") from None
-    # From Python 3.13 this is on, and refuses a CA that lacks a key usage, as one from `openssl req -x509` does.
+    # Python 3.13 turns this flag on. It refuses a CA with no key usage, which is what `openssl req -x509` makes.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return context
 
@@ -29,7 +29,7 @@ def broker_context(security: Security) -> ssl.SSLContext:
     if not (security.ssl_certificate_pem or security.ssl_key_pem):
         context.load_cert_chain(str(certificate), key, password)
         return context
-    # Python loads these only from a file. This one is its owner's alone, and is removed at once.
+    # Python loads a certificate and key only from files. Only its owner can read this file, and it is removed at once.
     with tempfile.NamedTemporaryFile("w") as file:
         file.write(certificate.read_text() if certificate else security.ssl_certificate_pem or "")
         file.write(f"\n{security.ssl_key_pem.get_secret_value()}" if security.ssl_key_pem else "")

@@ -37,7 +37,7 @@ class Token(NamedTuple):
 
 
 class Tokens(AbstractTokenProvider):  # type: ignore[misc]
-    """A token is replaced half way through its life, and is used to its end while no new one can be had."""
+    """Caches a token and renews it half way through its lifetime. If that fails, it is used until it expires."""
 
     def __init__(self, fetch: Callable[[], Token], extensions: dict[str, str]) -> None:
         self._fetch, self._extensions = fetch, extensions
@@ -57,7 +57,7 @@ class Tokens(AbstractTokenProvider):  # type: ignore[misc]
             return self._token
 
     def for_librdkafka(self, config: str | None) -> tuple[str, float, str, dict[str, str]]:
-        """Its `oauth_cb`, which it calls on a thread of its own when four fifths of the token's life have passed."""
+        """librdkafka's `oauth_cb`, called on its own thread when four fifths of the token's lifetime have passed."""
         return *self.current(), "", self._extensions
 
     async def token(self) -> str:
@@ -86,7 +86,8 @@ def _from_aws(security: Security) -> Token:
     try:
         value, expires_ms = MSKAuthTokenProvider.generate_auth_token(security.aws_region)
     except (AttributeError, ValueError, BotoCoreError, ClientError) as error:
-        cause = "none were found" if isinstance(error, AttributeError) else error  # The signer then reads from None.
+        # The signer fails with an AttributeError when it finds no credentials.
+        cause = "none were found" if isinstance(error, AttributeError) else error
         raise TransientError(
             f"There are no AWS credentials for MSK ({cause}): give the process a role, or set AWS_PROFILE."
         ) from None
@@ -94,14 +95,14 @@ def _from_aws(security: Security) -> Token:
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """A redirect would carry the secret to another server."""
+    """Refuses redirects, which would send the client secret to another server."""
 
     def redirect_request(self, *arguments: Any) -> None:
         return None
 
 
 def _from_oidc(security: Security) -> Token:
-    """The grant of client credentials (RFC 6749, 4.4), with the login in the header as librdkafka sends it."""
+    """The client credentials grant (RFC 6749, 4.4). The login goes in a header, as librdkafka sends it."""
     url, secret = str(security.sasl_oauthbearer_token_endpoint_url), security.sasl_oauthbearer_client_secret
     login = f"{security.sasl_oauthbearer_client_id}:{secret.get_secret_value() if secret else ''}".encode()
     form = {"grant_type": "client_credentials", "scope": security.sasl_oauthbearer_scope}
@@ -143,7 +144,7 @@ def _refusal(server: str, error: urllib.error.HTTPError) -> StreamAppError:
 
 
 def _expiry(value: str, life_s: Any, asked_at: float) -> float:
-    """`expires_in` comes first, since it does not depend on the server's clock. A JWT also has `exp`."""
+    """When a token expires. `expires_in` is preferred to a JWT's `exp`, which depends on the server's clock."""
     with suppress(TypeError, ValueError):
         if math.isfinite(life_s := float(life_s)):
             return float(asked_at + life_s)

@@ -1,4 +1,4 @@
-"""The settings that each topic should have: checking them, and updating them."""
+"""The configuration that each of an instance's topics should have, and how it is checked and updated."""
 
 import logging
 from dataclasses import replace
@@ -6,26 +6,27 @@ from dataclasses import replace
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 
+from ..core.result import reducer_of
 from ..core.rules import MIB
 from ..errors import StreamAppError
 from ..settings import Settings
 from .clients import DEADLINE_S, answer, describe, is_refused_by_policy
 from .sizes import BATCH_BYTES_MAX, message_bytes_max, message_bytes_min, message_bytes_needed
-from .topic_policy import SIZE, Config, concessions, negotiate
-from .topics import DAY_MS, NEVER_MS, Topic
+from .topic_policy import IN_SYNC, SIZE, Config, concessions, negotiate
+from .topics import DAY_MS, NEVER_MS, REDUCERS_ROLE, Topic
 
 log = logging.getLogger(__name__)
 
-# How long `state` keeps tombstones at most. Kafka has no -1 for that, and Confluent Cloud allows a day more than this.
+# The longest that `state` keeps tombstones. Kafka has no -1 for this setting, and Confluent Cloud allows one day more.
 _TOMBSTONES_MS_MAX = 700 * DAY_MS
 
 
 def wanted_config(settings: Settings, role: str) -> dict[str, str]:
-    """`topic_policy.py` says which of these a cluster may refuse."""
+    """The configuration for a topic with this role. `topic_policy.py` says which entries a cluster may refuse."""
     config: dict[str, object] = {"cleanup.policy": "delete", "retention.ms": settings.retention or -1}
     if role == "events":
         config["message.timestamp.type"] = "LogAppendTime"
-    elif role == "state":
+    elif role == "state" or reducer_of(role):
         kept_ms = min(settings.retention or NEVER_MS, _TOMBSTONES_MS_MAX)
         config = {
             "cleanup.policy": "compact",
@@ -33,8 +34,8 @@ def wanted_config(settings: Settings, role: str) -> dict[str, str]:
             "max.compaction.lag.ms": kept_ms,
             "delete.retention.ms": kept_ms,
         }
-    elif role == "changelog":
-        # Small segments, since the newest is never compacted and a restore has to read all of it.
+    elif role in ("changelog", REDUCERS_ROLE):
+        # Segments are small, since the active segment is never compacted and a restore has to read all of it.
         config = {
             "cleanup.policy": "compact",
             "segment.bytes": 64 * MIB if message_bytes_max(settings) < 64 * MIB else 128 * MIB,
@@ -45,17 +46,13 @@ def wanted_config(settings: Settings, role: str) -> dict[str, str]:
     return {name: str(value) for name, value in config.items()}
 
 
-def in_sync_config(replication: int) -> dict[str, str]:
-    return {"min.insync.replicas": "2" if replication > 2 else "1"}
-
-
 def log_concessions(name: str, wanted: Config, granted: Config) -> None:
     if given_up := concessions(wanted, granted):
         log.warning("%s does without what the cluster's policy refuses: %s.", name, ", ".join(given_up))
 
 
 def check_topic(settings: Settings, role: str, topic: Topic) -> None:
-    """It checks only what would lose data or stop a partition. Retention is the operator's to choose."""
+    """Refuse a configuration that would lose data or stop a partition. Retention is left to the operator."""
     wanted = wanted_config(settings, role)
     for name in ("cleanup.policy", "message.timestamp.type"):
         if name in wanted and topic.config[name] != wanted[name]:
@@ -65,7 +62,7 @@ def check_topic(settings: Settings, role: str, topic: Topic) -> None:
 
 def check_size(topic: Topic, needed: int) -> None:
     if topic.message_bytes < needed:
-        raise _unfit(topic, SIZE, needed, ", or set a lower `max_record_size`" * (needed > BATCH_BYTES_MAX))
+        raise _unfit(topic, SIZE, needed, ", or set a lower `max_record_size`" if needed > BATCH_BYTES_MAX else "")
 
 
 def _unfit(topic: Topic, name: str, needs: object, or_else: str = "") -> StreamAppError:
@@ -76,7 +73,7 @@ def _unfit(topic: Topic, name: str, needs: object, or_else: str = "") -> StreamA
 
 
 def updated_topic(admin: AdminClient, settings: Settings, topic: Topic, wanted: Config) -> Topic:
-    """It asks only for what differs. It never lowers the size limit, which stored features may need."""
+    """Apply the entries of `wanted` that differ, but never lower max.message.bytes or min.insync.replicas."""
 
     def probe(config: Config) -> str | None:
         try:
@@ -88,8 +85,9 @@ def updated_topic(admin: AdminClient, settings: Settings, topic: Topic, wanted: 
         return None
 
     wanted = {key: value for key, value in wanted.items() if value != topic.config.get(key)}
-    if topic.message_bytes >= int(wanted.get(SIZE, NEVER_MS)):
-        del wanted[SIZE]
+    for limit in SIZE, IN_SYNC:
+        if limit in wanted and int(topic.config.get(limit, 1)) >= int(wanted[limit]):
+            del wanted[limit]
     if wanted.get("delete.retention.ms") == str(_TOMBSTONES_MS_MAX) and topic.tombstones_kept_ms > _TOMBSTONES_MS_MAX:
         del wanted["delete.retention.ms"]
     size_min = max(message_bytes_min(settings), topic.message_bytes)

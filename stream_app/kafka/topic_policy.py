@@ -1,6 +1,7 @@
-"""Finding the topic settings that a cluster allows. Managed clusters refuse some, each in words of its own.
+"""Finds the topic settings that a cluster allows, since managed clusters refuse some.
 
-So nothing is read from a refusal. What a promise needs is tried alone, and then each preference on top of that.
+Each vendor words a refusal differently, so refusals are not parsed. The settings that correctness needs are tried
+first, and then each preferred setting is tried on top of them.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,7 +11,7 @@ from ..errors import StreamAppError
 from .sizes import record_bytes_allowed
 
 Config = dict[str, str]
-# Asks the cluster whether it would take these settings, and changes nothing. Returns its refusal, or None.
+# Asks whether the cluster would accept these settings, and changes nothing. Returns the refusal, or None.
 Probe = Callable[[Config], str | None]
 
 SIZE, IN_SYNC = "max.message.bytes", "min.insync.replicas"
@@ -19,10 +20,10 @@ _USUAL_CAPS = tuple(count * MIB for count in (20, 16, 10, 8, 4, 2, 1))
 
 
 def negotiate(name: str, wanted: Config, size_min: int, probe: Probe) -> Config:
-    """The most of `wanted` that the cluster takes, with a size limit of at least `size_min`. Raises if it cannot."""
+    """As much of `wanted` as the cluster accepts. Raises if it refuses a needed setting, or a size of `size_min`."""
     granted = {key: value for key, value in wanted.items() if key in _NEEDED}
     if refusal := probe(granted):
-        # A policy may also demand a setting, and this is the one that they do demand.
+        # A policy may also require a setting. In practice that is min.insync.replicas.
         granted |= {key: value for key, value in wanted.items() if key == IN_SYNC}
         if IN_SYNC not in wanted or probe(granted):
             raise refused(name, refusal, "change `retention`, `replication` or `partitions`, whichever it is about")
@@ -33,8 +34,8 @@ def negotiate(name: str, wanted: Config, size_min: int, probe: Probe) -> Config:
                 break
         else:
             fitting = ", ".join(f"{record_bytes_allowed(cap * MIB) // 1024}KiB for {cap} MiB" for cap in (8, 1))
-            cure = f"it needs {SIZE}={size_min}, so leave `max_record_size` unset or lower it ({fitting})"
-            raise refused(name, refusal or "", cure)
+            remedy = f"it needs {SIZE}={size_min}, so leave `max_record_size` unset or lower it ({fitting})"
+            raise refused(name, refusal or "", remedy)
     for key, value in wanted.items():
         if key not in granted and not probe(granted | {key: value}):
             granted[key] = value
@@ -42,7 +43,7 @@ def negotiate(name: str, wanted: Config, size_min: int, probe: Probe) -> Config:
 
 
 def concessions(wanted: Config, granted: Config) -> list[str]:
-    """Each setting that was given up or lowered."""
+    """Describe each wanted setting that was dropped or lowered."""
     return [
         f"{key}={value}" + (f" (it has {granted[key]})" if key in granted else "")
         for key, value in wanted.items()
@@ -50,8 +51,8 @@ def concessions(wanted: Config, granted: Config) -> list[str]:
     ]
 
 
-def refused(name: str, refusal: str, cure: str) -> StreamAppError:
-    return StreamAppError(f"The cluster's policy refuses the topic {name} ({refusal}): {cure}.")
+def refused(name: str, refusal: str, remedy: str) -> StreamAppError:
+    return StreamAppError(f"The cluster's policy refuses the topic {name} ({refusal}): {remedy}.")
 
 
 def _sizes(wanted: int, least: int) -> Iterator[int]:

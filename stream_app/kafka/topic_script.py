@@ -1,8 +1,9 @@
 """`topics --print`: the commands with which an administrator makes an instance's topics and ACLs."""
 
 from ..settings import Settings
+from .replication import in_sync_config
 from .sizes import message_bytes_min
-from .topic_config import in_sync_config, wanted_config
+from .topic_config import wanted_config
 from .topic_policy import SIZE
 from .topics import OPTIONAL_ROLES
 
@@ -14,9 +15,9 @@ _ACLS = {
 
 
 def setup_script(settings: Settings, layouts: dict[str, tuple[int, dict[str, str]]]) -> str:
-    """Commands for Kafka's own tools, given each topic's partition count and settings.
+    """Commands for Kafka's own tools, given each topic's partition count and configuration.
 
-    Every name and value in them has been checked, so none needs quoting.
+    Every name and value has been validated, so none needs shell quoting.
     """
     server = f"--bootstrap-server {','.join(settings.brokers)}"
     in_sync = in_sync_config(settings.replication)
@@ -29,7 +30,7 @@ def setup_script(settings: Settings, layouts: dict[str, tuple[int, dict[str, str
     needed = message_bytes_min(settings)
     lines = [
         f"# Topics. If the cluster caps {SIZE}, give each that cap: {needed} or more.",
-        "# Any setting that it refuses may go, but for cleanup.policy, message.timestamp.type and retention.ms.",
+        "# Leave out any setting that it refuses, except cleanup.policy, message.timestamp.type and retention.ms.",
         *(line for name, layout in layouts.items() for line in create(name, *layout)),
     ]
     for role, use in OPTIONAL_ROLES.items():

@@ -1,4 +1,4 @@
-"""Making an instance's missing topics, and checking the whole set."""
+"""Creates an instance's missing topics, and checks the whole set."""
 
 import logging
 from collections.abc import Iterable, Mapping
@@ -7,16 +7,17 @@ from difflib import get_close_matches
 
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
-from confluent_kafka.cimpl import NewTopic
 
 from ..errors import StreamAppError
 from ..settings import Settings
-from .clients import DEADLINE_S, answer, connect, describe, is_forbidden, is_refused_by_policy, suppress_code
+from .clients import DEADLINE_S, answer, code_of, connect, describe, is_forbidden, is_refused_by_policy, suppress_code
+from .cluster import Cluster
+from .replication import fewest_replicas, in_sync_config, request_topics
 from .retry import wait_for
 from .sizes import message_bytes_max, message_bytes_min
-from .topic_config import check_topic, in_sync_config, log_concessions, updated_topic, wanted_config
+from .topic_config import check_topic, log_concessions, updated_topic, wanted_config
 from .topic_policy import SIZE, Config, negotiate, refused
-from .topics import ROLES, Topic, count_fault, describe_topics, sized_to
+from .topics import ROLES, Topic, count_fault, describe_topics, existing_topics, is_own_topic, sized_to
 
 log = logging.getLogger(__name__)
 
@@ -29,33 +30,27 @@ def ensure_topics(
     update: bool = False,
     may_be_new: bool = False,
 ) -> dict[str, Topic]:
-    """Make the topics that are missing, with those of the `extra` roles, and check them all. Returns them by role.
+    """Create the missing topics, including the `extra` roles, check them all, and return them by role.
 
-    Topics that exist decide the partition count. It warns of a new instance, whose `name` may be mistyped, unless
-    making one is the caller's job.
+    Existing topics decide the partition count. Creating a whole new instance logs a warning, since `name` may be
+    mistyped, unless `may_be_new` is set.
     """
     admin = connect(settings) if admin is None else admin
     names = {role: settings.topic(role) for role in (*ROLES, *extra)}
-    found = describe_topics(admin, names.values())
-    topics = {role: found[name] for role, name in names.items() if name in found}
+    topics = existing_topics(admin, settings, names)
     partitions = check_partitions(settings, topics)
-    if missing := {name: wanted_config(settings, role) for role, name in names.items() if name not in found}:
+    if missing := {name: wanted_config(settings, role) for role, name in names.items() if role not in topics}:
         sized = sized_to(settings, topics["events"]) if "events" in topics else settings
-        found |= create_topics(admin, sized, missing, partitions)
+        created = create_topics(admin, sized, missing, partitions)
         if topics and (remade := [names[role] for role in ROLES if role not in topics]):
             log.warning("Made the missing %s: check the instance with `stream-app status`.", " and ".join(remade))
         elif not topics and not may_be_new:
             log.warning("%s", _new_instance_text(admin, settings))
-        topics = {role: found[name] for role, name in names.items()}
-        check_partitions(settings, topics)  # Another process may have made them first.
+        topics = {role: topics.get(role) or created[name] for role, name in names.items()}
+        check_partitions(settings, topics)  # Another process may have created the topics first.
     if update:
-        for copy in _copy_topics(admin, settings):
-            updated_topic(admin, settings, copy, {SIZE: str(message_bytes_max(settings))})
-        # `events` comes last, since its size limit decides what is let in.
-        topics |= {
-            role: updated_topic(admin, settings, topics[role], wanted_config(settings, role))
-            for role in sorted(topics, key=lambda role: role == "events")
-        }
+        updated = _update_topics(admin, settings, topics)
+        topics = {role: updated[name] for role, name in names.items()}
     sized = sized_to(settings, topics["events"])
     for role, topic in topics.items():
         check_topic(sized, role, topic)
@@ -65,33 +60,42 @@ def ensure_topics(
 
 
 def sized_to_topics(settings: Settings) -> Settings:
-    """The same for a way in, before it reads any record. It makes the topics that are missing."""
+    """Create the missing topics, and return the settings with `max_record_size` fitted to them."""
     return sized_to(settings, ensure_topics(settings)["events"])
 
 
-def _copy_topics(admin: AdminClient, settings: Settings) -> Iterable[Topic]:
-    """The feed's and the queues', which must take any record of `state`."""
+def _update_topics(admin: AdminClient, settings: Settings, by_role: Mapping[str, Topic]) -> dict[str, Topic]:
+    """Update the configuration of these topics, and the limits of the instance's other topics. Returns all by name."""
     listed = admin.list_topics(timeout=DEADLINE_S).topics
-    names = [name for name in listed if name == settings.topic("feed") or name.startswith(settings.topic("queue."))]
-    return describe_topics(admin, names).values() if names else ()
+    wanted = {
+        name: in_sync_config(fewest_replicas(one)) for name, one in listed.items() if is_own_topic(settings, name)
+    }
+    for name, config in wanted.items():
+        if name == settings.topic("feed") or name.startswith(settings.topic("queue.")):
+            config[SIZE] = str(message_bytes_max(settings))  # These topics must fit any record of `state`.
+    topics = describe_topics(admin, wanted) if wanted else {}
+    for role, topic in by_role.items():
+        topics[topic.name] = topic
+        wanted[topic.name] = wanted.get(topic.name, {}) | wanted_config(settings, role)
+    # `events` is updated last, since its size limit decides which records are admitted.
+    order = sorted(topics, key=lambda name: name == settings.topic("events"))
+    return {name: updated_topic(admin, settings, topics[name], wanted[name]) for name in order}
 
 
 def create_topics(
     admin: AdminClient, settings: Settings, configs: dict[str, dict[str, str]], partitions: int
 ) -> dict[str, Topic]:
-    """Make topics and wait until Kafka knows them. Another process may be making the same ones.
+    """Create topics and wait until Kafka serves them. Another process may be creating the same topics.
 
-    Where the cluster refuses a preference, they are made without it.
+    If the cluster refuses a setting that is only preferred, the topic is created without it.
     """
-    replication = _replication(admin, settings)
-    configs = {name: config | in_sync_config(replication) for name, config in configs.items()}
-    new = [NewTopic(name, partitions, replication, config=config) for name, config in configs.items()]
-    asked = admin.create_topics(new, request_timeout=3 * DEADLINE_S)
-    unwelcome = [name for name, future in asked.items() if _creation_refusal(name, future)]
-    granted = {name: try_topic(admin, settings, name, configs[name], partitions) for name in unwelcome}
+    configs = {name: config | in_sync_config(settings.replication) for name, config in configs.items()}
+    _, answers = request_topics(admin, settings, configs, partitions, validate_only=False)
+    rejected = [name for name, request in answers.items() if _creation_refusal(name, request)]
+    granted = {name: try_topic(admin, settings, name, configs[name], partitions) for name in rejected}
     for name, config in granted.items():
-        asked = admin.create_topics([NewTopic(name, partitions, replication, config=config)])
-        if refusal := _creation_refusal(name, asked[name]):
+        _, answers = request_topics(admin, settings, {name: config}, partitions, validate_only=False)
+        if refusal := _creation_refusal(name, answers[name]):
             raise refused(name, refusal, "give an administrator the output of `stream-app topics --print`")
         log_concessions(name, configs[name], config)
 
@@ -101,23 +105,20 @@ def create_topics(
 
     if not (found := wait_for(all_listed, DEADLINE_S, 0.05)):
         raise StreamAppError("Kafka made the topics but does not list them yet: try again.")
+    for topic in found.values():
+        Cluster(settings, admin).end_offsets(topic)  # A leader answers this only once it accepts records too.
     return found
 
 
 def try_topic(admin: AdminClient, settings: Settings, name: str, wanted: Config, partitions: int) -> Config:
-    """The settings with which the cluster would make a topic. It makes nothing, and raises if it could not."""
-    replication = _replication(admin, settings)
+    """The settings with which the cluster would create a topic. Creates nothing, and raises if no settings would do."""
 
     def probe(config: Config) -> str | None:
-        new = NewTopic(name, partitions, replication, config=config)
-        return _creation_refusal(name, admin.create_topics([new], validate_only=True, request_timeout=DEADLINE_S)[name])
+        _, answers = request_topics(admin, settings, {name: config}, partitions, validate_only=True)
+        return _creation_refusal(name, answers[name])
 
-    wanted = wanted | in_sync_config(replication)
+    wanted = wanted | in_sync_config(settings.replication)
     return negotiate(name, wanted, message_bytes_min(settings), probe) if probe(wanted) else wanted
-
-
-def _replication(admin: AdminClient, settings: Settings) -> int:
-    return min(settings.replication, len(admin.list_topics(timeout=DEADLINE_S).brokers))
 
 
 def _creation_refusal(name: str, request: Future[None]) -> str | None:
@@ -130,6 +131,11 @@ def _creation_refusal(name: str, request: Future[None]) -> str | None:
                 f"The topic {name} is missing and this login may not create it: "
                 "give an administrator the output of `stream-app topics --print`."
             ) from None
+        if code_of(error) == KafkaError.INVALID_REPLICATION_FACTOR:
+            raise StreamAppError(
+                f"Kafka cannot place the replicas of {name} ({describe(error)}): "
+                "start the brokers that are down, or change `replication`."
+            ) from None
         if not is_refused_by_policy(error):
             raise
         return describe(error)
@@ -137,7 +143,7 @@ def _creation_refusal(name: str, request: Future[None]) -> str | None:
 
 
 def check_partitions(settings: Settings, topics: Mapping[str, Topic]) -> int:
-    """Returns the instance's count."""
+    """Check that the topics agree with each other and with `partitions`, and return the instance's partition count."""
     if not topics:
         return settings.partitions
     if fault := count_fault(settings, topics):

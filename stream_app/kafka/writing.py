@@ -1,11 +1,19 @@
-"""The transactional writer of the workers, `intake` and the feed: fence, guard, and then begin, produce, commit.
+"""The transactional writer that the workers, `intake`, snapshots and the feed share.
+
+To "lock out" a writer is what Kafka calls producer fencing: a new producer with the same transactional id gets a higher
+epoch, and the broker refuses the older producer from then on. In this project a "fence" is only an area.
 
 After any error, drop the writer and make a new one. It has no abort on purpose: librdkafka's abort can take a new
-epoch, with which a fenced writer would commit stale records and lock out its successor.
+epoch, with which a locked-out writer would commit stale records and lock out its successor.
 
-Kafka 4.3 and 4.4 drop the marker of a partition that has no leader at that moment (KAFKA-20734). Readers then stop at
-the open records, until the next marker under the same transactional id commits or aborts them, rightly or not. So a
-new writer first sends the right marker to every partition, in a transaction that has no records.
+Kafka 4.3 and 4.4.0 drop the transaction marker of a partition that has no leader at that moment (KAFKA-20734). Readers
+then stop at the open records, until the next marker under the same transactional id commits or aborts them, rightly or
+not. So a new writer that finds a hanging transaction first sends the right marker to every partition, in a transaction
+that has no records.
+
+This guard can be removed once the oldest supported broker has the fix, pull request 22680 of apache/kafka. No release
+up to 4.3.2 and 4.4.0 has it. On a broker that has it, tests/kafka/test_hanging_transactions.py fails with "Kafka
+dropped no marker".
 """
 
 import logging
@@ -26,47 +34,50 @@ from .retry import retry
 
 log = logging.getLogger(__name__)
 
-# On a shared topic, a live writer's transaction ends within the first time, and a dead writer's within the second.
+# On a shared topic, a live writer's transaction ends within `_LIVE_S`, and a dead writer's within `DEAD_S`.
 _LIVE_S, DEAD_S = 2.0, 3 * DEADLINE_S
 
 
-class Guard(NamedTuple):
-    """What differs between writers: where they write, how a hanging transaction shows, and how it must end."""
+class HangingTransactionRules(NamedTuple):
+    """How one kind of writer detects a hanging transaction, and whether it commits or aborts that transaction."""
 
-    partitions: Mapping[str, Collection[int]]  # All that a transaction can write to, by topic.
-    is_closed: Callable[[float], bool]  # Whether what is open now ends within so many seconds.
-    # For each transactional id that the writer answers for, whether to commit. It is asked once the id is fenced.
+    partitions: Mapping[str, Collection[int]]  # By topic, every partition that a transaction can write to.
+    is_closed: Callable[[float], bool]  # Whether the transactions that are open now end within so many seconds.
+    # For each transactional id that this writer is responsible for, whether its hanging transaction must be committed.
+    # The function is called after the id's previous producer is locked out.
     must_commit: Mapping[str, Callable[[], bool]]
     group: str | None = None  # The group whose offsets the transactions carry.
 
 
 class TransactionalWriter:
-    """Making one fences the earlier writers with this id, and ends whatever they left open."""
+    """A new writer locks out the earlier writers with its transactional id, and ends any transaction they left open."""
 
-    def __init__(self, settings: Settings, transactional_id: str, guard: Guard, config: dict[str, Any]) -> None:
+    def __init__(
+        self, settings: Settings, transactional_id: str, rules: HangingTransactionRules, config: dict[str, Any]
+    ) -> None:
         own = {"transactional.id": transactional_id, "queue.buffering.max.messages": 0}  # The caller bounds a batch.
 
-        def fence() -> Producer:
-            producer = new_producer(settings, own | config, guard.partitions)
+        def lock_out_previous() -> Producer:
+            producer = new_producer(settings, own | config, rules.partitions)
             within(DEADLINE_S + 2, lambda: producer.init_transactions(DEADLINE_S))
             return producer
 
-        self.producer = fence()
-        if not guard.is_closed(_LIVE_S):
-            for hanging_id in guard.must_commit:  # Markers do no harm where nothing hangs.
-                _send_markers(settings, hanging_id, guard)
-            if not guard.is_closed(DEAD_S):
-                raise still_open(guard)
-            self.producer = fence()  # Sending the markers has fenced this writer too.
+        self.producer = lock_out_previous()
+        if not rules.is_closed(_LIVE_S):
+            for hanging_id in rules.must_commit:  # Markers do no harm where no transaction hangs.
+                _send_markers(settings, hanging_id, rules)
+            if not rules.is_closed(DEAD_S):
+                raise still_open(rules)
+            self.producer = lock_out_previous()  # Sending the markers has locked out this writer too.
 
     def begin(self) -> Callable[..., None]:
-        """Returns the producer's own `produce`, so that a record costs one call."""
+        """Begin a transaction. Returns the producer's own `produce`, so that each record costs only one call."""
         self.producer.begin_transaction()
         self._began_at, self._began_with = time.monotonic(), batching.size.divisor
         return self.producer.produce
 
     def wait(self, deliveries: Deliveries) -> None:
-        """Wait within a transaction until Kafka has what was produced so far."""
+        """Wait, inside a transaction, until Kafka has acknowledged the records produced so far."""
         with self._shrinking_after_a_timeout():
             deliveries.wait(self.producer)
 
@@ -87,7 +98,7 @@ class TransactionalWriter:
 
     @contextmanager
     def _shrinking_after_a_timeout(self) -> Iterator[None]:
-        """By the time that has passed, since a transaction that the broker has ended fails with any of many codes."""
+        """A timeout is recognised by the elapsed time, since a timed-out transaction can fail with many error codes."""
         try:
             yield
         except (KafkaException, TransientError) as error:
@@ -98,7 +109,7 @@ class TransactionalWriter:
 
 
 def within(seconds: float, call: Callable[[], object]) -> None:
-    """Run a call, and give it up if it hangs. Its thread is left behind, so never use its client again.
+    """Run `call` on a thread, and raise if it hangs. The thread is then abandoned, so never use its client again.
 
     librdkafka's send_offsets_to_transaction can hang past its timeout after an outage (its issues 5456 and 5511).
     """
@@ -119,14 +130,14 @@ def within(seconds: float, call: Callable[[], object]) -> None:
         raise errors[0]
 
 
-def still_open(guard: Guard) -> TransientError:
+def still_open(rules: HangingTransactionRules) -> TransientError:
     return TransientError(
-        f"A transaction stays open in {' or '.join(guard.partitions)}: find it with kafka-transactions.sh find-hanging."
+        f"A transaction stays open in {' or '.join(rules.partitions)}: find it with kafka-transactions.sh find-hanging."
     )
 
 
-def _send_markers(settings: Settings, transactional_id: str, guard: Guard) -> None:
-    """With aiokafka's requests, since librdkafka adds a partition to a transaction only by writing a record to it."""
+def _send_markers(settings: Settings, transactional_id: str, rules: HangingTransactionRules) -> None:
+    """End a hanging transaction with raw requests, since librdkafka adds a partition only by writing a record to it."""
     from aiokafka.protocol import transaction  # Slow to import, and rarely needed.
 
     from .raw_requests import TRANSACTION, RequestFailed, raise_for, raw_client
@@ -144,14 +155,14 @@ def _send_markers(settings: Settings, transactional_id: str, guard: Guard) -> No
     try:
         with raw_client(settings) as client:
             coordinator = client.coordinator(TRANSACTION, transactional_id)
-            fenced = ask(transaction.InitProducerIdRequest(transactional_id, TRANSACTION_TIMEOUT_MS))
-            writer = transactional_id, fenced.producer_id, fenced.producer_epoch
-            commit = guard.must_commit[transactional_id]()
+            epoch = ask(transaction.InitProducerIdRequest(transactional_id, TRANSACTION_TIMEOUT_MS))
+            writer = transactional_id, epoch.producer_id, epoch.producer_epoch
+            commit = rules.must_commit[transactional_id]()
             log.warning("A transaction is open: %s what %s left.", "committing" if commit else "aborting", writer[0])
-            partitions = [(topic, list(numbers)) for topic, numbers in guard.partitions.items()]
+            partitions = [(topic, list(numbers)) for topic, numbers in rules.partitions.items()]
             ask(transaction.AddPartitionsToTxnRequest(*writer, partitions))
-            if guard.group is not None:
-                ask(transaction.AddOffsetsToTxnRequest(*writer, guard.group))
+            if rules.group is not None:
+                ask(transaction.AddOffsetsToTxnRequest(*writer, rules.group))
             ask(transaction.EndTxnRequest(*writer, commit))
     except RequestFailed as error:
         raise TransientError(f"Kafka did not end an open transaction ({describe(error)}): check the brokers.") from None

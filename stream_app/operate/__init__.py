@@ -1,5 +1,5 @@
-"""What an operator asks: how is it going, where is my event, and how long should events wait."""
+"""The operator's commands: those that inspect an instance, and those that rebuild, copy or erase its state."""
 
 from typing import Any
 
-Report = dict[str, Any]  # What --json prints.
+Report = dict[str, Any]  # A command's result, as `--json` prints it.

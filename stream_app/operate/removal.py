@@ -1,4 +1,4 @@
-"""`topics --delete`: finding an instance's topics and groups, and deleting them while nothing uses them."""
+"""`topics --delete`: finds an instance's topics and groups, and deletes them if nothing is using them."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -10,20 +10,20 @@ from confluent_kafka import KafkaError, KafkaException, TopicCollection
 from confluent_kafka.admin import AclOperation
 
 from ..errors import StreamAppError
+from ..instance.resizes import check_all_carried
 from ..kafka.clients import DEADLINE_S, answer, code_of, describe, explain, is_forbidden, suppress_code
 from ..kafka.cluster import Cluster
 from ..kafka.groups import all_groups, delete_group, describe_group
-from ..kafka.resizes import check_all_carried
 from ..kafka.retry import wait_for
-from ..kafka.topics import OPTIONAL_ROLES, ROLES, identify_topics
+from ..kafka.topics import OWN_TOPICS, identify_topics
 from ..settings import Settings
 from ..text import counted, printable
 
-# What follows `<name>.` in the names that the product makes. A user's own topic or group may have that prefix too.
+# What follows `<name>.` in the groups that stream-app creates. A user's own group may have the same prefix.
 _QUEUE = r"queue\.[\w-]+"
-_TOPICS = re.compile("|".join([*ROLES, *OPTIONAL_ROLES, "snapshots", "feed", _QUEUE]), re.ASCII)
 _GROUPS = re.compile(
-    rf"worker|intake|reader|resize|doctor|feed\.writer|{_QUEUE}(\.writer)?|webhook-.+|archive\.\w+", re.ASCII
+    rf"worker|intake(\.\w+)?|reader|resize|reduce|doctor|feed\.writer|{_QUEUE}(\.writer)?|webhook-.+|archive\.\w+",
+    re.ASCII,
 )
 
 
@@ -31,35 +31,35 @@ _GROUPS = re.compile(
 class Removal:
     topics: list[str]
     groups: list[str]
-    others: list[str]  # They have the instance's prefix, but the product did not make them, so they stay.
+    others: list[str]  # Topics and groups with the instance's prefix that stream-app did not create. They are kept.
 
 
 def plan_removal(cluster: Cluster) -> Removal:
-    """Raises unless all of it can be deleted now."""
+    """List what would be deleted. Raises unless all of it can be deleted now."""
     settings, prefix = cluster.settings, cluster.settings.topic("")
-    topics, other_topics = _split(cluster.admin.list_topics(timeout=DEADLINE_S).topics, prefix, _TOPICS)
+    topics, other_topics = _split(cluster.admin.list_topics(timeout=DEADLINE_S).topics, prefix, OWN_TOPICS)
     groups, other_groups = _split(all_groups(cluster.admin), prefix, _GROUPS)
     if not topics and not groups:
         raise StreamAppError(f"This login sees no topic or group of an instance {settings.name}: check `name`.")
-    # The workers' group is asked for by name, since the list leaves out what a login may not see.
+    # The workers' group is checked by name, since the list omits groups that the login may not see.
     for role in dict.fromkeys(["worker", *(group.removeprefix(prefix) for group in groups)]):
         _check_unused(settings, role)
     _check_rights(cluster, topics)
-    with suppress_code(KafkaError.TOPIC_AUTHORIZATION_FAILED):  # A login that may only delete cannot tell.
+    with suppress_code(KafkaError.TOPIC_AUTHORIZATION_FAILED):  # A login that may only delete cannot make this check.
         check_all_carried(cluster)
-    # The list has no share groups. That of a queue has the name of its topic, and a writer's group beside it.
+    # The list omits share groups. A queue's share group is named like its topic, and like its writer's group.
     queues = {name.removesuffix(".writer") for name in (*topics, *groups) if name.startswith(f"{prefix}queue.")}
     others = [*(f"topic {name}" for name in other_topics), *(f"group {name}" for name in other_groups)]
     return Removal(topics, sorted({*groups, *queues}), others)
 
 
 def remove(cluster: Cluster, removal: Removal) -> None:
-    """Delete what the user has confirmed. If it is cut short, another run deletes the rest."""
+    """Delete what the user has confirmed. If this is interrupted, another run deletes the rest."""
     admin, workers = cluster.admin, cluster.settings.topic("worker")
-    if plan_removal(cluster) != removal:  # The question may have waited for a long time.
+    if plan_removal(cluster) != removal:  # The confirmation prompt may have waited for a long time.
         raise StreamAppError("The instance has changed meanwhile, so nothing was deleted: run this again.")
-    # Kafka refuses to delete a group that has members, so this first step also stops at a worker that has just joined.
-    # The other groups go last: were the topics to stay, `intake` and the sinks would need their positions.
+    # Kafka refuses to delete a group that has members, so this first step also fails if a worker has just joined. The
+    # other groups are deleted last: if deleting the topics failed, `intake` and the sinks would need their offsets.
     _delete_groups(cluster.settings, [workers])
     if removal.topics:
         for name, request in admin.delete_topics(removal.topics, request_timeout=3 * DEADLINE_S).items():
@@ -71,7 +71,7 @@ def remove(cluster: Cluster, removal: Removal) -> None:
 
 
 def _split(names: Iterable[str], prefix: str, roles: re.Pattern[str]) -> tuple[list[str], list[str]]:
-    """The product's names and the others, of those with the prefix. Its dot is in no instance's name."""
+    """Split the names with this prefix into stream-app's and others. The prefix ends in a dot, which no `name` has."""
     prefixed = sorted(name for name in names if name.startswith(prefix))
     own = [name for name in prefixed if roles.fullmatch(name.removeprefix(prefix))]
     return own, [name for name in prefixed if name not in own]
@@ -88,11 +88,11 @@ def _check_unused(settings: Settings, role: str) -> None:
 
 
 def _check_rights(cluster: Cluster, topics: list[str]) -> None:
-    """So that a login which may delete only some topics does not leave half an instance."""
+    """Check every topic first, so that a login that may delete only some of them does not leave half an instance."""
     ask = partial(cluster.admin.describe_topics, include_authorized_operations=True, request_timeout=DEADLINE_S)
     for name, future in ask(TopicCollection(topics)).items() if topics else ():
         allowed = answer(future).authorized_operations
-        if allowed and not {AclOperation.DELETE, AclOperation.ALL} & set(allowed):  # Not every broker tells.
+        if allowed and not {AclOperation.DELETE, AclOperation.ALL} & set(allowed):  # Some brokers report no operations.
             raise _not_allowed("topic", name)
 
 
@@ -104,7 +104,7 @@ def _delete_groups(settings: Settings, names: list[str]) -> None:
 
 @contextmanager
 def _explaining(kind: str, name: str) -> Iterator[None]:
-    """Says why the topic or group was not deleted."""
+    """Turn Kafka's error into a message that says why the topic or group was not deleted."""
     try:
         yield
     except KafkaException as error:
@@ -114,7 +114,7 @@ def _explaining(kind: str, name: str) -> Iterator[None]:
             raise StreamAppError(f"The group {printable(name)} has members: stop them, and run this again.") from None
         if code_of(error) == KafkaError.TOPIC_DELETION_DISABLED:
             raise StreamAppError(f"Kafka deletes no topics ({describe(error)}): see delete.topic.enable.") from None
-        raise StreamAppError(f"The {kind} {printable(name)} may not be deleted yet. {explain(error)}") from None
+        raise StreamAppError(f"The {kind} {printable(name)} may not have been deleted. {explain(error)}") from None
 
 
 def _not_allowed(kind: str, name: str) -> StreamAppError:

@@ -1,1 +1,1 @@
-"""The Kafka runtime around the core: commit, restore, the Faust worker and the replay."""
+"""The live path around the core: the Faust worker, and the takeover and commit of a partition."""

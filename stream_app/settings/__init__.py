@@ -1,4 +1,4 @@
-"""Every setting, checked once. Each has one name in three spellings: the file, the environment and a flag."""
+"""Every setting, validated once. A setting can come from the file, from an environment variable or from a flag."""
 
 import os
 import re
@@ -13,59 +13,81 @@ from ..core.rules import Rules
 from ..errors import UsageError
 from .archive import Archive
 from .cluster import Connection, Layout, Limits, LocalBroker, Security, flat_security
+from .fences import Circles
 from .http import HttpAccess, Listening
+from .kinds import SettingsGroup
 from .mapping import Files, NamedMappings, RecordMapping, SchemaRegistry
 from .operating import Health, Logs, MapPage
-from .outputs import Outputs, WebhookSigning
-from .processing import Clock, Conflicts, Folder, Holding, Membership
-from .snapshots import Polling, Snapshots
-from .tracking import Fencing, Tracking
+from .outputs import FeedSettings, PostgisColumns, WebhookSigning
+from .processing import Clock, Conflicts, DataFolder, Holding, Membership
+from .reducers import Reducing
+from .services import ServiceSettings
+from .snapshots import Polling, SnapshotSettings
+from .tracking import FenceSettings, TrackingSettings
 
 DEFAULT_FILE = Path("stream-app.toml")
 PREFIX = "STREAM_APP_"
-# Kubernetes gives each container these for every Service of its namespace. They have our prefix if the Service is
-# named stream-app or stream-app-ANYTHING. Only its value tells that STREAM_APP_PORT is one of them.
+# Kubernetes injects these variables for every Service in a pod's namespace. They have our prefix if the Service is
+# named stream-app or stream-app-ANYTHING. An injected STREAM_APP_PORT differs from the setting only by its value.
 _SERVICE_VARIABLE = re.compile(
     r"\w+_(SERVICE_HOST=.*|SERVICE_PORT(_\w+)?=\d+|PORT=(tcp|udp|sctp)://.*|PORT_\d+_(TCP|UDP|SCTP)(_[A-Z]+)?=.*)"
 )
 _CALL = "a flag or an argument"
-_Layer = tuple[str, dict[str, Any]]  # Where some settings come from, and their values.
+_Tier = tuple[str, dict[str, Any]]  # The origin of some settings, as an error names it, and their values.
 # The settings that decide the output, and the core's name for each.
 RULE_OF = {
     **{name: name for name in ("order_by", "ties", "resolution", "references", "sources", "max_held", "timezone")},
     **{name: name for name in ("max_history", "split_antimeridian")},
     **{name: f"{name}_ms" for name in ("max_wait", "delay", "max_future", "expire_after", "fence_dwell", "fence_pass")},
     **{name: name for name in ("expires_field", "max_speed")},
+    "forget_after": "forget_after_ms",
     "fence_margin": "fence_margin_m",
     "max_held_size": "max_held_bytes",
     "max_record_size": "max_record_bytes",
 }
+# The headings under which the help, the example file and docs/reference.md list the settings, in their order there.
+HEADINGS: dict[str, tuple[type[SettingsGroup], ...]] = {
+    "Ordering and time": (Holding, Clock),
+    "Conflicts": (Conflicts,),
+    "Tracking and fences": (TrackingSettings, FenceSettings, Circles),
+    "Mapping": (RecordMapping, NamedMappings, SchemaRegistry),
+    "Files": (Files,),
+    "Snapshots and polling": (SnapshotSettings, Polling),
+    "Archive": (Archive,),
+    "Reducers": (Reducing,),
+    "Sinks": (PostgisColumns, WebhookSigning),
+    "HTTP": (Listening, HttpAccess),
+    "Feed and map": (FeedSettings, MapPage),
+    "Instance and cluster": (Connection, Layout, Limits, DataFolder, Membership, LocalBroker),
+    "One server": (ServiceSettings,),
+    "Health and logs": (Health, Logs),
+}
 
 
 class Settings(
-    Archive,
-    MapPage, Logs, Health, Outputs, HttpAccess, Listening, SchemaRegistry, NamedMappings, Files, RecordMapping,
-    Polling, Snapshots, LocalBroker, Membership, Folder, Fencing, Tracking,
+    ServiceSettings, Reducing, Archive, MapPage, Logs, Health, FeedSettings, PostgisColumns, HttpAccess, Listening,
+    SchemaRegistry, NamedMappings, Files, RecordMapping, Circles,
+    Polling, SnapshotSettings, LocalBroker, Membership, DataFolder, FenceSettings, TrackingSettings,
     WebhookSigning, Conflicts, Holding, Clock, Limits, Layout, Connection,
 ):  # fmt: skip
-    """The checked settings. Make them with `Settings.load`."""
+    """The validated settings. Create them with `Settings.load`."""
 
     @classmethod
     def load(cls, config: str | os.PathLike[str] | None = None, **overrides: Any) -> "Settings":
-        """Read the file, then the environment, then `overrides`, and the last wins. Values are spelt as in the file."""
-        layers = [_from_file(config or os.environ.get(PREFIX + "CONFIG")), *_from_environment(), (_CALL, overrides)]
+        """Read the file, then the environment, then `overrides`; a later value wins. Write values as in the file."""
+        tiers = [_from_file(config or os.environ.get(PREFIX + "CONFIG")), *_from_environment(), (_CALL, overrides)]
         values: dict[str, Any] = {}
         security: dict[str, Any] = {}
         origins: dict[str, str] = {}  # Where each setting came from. An entry of `[kafka]` is under `kafka.NAME`.
-        for origin, layer in layers:
+        for origin, tier in tiers:
             try:
-                entries = flat_security(layer.get("kafka", {}))
+                entries = flat_security(tier.get("kafka", {}))
             except (ValueError, AttributeError):
                 remedy = "write a table, or name=value with commas between"
                 raise UsageError(f"The setting `kafka` is wrong: {remedy}. It comes from {origin}.") from None
-            values |= layer
+            values |= tier
             security |= entries
-            origins |= dict.fromkeys([*(layer.keys() - {"kafka"}), *(f"kafka.{name}" for name in entries)], origin)
+            origins |= dict.fromkeys([*(tier.keys() - {"kafka"}), *(f"kafka.{name}" for name in entries)], origin)
         try:
             return cls.model_validate(values | {"kafka": security})
         except ValidationError as error:
@@ -83,7 +105,11 @@ class Settings(
         return Rules(**values)
 
 
-def _from_file(path: str | os.PathLike[str] | None) -> _Layer:
+def names_by_heading() -> dict[str, list[str]]:
+    return {heading: [name for group in groups for name in group.model_fields] for heading, groups in HEADINGS.items()}
+
+
+def _from_file(path: str | os.PathLike[str] | None) -> _Tier:
     if path is None and not DEFAULT_FILE.exists():
         return "", {}
     file = Path(path or DEFAULT_FILE)
@@ -95,10 +121,10 @@ def _from_file(path: str | os.PathLike[str] | None) -> _Layer:
         raise UsageError(f"The settings file {file} is not UTF-8 TOML ({error}): correct it.") from None
 
 
-def _from_environment() -> list[_Layer]:
-    """A layer for each variable. Single entries of `[kafka]`, such as STREAM_APP_KAFKA_SASL_PASSWORD, come last."""
-    whole: list[_Layer] = []
-    entries: list[_Layer] = []
+def _from_environment() -> list[_Tier]:
+    """A tier for each variable. Single entries of `[kafka]`, such as STREAM_APP_KAFKA_SASL_PASSWORD, come last."""
+    whole: list[_Tier] = []
+    entries: list[_Tier] = []
     for variable, value in os.environ.items():
         name, origin = variable.removeprefix(PREFIX).lower(), f"the variable {variable}"
         if not variable.startswith(PREFIX) or name == "config" or _SERVICE_VARIABLE.fullmatch(f"{variable}={value}"):
@@ -111,7 +137,7 @@ def _from_environment() -> list[_Layer]:
 
 
 def _origin_text(error: ValidationError, origins: dict[str, str]) -> str:
-    """Where the settings of the first error came from. An error about several names them in its message."""
+    """Say where the first error's settings came from. An error about several settings names them in its message."""
     fault = error.errors()[0]
     path = [str(part) for part in fault["loc"]]
     if path == ["kafka"]:
@@ -134,5 +160,7 @@ def _error_text(error: ValidationError) -> str:
     if in_security:
         return f"Unknown setting `{name}`: use {', '.join(key.replace('_', '.') for key in Security.model_fields)}."
     close = get_close_matches(path[-1], Settings.model_fields, n=1)
-    remedy = f"did you mean `{close[0]}`?" if close else "remove it; `stream-app COMMAND --help` lists the settings."
+    remedy = (
+        f"did you mean `{close[0]}`?" if close else "remove it; `stream-app COMMAND --help-all` lists the settings."
+    )
     return f"Unknown setting `{name}`: {remedy}"

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator
 
-from .kinds import Duration, Group, Text, duration_or, setting
+from .kinds import Duration, SettingsGroup, Text, duration_or, setting
 
 
 def _as_text(path: Any) -> Any:
@@ -19,18 +19,23 @@ def _folder_or_bucket(path: str) -> str:
     return path
 
 
-class ArchivePath(Group):
+class ArchivePath(SettingsGroup):
     archive_path: Annotated[Text, BeforeValidator(_as_text), AfterValidator(_folder_or_bucket)] = setting(
-        "archive", "Where the archive is: a folder, or s3://BUCKET/PREFIX."
+        "archive", "The archive's folder, or s3://BUCKET/PREFIX.", metavar="PATH"
     )
 
 
 class Archiving(ArchivePath):
-    archive_every: Duration = setting("10s", "How often new events are written to the archive.", ge=100, le=3_600_000)
+    archive_every: Duration = setting(
+        "10s", "How often new events are written to the archive.", metavar="DURATION", ge=100, le=3_600_000
+    )
     archive_retention: Annotated[int | None, duration_or("forever")] = setting(
-        "forever", 'How far back in event time the archive answers, or "forever".', ge=86_400_000
+        "forever",
+        'How far back in event time the archive can be queried, or "forever". Older days are trimmed.',
+        metavar="DURATION",
+        ge=86_400_000,
     )
 
 
 class Archive(Archiving):
-    archive: bool = setting(False, "Whether `serve` also runs the archiver.")
+    archive: bool = setting(False, "Also run the archiver in `serve`.")

@@ -6,12 +6,11 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, FilePath, SecretStr, model_validator
 
-from .kinds import Group, Names, Text, duration_or, pairs, setting
+from .kinds import Names, SettingsGroup, Text, duration_or, pairs, setting
 
 _ADDRESS = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+):(\d{1,5})")
 
-
-# Client settings that are not the user's to choose, each with the reason. A name that ends in a dot is a prefix.
+# Client properties that a user may not set, each with the reason. A name that ends in a dot is a prefix.
 _REFUSED = {
     ("acks", "request.required.acks"): "a record that only some replicas have can be lost",
     ("enable.idempotence", "retries", "message.send.max.retries", "max.in.flight", "max.in.flight."): (
@@ -19,10 +18,10 @@ _REFUSED = {
     ),
     ("isolation.level",): "reading aborted records would repeat revisions",
     ("enable.auto.commit", "enable.auto.offset.store", "auto.commit."): "offsets commit with the output, or it repeats",
-    ("auto.offset.reset",): "a lost position would skip or repeat records in silence",
+    ("auto.offset.reset",): "a lost position would skip or repeat records unnoticed",
     ("partitioner",): "a feature's events must all reach one partition",
     ("transactional.id", "group.id", "group.instance.id", "group.protocol", "partition.assignment.strategy"): (
-        "writers are fenced by ids and groups that follow from `name`"
+        "old writers are locked out by ids and groups that are derived from `name`"
     ),
     ("transaction.timeout.ms", "message.timeout.ms", "delivery.timeout.ms"): (
         "readers and takeovers count on the writers' deadlines, and batches shrink to meet them"
@@ -36,7 +35,7 @@ _REFUSED = {
     ("enable.ssl.certificate.verification",): "anyone could pose as a broker, so give the CA in ssl.ca.location",
 }
 _PRODUCERS_ONLY = ("compression_", "linger_ms", "batch_")
-# These make the token, and librdkafka is given only that.
+# kafka/tokens.py uses these to fetch a token. librdkafka is given only the token.
 _FOR_TOKENS = ("sasl_oauthbearer_", "https_", "aws_")
 _ALIASES = {"sasl_mechanisms": "sasl_mechanism", "compression_codec": "compression_type"}
 
@@ -64,8 +63,8 @@ def _extensions(text: str) -> str:
     return text
 
 
-class Security(Group):
-    """The `[kafka]` table, by librdkafka's names. TLS and the login are limited to what aiokafka can do as well."""
+class Security(SettingsGroup):
+    """The `[kafka]` table, under librdkafka's names. TLS and login are limited to what aiokafka supports too."""
 
     security_protocol: Annotated[Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], BeforeValidator(_upper)] = (
         "PLAINTEXT"
@@ -105,7 +104,7 @@ class Security(Group):
     compression_type: Literal["none", "gzip", "snappy", "lz4", "zstd"] | None = None
     compression_level: int | None = Field(None, ge=-1, le=12)
     linger_ms: int | None = Field(None, ge=0, le=1000)
-    batch_size: int | None = Field(None, ge=1, le=1_000_000)  # Every topic takes a batch of this size.
+    batch_size: int | None = Field(None, ge=1, le=1_000_000)  # No topic's size limit is below this.
 
     @model_validator(mode="before")
     @classmethod
@@ -164,7 +163,7 @@ class Security(Group):
 
 
 def flat_security(table: dict[str, Any] | str) -> dict[str, Any]:
-    """The table with underscores for dots. TOML reads an unquoted dotted name as nested tables."""
+    """Flatten the table, with underscores for dots. TOML parses an unquoted dotted name as nested tables."""
     flat: dict[str, Any] = {}
     for name, value in (pairs(table) if isinstance(table, str) else table).items():
         inner = flat_security(value) if isinstance(value, dict) else {"": value}
@@ -180,33 +179,57 @@ def _host_ports(brokers: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def instance_name(name: str) -> str:
-    # No dot, so that one instance's prefix never covers another's.
+    # Dots are refused, so that one instance's prefix `<name>.` never matches another instance's topics.
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}", name):
         raise ValueError("use up to 100 letters, digits, hyphens and underscores, starting with a letter or digit")
     return name
 
 
-class Connection(Group):
+class Connection(SettingsGroup):
     name: Annotated[str, AfterValidator(instance_name)] = setting(
-        "features", "The instance. Its topics, groups and transactional ids start with this and a dot."
+        "features",
+        "The instance's name. Its topics, groups and transactional ids start with this name and a dot.",
+        metavar="NAME",
     )
-    brokers: Annotated[Names, AfterValidator(_host_ports)] = setting("127.0.0.1:9092", "Kafka's host:port addresses.")
-    kafka: Security = setting({}, "TLS, login and tuning, by librdkafka's names: security.protocol=SSL,client.rack=a.")
+    brokers: Annotated[Names, AfterValidator(_host_ports)] = setting(
+        "127.0.0.1:9092", "The Kafka brokers to connect to.", metavar="HOST:PORT,..."
+    )
+    kafka: Security = setting(
+        {},
+        "TLS, login and client tuning, under librdkafka's property names. "
+        "Give a password as STREAM_APP_KAFKA_SASL_PASSWORD.",
+        metavar="NAME=VALUE,...",
+        example='{ security.protocol = "SSL" }',
+    )
 
 
-class Layout(Group):
-    partitions: int = setting(8, "Partitions of each topic, fixed once they exist.", ge=1, le=1024)
-    replication: int = setting(3, "Copies of each new topic, or as many as there are brokers.", ge=1, le=32)
+class Layout(SettingsGroup):
+    partitions: int = setting(
+        8, "The number of partitions. Once the topics exist, only `resize` changes it.", metavar="N", ge=1, le=1024
+    )
+    replication: int = setting(
+        3, "The replication factor of new topics, capped at the number of brokers.", metavar="N", ge=1, le=32
+    )
     retention: Annotated[int | None, duration_or("forever")] = setting(
-        "30d", 'How long topics keep what they do not compact, or "forever".', ge=1000
+        "30d", 'How long Kafka keeps the topics that are not compacted, or "forever".', metavar="DURATION", ge=1000
     )
 
 
-class Limits(Group):
+class Limits(SettingsGroup):
     max_record_size: ByteSize = setting(
-        "5MiB", "A larger record is dead-lettered. Unset, it is lower if Kafka caps messages.", ge=1024, le=20 * 2**20
+        "5MiB",
+        "A larger record is dead-lettered. If unset, it is lowered to fit the cluster's message size limit.",
+        metavar="SIZE",
+        example='"1MiB"',
+        ge=1024,
+        le=20 * 2**20,
     )
 
 
-class LocalBroker(Group):
-    maven_repository: str | None = setting(None, "A mirror of Maven Central from which to fetch Kafka's jars.")
+class LocalBroker(SettingsGroup):
+    maven_repository: str | None = setting(
+        None,
+        "A mirror of Maven Central from which to download Kafka.",
+        metavar="URL",
+        example='"https://mirror.example/maven2"',
+    )

@@ -1,11 +1,15 @@
-"""The kinds of value that settings take, and the base of each group of settings."""
+"""The types of value that settings take, and how a setting is declared."""
 
 import re
-from typing import Annotated, Any
+from datetime import date, timedelta
+from typing import Annotated, Any, Literal, get_args, get_origin
 from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic.fields import FieldInfo
 
+from ..core.formats.times import NS_PER_MS
+from ..errors import UsageError
 from ..text import UNITS_MS
 
 _DURATION = re.compile(r"(\d+(?:\.\d+)?) *(ms|s|m|min|h|d)")
@@ -13,8 +17,8 @@ _UNIT_MS = {**dict(UNITS_MS), "m": 60_000}
 _DURATION_MS_MAX = 36_500 * _UNIT_MS["d"]
 
 
-class Group(BaseModel):
-    """Settings that belong together. A field's description is its `--help`; its default is spelt as a user would."""
+class SettingsGroup(BaseModel):
+    """Settings that commands use together. Declare each field with `setting`."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True, hide_input_in_errors=True)
 
@@ -29,8 +33,19 @@ def duration_ms(value: object) -> int:
     return ms
 
 
+def span_ns(span: timedelta | str) -> int:
+    if isinstance(span, timedelta) and span < timedelta(0):
+        raise UsageError(f"{span!r} is not a valid duration: it is negative.")
+    try:
+        return (
+            span // timedelta(microseconds=1) * 1000 if isinstance(span, timedelta) else duration_ms(span) * NS_PER_MS
+        )
+    except ValueError as error:
+        raise UsageError(f"{span!r} is not a valid duration: {error}.") from None
+
+
 def duration_or(word: str) -> BeforeValidator:
-    """A validator that reads a duration, or gives None for this word."""
+    """A validator that parses a duration, or returns None for `word`, such as "never"."""
 
     def read(value: object) -> int | None:
         try:
@@ -46,11 +61,17 @@ def _items(value: Any) -> Any:
 
 
 def pairs(value: Any) -> Any:
+    """Parse "a=1,b=2" from a flag or a variable. A table from the file is returned unchanged."""
     if not isinstance(value, str):
         return value
     if not all("=" in item for item in _items(value)):
         raise ValueError("write name=value, with commas between several")
     return {name.strip(): text.strip() for name, _, text in (item.partition("=") for item in _items(value))}
+
+
+def _date_as_text(value: Any) -> Any:
+    """TOML parses an unquoted date or time, so turn that back into text."""
+    return value.isoformat() if isinstance(value, date) else value
 
 
 def _known_zone(name: str) -> str:
@@ -61,11 +82,12 @@ def _known_zone(name: str) -> str:
     return name
 
 
-# Marks a setting whose flag may be given several times, and which then gets the list of its values.
+# Marks a setting whose values may contain commas. Its repeated flags are passed on as a list, and not joined.
 REPEATED = object()
 
 Text = Annotated[str, Field(min_length=1)]
-# Once checked, a duration is a number of milliseconds.
+TimeText = Annotated[Text, BeforeValidator(_date_as_text)]
+# A validated duration is a number of milliseconds.
 Duration = Annotated[int, BeforeValidator(duration_ms)]
 # In a flag or the environment: "a,b" and "a=1,b=2".
 Names = Annotated[tuple[Text, ...], BeforeValidator(_items)]
@@ -73,5 +95,24 @@ Pairs = Annotated[dict[Text, Text], BeforeValidator(pairs)]
 Zone = Annotated[str, AfterValidator(_known_zone)]
 
 
-def setting(default: Any, description: str, **limits: Any) -> Any:
-    return Field(default, description=description, **limits)
+def setting(default: Any, description: str, *, metavar: str = "", example: str | None = None, **limits: Any) -> Any:
+    """Declare a setting. Its flag, its help, the example file and docs/reference.md are all made from this.
+
+    Write `default` as a user would. `--help` shows only the first sentence of `description`. `metavar` names the flag's
+    value, unless the type lists the choices. `example` is a TOML value that the example file shows, commented out, in
+    place of the default.
+    """
+    return Field(default, description=description, json_schema_extra={"metavar": metavar, "example": example}, **limits)
+
+
+def metavar_of(field: FieldInfo) -> str:
+    assert isinstance(field.json_schema_extra, dict)
+    return str(field.json_schema_extra["metavar"]) or "|".join(choices_of(field))
+
+
+def choices_of(field: FieldInfo) -> tuple[str, ...]:
+    """The values that a `Literal` setting allows, whether or not it is optional. Empty for any other setting."""
+    for kind in field.annotation, *get_args(field.annotation):
+        if get_origin(kind) is Literal and get_origin(field.annotation) is not dict:
+            return get_args(kind)
+    return ()

@@ -1,13 +1,13 @@
 """How records in another format become events, and how files are read."""
 
 import re
-from datetime import date
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, FiniteFloat, HttpUrl, model_validator
 
-from .kinds import REPEATED, Group, Names, Text, Zone, setting
-from .snapshots import Snapshots
+from ..core.conditions import Condition
+from .kinds import REPEATED, Names, SettingsGroup, Text, TimeText, Zone, setting
+from .snapshots import SnapshotSettings
 
 
 def _template(text: str) -> str:
@@ -34,20 +34,17 @@ def _epsg(value: Any) -> Any:
     return value.upper().removeprefix("EPSG:") if isinstance(value, str) else value
 
 
-def _date_as_text(value: Any) -> Any:
-    """TOML parses an unquoted date, and this turns it back into text."""
-    return value.isoformat() if isinstance(value, date) else value
-
-
 def _conditions(value: Any) -> Any:
     texts = each(value)
-    if not all(isinstance(text, str) and re.match(r"\s*[^\s=!]", text) for text in texts):
-        raise ValueError("write FIELD=VALUE, FIELD!=VALUE or FIELD, or a list of them")
+    for text in texts:
+        Condition(text if isinstance(text, str) else "")
     return texts[0] if len(texts) == 1 else texts or None
 
 
 def _points(value: Any) -> Any:
-    """A flag or a variable has the file's spelling, or `0,0;181,91`."""
+    """Parse `[[0, 0], [181, 91]]`, as a list or as text, or the shorter text `0,0;181,91`."""
+    if value is None:
+        return None
     points = []
     for item in each(value):
         pairs = re.split(r";|\]\s*,", item) if isinstance(item, str) else [item]
@@ -59,49 +56,123 @@ def _points(value: Any) -> Any:
 
 
 def each(value: Any) -> tuple[Any, ...]:
-    """The values of a setting that takes one or several."""
+    """A tuple of the values of a setting that may be unset, one value, or a list."""
     return tuple(value) if isinstance(value, list | tuple) else () if value is None else (value,)
 
 
 Template = Annotated[Text, AfterValidator(_template)]
 Conditions = Annotated[str | tuple[str, ...] | None, BeforeValidator(_conditions), REPEATED]
-Points = Annotated[tuple[tuple[FiniteFloat, FiniteFloat], ...], BeforeValidator(_points), REPEATED]
+Points = Annotated[tuple[tuple[FiniteFloat, FiniteFloat], ...] | None, BeforeValidator(_points), REPEATED]
 
 
-class RecordMapping(Group):
-    """A field is named by a dotted path; `a|b` is the first that has a value, and `$.a` starts at the whole message."""
+class RecordMapping(SettingsGroup):
+    """A field is a dotted path. `a|b` takes the first field that has a value, and `$.a` starts at the message."""
 
-    id_field: Template | None = setting(None, "The field with the feature's id, or a template such as parcel:{gid}.")
+    id_field: Template | None = setting(
+        None,
+        "The field with the feature's id, or a template such as `parcel:{gid}`.",
+        metavar="FIELD",
+        example='"parcel:{gid}"',
+    )
     id_from_key: bool = setting(False, "Take the feature's id from the Kafka key.")
-    time_field: Template | None = setting(None, "The field with the event's time, or a template: {date} {time}.")
-    fixed_time: Annotated[Text | None, BeforeValidator(_date_as_text)] = setting(
-        None, "One time for every record, such as a survey's date, for data that has none."
+    fixed_id: Text | None = setting(
+        None, "One id for all records, as in the log of one device.", metavar="ID", example='"van-7"'
     )
-    time_format: Text | None = setting(None, 'A strptime pattern such as "%d/%m/%Y %H:%M", or "epoch" or "excel".')
-    date_order: Literal["dmy", "mdy", "ymd"] | None = setting(None, "How to read 03/04/2026: dmy, mdy or ymd.")
-    lon_field: Text | None = setting(None, "The field with the longitude, or x.")
-    lat_field: Text | None = setting(None, "The field with the latitude, or y.")
-    geometry_field: Text | None = setting(None, "The field with the geometry: GeoJSON, WKT, WKB or EWKB.")
+    time_field: Template | None = setting(
+        None,
+        "The field with the event time, or a template such as `{date} {time}`.",
+        metavar="FIELD",
+        example='"{date} {time}"',
+    )
+    fixed_time: TimeText | None = setting(
+        None, "One event time for all records, for data that has none.", metavar="TIME", example='"2026-07-13"'
+    )
+    time_format: Text | None = setting(
+        None,
+        'How times are written: a strptime pattern, "epoch" or "excel".',
+        metavar="FORMAT",
+        example='"%d/%m/%Y %H:%M"',
+    )
+    date_order: Literal["dmy", "mdy", "ymd"] | None = setting(
+        None, "The order of day, month and year in a date such as 03/04/2026.", example='"dmy"'
+    )
+    clock_change: Literal["before", "after"] | None = setting(
+        None,
+        "Which offset a local time has in an hour that the clocks repeat or skip: that before the change, or after it.",
+        example='"before"',
+    )
+    min_time: TimeText | None = setting(
+        None,
+        "Reject records that are dated before this time. "
+        "By default only the days on which unset clocks start are rejected: 1970-01-01 and 1980-01-06.",
+        metavar="TIME",
+        example='"2020-01-01"',
+    )
+    lon_field: Text | None = setting(
+        None, "The field with the longitude, or x.", metavar="FIELD", example='"position.lon"'
+    )
+    lat_field: Text | None = setting(
+        None, "The field with the latitude, or y.", metavar="FIELD", example='"position.lat"'
+    )
+    geometry_field: Text | None = setting(
+        None,
+        'The field with the geometry, as GeoJSON, Esri JSON, WKT or WKB, or "none".',
+        metavar="FIELD",
+        example='"geom"',
+    )
     crs_epsg: Annotated[int | None, BeforeValidator(_epsg)] = setting(
-        None, "The EPSG code of coordinates that name none.", ge=1, le=2**31 - 1
+        None,
+        "The EPSG code of the coordinates, if the data names no CRS.",
+        metavar="CODE",
+        example="27700",
+        ge=1,
+        le=2**31 - 1,
     )
-    wrap_longitudes: bool = setting(False, "Read longitudes that run from 0 to 360.")
+    wrap_longitudes: bool = setting(False, "Accept longitudes from 0 to 360.")
+    lat_first: bool = setting(False, "The geometry field has each latitude before its longitude.")
+    degrees_minutes: bool = setting(False, "The coordinate fields are degrees and minutes, as in NMEA's 4812.5000.")
     no_position: Points = setting(
-        (), 'Points that mean "no fix", such as [[0, 0], [181, 91]]. Such a record is a patch with no geometry.'
+        None,
+        'Coordinates that mean "no fix". A record at one of them updates only the feature\'s properties. '
+        "By default 0,0 and blank coordinates do, outside the event format. An empty list turns both off.",
+        metavar="LON,LAT",
+        example="[[0, 0], [181, 91]]",
     )
-    version_field: Text | None = setting(None, "The field with the event's version.")
-    records_field: Text | None = setting(None, "The field with a message's list of records, or its one record.")
+    version_field: Text | None = setting(
+        None, "The field with the event's version number.", metavar="FIELD", example='"edition"'
+    )
+    records_field: Text | None = setting(
+        None, "The field that holds a message's record, or its list of records.", metavar="FIELD", example='"vehicles"'
+    )
     delete_when: Conditions = setting(
-        None, "What marks a delete: FIELD=VALUE, FIELD!=VALUE, or a FIELD that is true. Of several, any one does."
+        None,
+        "A record is a delete if it meets any of these conditions. "
+        "Write a FIELD that must be true, or FIELD=VALUE with =, !=, <, <=, > or >=.",
+        metavar="CONDITION",
+        example='"visible=false"',
     )
     only_when: Conditions = setting(
-        None, "Skip the records that do not meet this condition, spelt as `delete_when`. Of several, all must hold."
+        None,
+        "A record is skipped unless it meets all of these conditions, written as for `delete_when`.",
+        metavar="CONDITION",
+        example='"kind=position"',
     )
-    keep_properties: Names = setting((), "The only properties to keep.")
-    drop_properties: Names = setting((), "Properties to leave out.")
-    envelope: Literal["auto", "none", "debezium", "cloudevents"] = setting("auto", "What each record is wrapped in.")
+    keep_properties: Names = setting(
+        (), "Keep only these properties.", metavar="NAME,...", example='["speed", "route"]'
+    )
+    drop_properties: Names = setting(
+        (),
+        "Remove these properties, from dead letters too. Write NAME? if a file may lack one.",
+        metavar="NAME,...",
+        example='["driver"]',
+    )
+    envelope: Literal["auto", "none", "debezium", "cloudevents"] = setting("auto", "The format that wraps each record.")
     transform: Annotated[str, AfterValidator(_function)] | None = setting(
-        None, "package:function, called with each record first. It returns a record, a list of them, or None."
+        None,
+        "A Python function that is called with each record before it is mapped. "
+        "It returns a record, a list of records, or None to skip.",
+        metavar="MODULE:FUNCTION",
+        example='"fleet.cleaning:clean"',
     )
 
     @model_validator(mode="after")
@@ -112,29 +183,49 @@ class RecordMapping(Group):
             raise ValueError("set `geometry_field`, or `lon_field` and `lat_field`, not both")
         if self.time_field and self.fixed_time:
             raise ValueError("set `time_field` or `fixed_time`, not both")
-        if self.id_field and self.id_from_key:
-            raise ValueError("set `id_field` or `id_from_key`, not both")
+        if sum(map(bool, (self.id_field, self.id_from_key, self.fixed_id))) > 1:
+            raise ValueError("set only one of `id_field`, `id_from_key` and `fixed_id`")
         return self
 
 
-class NamedMapping(RecordMapping, Snapshots):
+class NamedMapping(RecordMapping, SnapshotSettings):
     timezone: Zone | None = None
+    layer: Text | None = None  # Only `mappings.fences` is for files.
 
 
-class Files(Group):
-    encoding: Annotated[str, AfterValidator(_encoding)] = setting("utf-8", "The encoding of text files.")
-    decimal_mark: Literal[".", ","] | None = setting(None, "The decimal mark (. or ,) if a CSV file leaves it open.")
-    text_fields: Names = setting((), "Columns of a CSV file that stay text although they hold numbers.")
-    layer: Text | None = setting(None, "The layer, sheet or file of a zip to read, where there are several.")
-
-
-class NamedMappings(Group):
-    mappings: dict[str, NamedMapping] = setting(
-        {}, "In the file only: [mappings.NAME] is the whole mapping of the topic NAME, or of a post with ?mapping=NAME."
+class Files(SettingsGroup):
+    encoding: Annotated[str, AfterValidator(_encoding)] = setting(
+        "utf-8", "The character encoding of text files.", metavar="NAME"
+    )
+    decimal_mark: Literal[".", ","] | None = setting(
+        None, "The decimal mark of a CSV file whose numbers are ambiguous.", metavar="MARK", example='","'
+    )
+    text_fields: Names = setting(
+        (), "CSV columns to keep as text, even if they hold numbers.", metavar="NAME,...", example='["postcode"]'
+    )
+    on_ambiguity: Literal["stop", "reject"] = setting(
+        "stop", "Whether a record with two plausible readings stops its file, or is only dead-lettered."
+    )
+    layer: Text | None = setting(
+        None, "The layer, sheet or zip member to read, if the file has several.", metavar="NAME", example='"parcels"'
     )
 
 
-class SchemaRegistry(Group):
+class NamedMappings(SettingsGroup):
+    mappings: dict[str, NamedMapping] = setting(
+        {},
+        "Named mappings, in the settings file only. "
+        "`[mappings.NAME]` is the whole mapping of the topic NAME, or of a post with `?mapping=NAME`.",
+        metavar="TABLE",
+        example='{ buses = { id_field = "vehicle.id", time_field = "timestamp" } }',
+    )
+
+
+class SchemaRegistry(SettingsGroup):
     schema_registry: HttpUrl | None = setting(
-        None, "The address of the Schema Registry for Avro topics, with user:password@ if it needs a login.", repr=False
+        None,
+        "The Schema Registry for Avro, JSON Schema and Protobuf. A login goes in the URL, as `user:password@`.",
+        metavar="URL",
+        example='"https://registry.example"',
+        repr=False,
     )

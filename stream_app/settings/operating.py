@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator
 
-from .kinds import Duration, Group, setting
+from .kinds import Duration, SettingsGroup, setting
 
 
 def _tile_template(url: str) -> str:
@@ -16,19 +16,30 @@ def _tile_template(url: str) -> str:
     return url
 
 
-class Health(Group):
+class Health(SettingsGroup):
     stall_after: Duration = setting(
-        "30s", "How long a worker may make no progress, or a source be silent, before it counts as a fault.", ge=1000
+        "30s",
+        "How long a process may make no progress, or a source be silent, before that is reported as a fault.",
+        metavar="DURATION",
+        ge=1000,
     )
 
 
-class Logs(Group):
-    log_level: Literal["debug", "info", "warning", "error"] = setting("info", "The least that is logged.")
-    log_format: Literal["text", "json"] = setting("text", "How log lines are written to standard error.")
+class Logs(SettingsGroup):
+    log_level: Literal["debug", "info", "warning", "error"] = setting("info", "The lowest level that is logged.")
+    log_format: Literal["text", "json"] = setting("text", "The format of the log on standard error.")
 
 
-class MapPage(Group):
+class MapPage(SettingsGroup):
     tile_url: Annotated[str, AfterValidator(_tile_template)] | None = setting(
-        None, "The map's background: a tile address with {z}, {x} and {y}. Without one the map needs no internet."
+        None,
+        "A tile URL with {z}, {x} and {y}, for the map's background. Without one, the map needs no internet.",
+        metavar="URL",
+        example='"https://tiles.example/{z}/{x}/{y}.png"',
     )
-    map_credit: str | None = setting(None, "A line of credit for the map's tiles and data, shown in its corner.")
+    map_credit: str | None = setting(
+        None,
+        "The attribution to show in the map's corner.",
+        metavar="TEXT",
+        example='"Tiles by the tile server\'s owner"',
+    )

@@ -1,4 +1,4 @@
-"""The settings of the ways out."""
+"""The settings of the sinks and the HTTP feed."""
 
 import base64
 import re
@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, SecretStr
 
-from .kinds import Group, Text, pairs, setting
+from .kinds import SettingsGroup, Text, pairs, setting
 
-# No semicolon or comma, at which consumers split a Link header.
+# Semicolons and commas are refused, because consumers split a Link header at them.
 _BASE_URL = re.compile(r"https?://[\w.:\[\]-]+(/[\w.~%/-]*)?", re.ASCII)
 
 
@@ -28,12 +28,15 @@ def _signing_secret(secret: SecretStr) -> SecretStr:
             return secret
     except ValueError:
         pass
-    raise ValueError("write 24 or more random bytes in base64, as `openssl rand -base64 32` gives them")
+    raise ValueError("write 24 or more random bytes in base64, as `openssl rand -base64 32` prints them")
 
 
-class WebhookSigning(Group):
+class WebhookSigning(SettingsGroup):
     webhook_secret: Annotated[SecretStr, AfterValidator(_signing_secret)] | None = setting(
-        None, "The base64 key with which `sink webhook` signs its posts, as Standard Webhooks does."
+        None,
+        "The base64 key with which `sink webhook` signs its posts. The signature follows Standard Webhooks.",
+        metavar="SECRET",
+        example='"whsec_ReplaceThisWithRandomBytesInBase64AA"',
     )
 
 
@@ -44,19 +47,23 @@ def signing_key(settings: WebhookSigning) -> bytes | None:
 PostgisType = Literal["text", "integer", "number", "boolean"]
 
 
-class PostgisColumns(Group):
+class PostgisColumns(SettingsGroup):
     postgis_columns: Annotated[dict[Text, PostgisType], BeforeValidator(pairs)] = setting(
-        {}, "Properties that `sink postgis` also keeps as columns: NAME=text, integer, number or boolean."
+        {},
+        "Properties that `sink postgis` also stores as columns. A type is text, integer, number or boolean.",
+        metavar="NAME=TYPE,...",
+        example='{ status = "text", speed = "number" }',
     )
 
 
-class Feed(Group):
-    feed: bool = setting(True, "Whether `serve` keeps and serves the HTTP feed and snapshot.")
+class FeedSettings(SettingsGroup):
+    feed: bool = setting(True, "Keep the HTTP feed in `serve`, and serve /feed and /snapshot.")
     feed_url: Annotated[str | None, AfterValidator(_base_url)] = setting(
-        None, "What comes before /feed in the feed's links, behind a proxy. By default, the address that was asked."
+        None,
+        "The base URL of the feed's links, for use behind a proxy. The default is the request's own.",
+        metavar="URL",
+        example='"https://geo.example/features"',
     )
-    feed_page_size: ByteSize = setting("1MB", "The bytes of features on a page of the feed.", ge=256, le=8_000_000)
-
-
-class Outputs(Feed, PostgisColumns):
-    pass
+    feed_page_size: ByteSize = setting(
+        "1MB", "The size of the features on one page of the feed.", metavar="SIZE", ge=256, le=8_000_000
+    )

@@ -1,1 +1,1 @@
-"""Ways in: files, webhooks and other topics become events. They know nothing of the worker."""
+"""The ways in turn files, polled feeds, webhook posts and other topics into events. They do not import the worker."""

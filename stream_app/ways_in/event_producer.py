@@ -1,6 +1,7 @@
-"""Writing what an `Ingester` has admitted: events by their key, punctuations everywhere, and dead letters."""
+"""Produces the output of an `Ingester`: events by their key, punctuations to every partition, and dead letters."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,29 +14,31 @@ from ..kafka.deliveries import Deliveries
 from ..kafka.topic_setup import ensure_topics
 from ..kafka.topics import Topic
 from ..settings import Settings
-from .ingester import MappedRecord
 
 # How long Kafka may take to acknowledge a record.
 _DELIVERY_MS = 30_000
 
-# A record's topic, key, value and partition, which is -1 for any.
+# A record's topic, key, value and partition. A partition of -1 leaves the choice to the partitioner.
 Outgoing = tuple[str, bytes | None, bytes | None, int]
 
 
 def routed(events: Topic, key: bytes | None, value: bytes | None) -> list[Outgoing]:
-    """An event for its feature's partition or, with no key, a punctuation for every partition."""
+    """Address a record to its feature's partition, or to all partitions if it has no key (a punctuation or fence)."""
     partitions = range(events.partitions) if key is None else (partition_of(key, events.partitions),)
     return [(events.name, key, value, partition) for partition in partitions]
 
 
 class EventProducer:
-    """One producer, so each partition gets its records in the order in which they were given."""
+    """Writes to `events` and `dead-letter` through one producer, so each partition gets its records in call order."""
 
     def __init__(self, settings: Settings, config: dict[str, Any] | None = None) -> None:
+        """Creates the instance's topics if they are missing. A `config` replaces the tuning and the delivery checks."""
         topics = ensure_topics(settings)
         self.events, self.dead_letters = topics["events"].name, topics["dead-letter"].name
         self.topic, self.partitions = topics["events"], topics["events"].partitions
         self._deliveries = Deliveries()
+        self._started: defaultdict[str, set[int]] = defaultdict(set)  # By topic, the partitions that have had a record.
+        self._started_events = self._started[self.events]
         own = {
             "linger.ms": 20,
             "queue.buffering.max.kbytes": max(65_536, 8 * int(settings.max_record_size) // 1024),
@@ -46,26 +49,26 @@ class EventProducer:
         self.producer = new_producer(settings, own if config is None else config, (self.events, self.dead_letters))
 
     def write(self, key: bytes | None, value: bytes | None) -> None:
-        """An event, or with no key a punctuation."""
-        if key is None:
-            for partition in range(self.partitions):
-                self.produce(self.events, value, None, partition)
-            return
-        try:
-            self.producer.produce(self.events, value, key)
-        except BufferError:
-            self.produce(self.events, value, key, -1)
+        """Write an event to its feature's partition, or a record with no key to every partition."""
+        if key is not None and len(self._started_events) == self.partitions:
+            try:
+                self.producer.produce(self.events, value, key)
+                return
+            except BufferError:
+                pass
+        for _, _, _, partition in routed(self.topic, key, value):
+            self.produce(self.events, value, key, partition)
 
-    def write_all(self, records: Iterable[MappedRecord]) -> None:
-        for record in records:
-            self.write(record.key, record.value)
+    def write_pairs(self, keys_and_values: Iterable[tuple[bytes | None, bytes | None]]) -> None:
+        for key, value in keys_and_values:
+            self.write(key, value)
         self.check()
 
     def write_letter(self, letter: Message) -> None:
-        self.produce(self.dead_letters, letter[1], letter[0], -1)
+        self.produce(self.dead_letters, letter[1], letter[0], partition_of(letter[0] or b"", self.partitions))
 
     def check(self) -> None:
-        """Raise if Kafka has failed to take a record."""
+        """Raise if any delivery has failed since the last check. This does not wait for pending deliveries."""
         self.producer.poll(0)
         if not (failures := self._deliveries.failures):
             return
@@ -83,17 +86,24 @@ class EventProducer:
         try:
             self._deliveries.wait(self.producer, math.inf)
         except KafkaException:
-            self.check()  # It raises a failed delivery with its remedy.
+            self.check()  # If a delivery failed, raise that failure with its remedy instead.
             raise
 
     def produce(
         self, topic: str, value: bytes | None, key: bytes | None, partition: int, headers: Headers = ()
     ) -> None:
-        """Any record. While the producer's queue is full, it waits."""
+        """Produce a record to any topic, and block while the producer's queue is full.
+
+        A partition's first record is acknowledged before the next is sent. From then on the broker knows this
+        producer's sequence numbers, and refuses a batch that skips any. See `kafka/deliveries.py`.
+        """
         while True:
             try:
                 self.producer.produce(topic, value, key, partition, headers=list(headers))
-                return
+                break
             except BufferError:
                 self.producer.poll(0.005)
                 self.check()
+        if partition not in self._started[topic]:
+            self.flush()
+            self._started[topic].add(partition)

@@ -1,8 +1,8 @@
-"""The records in a message's content: itself, a list, a collection's Features, or those of `records_field`."""
+"""Finds the records in a message: the message itself, a list, a collection's Features, or `records_field`."""
 
 from typing import Any
 
-from msgspec import structs
+from msgspec import json, structs
 
 from ..core.faults import InvalidEvent, Reason, shown
 from ..settings.mapping import RecordMapping
@@ -10,9 +10,13 @@ from .mapping.crs import named_epsg
 from .mapping.envelopes import Envelope, is_punctuation
 from .mapping.fields import IDS, Fields, Finder, follow, is_blank, placeholders
 
+# Encodes typed values, from Arrow or Avro, as Kafka Connect's JSON has them: times as ISO 8601, bytes as base64,
+# decimals as numbers, and NaN as null.
+encode_typed = json.Encoder(decimal_format="number").encode
+
 
 def records_in(content: Any, mapping: RecordMapping, epsg: int | None) -> tuple[list[Any], int | None]:
-    """With the EPSG code of their collection, or else the one that is given."""
+    """Returns the records and an EPSG code. For a FeatureCollection its own `crs` replaces the given `epsg`."""
     records = content
     if isinstance(content, dict) and not is_punctuation(content):
         if path := mapping.records_field:
@@ -22,13 +26,18 @@ def records_in(content: Any, mapping: RecordMapping, epsg: int | None) -> tuple[
                     Reason.BAD_FIELD, f"The message has no field `{path}`: set --records-field to one of {listing}."
                 )
             records = found.value or []
-        elif content.get("type") == "FeatureCollection" and isinstance(content.get("features"), list):
+        elif is_collection(content):
             records, epsg = content["features"], named_epsg(content.get("crs"))
     return records if isinstance(records, list) and not is_row(records, mapping) else [records], epsg
 
 
+def is_collection(content: Any) -> bool:
+    is_typed = isinstance(content, dict) and content.get("type") == "FeatureCollection"
+    return is_typed and isinstance(content.get("features"), list)
+
+
 def is_row(values: list[Any], mapping: RecordMapping) -> bool:
-    """Whether an array is one record, whose fields go by their indexes, and not a list of records."""
+    """Whether an array is a single record whose fields the mapping names by index, rather than a list of records."""
     return bool(values) and not isinstance(values[0], dict | list) and _names_an_index(mapping)
 
 
@@ -42,7 +51,7 @@ def as_fields(record: Any, mapping: RecordMapping) -> Fields:
 
 
 def envelope_of(record: Fields, envelope: Envelope, content: Any) -> Envelope:
-    """A CloudEvent's subject names its collection, so a member that has an id of its own keeps it."""
+    """The envelope for one record. In a collection, a record's own id wins over the CloudEvent's `subject`."""
     if envelope.feature_id is None or record is content:
         return envelope
     is_member = isinstance(content, list) or record.get("type") == "Feature"

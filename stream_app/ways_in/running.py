@@ -1,29 +1,36 @@
-"""`run`: the core over files, with no broker. Every record arrives at the moment that it starts."""
+"""The `run` command: the core over files, with no broker. Every record counts as arriving when the run starts."""
 
 import logging
 import time
 from array import array
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import BinaryIO
 
 from msgspec import structs
 
-from ..core.engine import Engine
 from ..core.faults import InvalidEvent
 from ..core.fences.fence import Fence
 from ..core.formats.codecs import from_json, to_json
 from ..core.formats.messages import revision_line
 from ..core.records import LogRecord, Message
-from ..core.state.stored import MemoryTable
+from ..core.release import BUFFER_FULL
+from ..core.result import Result
 from ..settings import Settings
 from ..text import counted
 from .files import InputFile
-from .scratch import ScratchTable
+from .scratch import GrowingTable, ScratchTable
 from .sending import FileReader, warn
 from .snapshots.advice import advice_on_ties
+from .spilling import SpillingEngine
 
 log = logging.getLogger(__name__)
+
+_LIMITS = {"max_held", "max_held_size"}
+_LIMIT_REACHED = (
+    "The buffer is full, so events leave early and may make others stale: "
+    "leave `max_held` and `max_held_size` unset, and `run` orders a file of any length."
+)
 
 
 class Run:
@@ -37,38 +44,37 @@ class Run:
         dead_letters: BinaryIO | None,
         fences: Sequence[Fence] = (),
         crossings: BinaryIO | None = None,
-        archive: Callable[[Sequence[LogRecord]], None] | None = None,
+        archives: Sequence[Callable[[Sequence[LogRecord]], None]] = (),
     ) -> None:
-        new_table = ScratchTable if settings.snapshot else MemoryTable  # A whole layer may not fit in memory.
-        self._table = new_table()
+        new_table = ScratchTable if settings.snapshot else GrowingTable  # A whole layer may not fit in memory.
+        table = new_table()
         # The events of snapshots come in order, so none need wait.
         rules = structs.replace(settings.rules, max_wait_ms=0) if settings.snapshot else settings.rules
-        self._engine = Engine(self._table, rules)
+        self._spilling = SpillingEngine(table, rules, may_spill=not _LIMITS & settings.model_fields_set)
+        self._engine = self._spilling.engine
         if fences:
-            self._table.write(self._engine.adopt_fences(list(fences)).changes)
+            table.write(self._engine.adopt_fences(list(fences)).changes)
         self._output, self._audit, self._dead_letters, self._crossings = output, audit, dead_letters, crossings
-        self._archive = archive
+        self._archives = archives
         self._final = new_table() if final else None
         self._warned: set[str] = set()
-        # Where each record came from, by its offset: the core may refuse a merge long after it was read.
-        self._lines = array("Q")
-        self._files: list[tuple[int, InputFile]] = []
+        # Each batch's first offset, file and line numbers, since the core may reject a merge long after it was read.
+        self._places: list[tuple[int, InputFile, Sequence[int]]] = []
 
     def process(self, reader: FileReader) -> dict[str, int]:
-        """Returns the counts, which include the records that were refused before they reached the core."""
-        started_ms = time.time_ns() // 1_000_000
+        """Process every file. The returned counts include records that were rejected before they reached the core."""
+        started_ms, first = time.time_ns() // 1_000_000, 0
         for file, accepted in reader.batches(self._write_letter):
-            first = len(self._lines)
-            if not self._files or self._files[-1][1] is not file:
-                self._files.append((first, file))
-            self._lines.extend(one.item.offset for one in accepted)
+            if not accepted:
+                continue
+            self._places.append((first, file, _packed([one.item.offset for one in accepted])))
             records = [LogRecord(at, started_ms, one.key, one.value) for at, one in enumerate(accepted, first)]
-            if self._archive is not None:
-                self._archive(records)
-            self._drive(records, reader)
+            first += len(records)
+            for archive in self._archives:
+                archive(records)
+            self._write(self._spilling.read(records, [one.event for one in accepted]), reader)
             self._output.flush()
-        self._engine.release_all()
-        self._drive([], reader)
+        self._write(self._spilling.end(), reader)
         if self._final is not None:
             self._output.writelines(b"%b\n" % value for _, value in self._final.scan(b""))
         counts = structs.asdict(self._engine.checkpoint.counts)
@@ -77,9 +83,28 @@ class Run:
         refused_early = reader.rejected - counts["rejected"]
         return counts | {"read": counts["read"] + refused_early, "rejected": reader.rejected}
 
-    def _drive(self, records: Sequence[LogRecord], reader: FileReader) -> None:
-        for result in self._engine.results(records):
-            self._table.write(result.changes)
+    def summary(self, counts: dict[str, int], skipped: int) -> str:
+        """One line on the counts that `process` has returned, and on the ties, expiries and crossings."""
+        outcomes = [f"{count:,} {name}" for name, count in counts.items() if count and name != "read"]
+        text, tallies = f"Read {counted(counts['read'], 'record')}", self._engine.checkpoint.tallies
+        if outcomes:
+            text += f": {', '.join(outcomes)}"
+        text += f"; skipped {skipped:,} more." if skipped else "."
+        if ties := tallies.get("tie"):
+            text += f" Found {counted(ties, 'tie')} (the same feature and time, with other content)"
+            is_arbitrary = self._engine.rules.ties == "content"
+            text += ", decided arbitrarily: with --ties last, the later record wins." if is_arbitrary else "."
+        if expired := tallies.get("expired"):
+            text += (
+                f" Expired {counted(expired, 'revision')} whose `{self._engine.rules.expires_field}` is in the past."
+            )
+        if self._crossings is not None:
+            crossings = sum(count for name, count in tallies.items() if name.startswith("crossing."))
+            text += f" Found {counted(crossings, 'crossing')}."
+        return text
+
+    def _write(self, results: Iterable[Result], reader: FileReader) -> None:
+        for result in results:
             if self._final is None:
                 self._output.writelines(b"%b\n" % revision_line(*message) for message in result.revisions)
             else:
@@ -89,23 +114,23 @@ class Run:
                     kept.writelines(b"%b\n" % (value or b"") for _, value, _ in messages)
             for key, value, _ in result.dead_letters:
                 letter = from_json(value or b"")
-                _, file = self._files[bisect_right(self._files, letter["offset"], key=lambda entry: entry[0]) - 1]
-                place = file.place(self._lines[letter["offset"]])
+                at = bisect_right(self._places, letter["offset"], key=lambda entry: entry[0]) - 1
+                first, file, lines = self._places[at]
+                place = file.place(lines[letter["offset"] - first])
                 reader.report_rejected(InvalidEvent(letter["reason"], letter["message"]), place)
                 self._write_letter((key, to_json(letter | place), None))
             for error in result.errors:
                 log.error("A record is dead-lettered as internal_error.", exc_info=error)
             for warning in set(result.warnings) - self._warned:
                 self._warned.add(warning)
-                warn(warning)
+                warn(_LIMIT_REACHED if warning == BUFFER_FULL else warning)
 
     def _write_letter(self, letter: Message) -> None:
         if self._dead_letters is not None:
             self._dead_letters.write(b"%b\n" % (letter[1] or b""))
 
 
-def summary(counts: dict[str, int], skipped: int) -> str:
-    outcomes = [f"{count:,} {name}" for name, count in counts.items() if count and name != "read"]
-    return f"Read {counted(counts['read'], 'record')}{': ' * bool(outcomes)}{', '.join(outcomes)}" + (
-        f"; skipped {skipped:,} more." if skipped else "."
-    )
+def _packed(lines: list[int]) -> Sequence[int]:
+    """Most batches have one record on each line, and then take no memory for each."""
+    span = range(lines[0], lines[0] + len(lines))
+    return span if lines == list(span) else array("Q", lines)

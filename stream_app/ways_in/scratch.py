@@ -1,13 +1,14 @@
-"""Temporary SQLite databases, for what may not fit in memory. Their files go when the process ends, however it ends."""
+"""Temporary SQLite databases for data that may not fit in memory. Their files vanish even if the process is killed."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ..core.state.stored import Change
+from ..core.state.stored import Change, MemoryTable
 from ..errors import StreamAppError
 
 _CACHE_KIB = 32 * 1024
+_ROW_OVERHEAD_BYTES = 150  # What a dictionary adds to a row's key and value.
 
 
 class ScratchDatabase:
@@ -33,13 +34,13 @@ class ScratchDatabase:
 
 
 class ScratchTable:
-    """The core's `Table`."""
+    """An implementation of the core's `Table` on a temporary file."""
 
     def __init__(self) -> None:
         self._database = ScratchDatabase("CREATE TABLE rows (key BLOB UNIQUE, value BLOB)")
 
     def get_many(self, keys: list[bytes]) -> list[bytes | None]:
-        query = "SELECT max(value) FROM rows WHERE key = ?"  # With `max`, an absent key gives a null.
+        query = "SELECT max(value) FROM rows WHERE key = ?"  # With `max`, an absent key returns one row with NULL.
         return [value for key in keys for (value,) in self._database.rows(query, key)]
 
     def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
@@ -55,5 +56,36 @@ class ScratchTable:
         self._database.write("INSERT OR REPLACE INTO rows VALUES (?, ?)", [row for row in latest if row[1] is not None])
 
 
+class GrowingTable:
+    """A `Table` that is in memory until it outgrows `bytes_max`, and then on a temporary file."""
+
+    def __init__(self, bytes_max: int = 128 * 2**20) -> None:
+        self._table: MemoryTable | ScratchTable = MemoryTable()
+        self._bytes_max = bytes_max
+        self._unmeasured_bytes = 0  # Written since the table was last measured.
+
+    def get_many(self, keys: list[bytes]) -> list[bytes | None]:
+        return self._table.get_many(keys)
+
+    def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
+        return self._table.scan(prefix, start)
+
+    def write(self, changes: Iterable[Change]) -> None:
+        table, changes = self._table, list(changes)
+        table.write(changes)
+        if not isinstance(table, MemoryTable):
+            return
+        self._unmeasured_bytes += _size_of(changes)
+        if self._unmeasured_bytes > self._bytes_max // 4:
+            self._unmeasured_bytes = 0
+            if _size_of(table.rows.items()) > self._bytes_max:
+                self._table = ScratchTable()
+                self._table.write(table.rows.items())
+
+
+def _size_of(rows: Iterable[Change]) -> int:
+    return sum([_ROW_OVERHEAD_BYTES + len(value) for _, value in rows if value is not None])
+
+
 def _no_room(error: Exception) -> StreamAppError:
-    return StreamAppError(f"Cannot keep the layer in a temporary file ({error}): set TMPDIR to a folder with room.")
+    return StreamAppError(f"Cannot keep the data in a temporary file ({error}): set TMPDIR to a folder with room.")

@@ -1,1 +1,1 @@
-"""Ways out: consumers of the output topics. They know nothing of the worker."""
+"""Ways out: consumers of the output topics. They read through `following/`, and know nothing of the worker."""

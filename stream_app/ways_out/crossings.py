@@ -1,22 +1,20 @@
 """The Python reader of `crossings`."""
 
-from collections.abc import Generator, Mapping
+from collections.abc import Mapping
 from datetime import datetime
-from itertools import chain
 from typing import Any, Literal
 
 from ..errors import StreamAppError
 from ..kafka.cluster import Cluster
-from ..kafka.reading import PositionLost, read
-from ..kafka.topics import Topic
+from ..kafka.reading import PositionLost
 from ..settings import Settings
-from .following import StatePosition, Step
+from .following import Steps, read_topic
 from .reader import Bookmarked, start_position
 from .revision import Revision
 
 
 class Crossing(Revision):
-    """A feature's revision, with the fence that it crossed."""
+    """A feature's revision, together with the fence that the feature crossed."""
 
     __slots__ = ()
 
@@ -41,15 +39,14 @@ class Crossing(Revision):
     @property
     def entered_at(self) -> datetime | None:
         """When the stay began. None for a pass."""
-        text = self.__geo_interface__["entered_at"]
-        return text and datetime.fromisoformat(text)
+        return self._time("entered_at")
 
     def __repr__(self) -> str:
         return f"<Crossing: {self.kind} of {self.fence_id!r} by {self.id!r}>"
 
 
 class Crossings(Bookmarked[Crossing]):
-    """What `read_crossings` returns. Close it, or use `with`, to stop before its end."""
+    """The iterator that `read_crossings` returns. To stop before its end, close it or use `with`."""
 
     _kind = Crossing
 
@@ -57,25 +54,18 @@ class Crossings(Bookmarked[Crossing]):
 def read_crossings(
     settings: Settings | None = None, *, start: str | datetime | Mapping[int, int] = "start", follow: bool = False
 ) -> Crossings:
-    """Committed crossings, each feature's in order. It ends after those that exist now, unless `follow` is set.
+    """Read committed crossings, each feature's in order. Without `follow`, stop after those that exist now.
 
-    `start` is as for `read_revisions`. It raises if retention has removed crossings after that place.
+    `start` is as for `read_revisions`. The iterator raises if retention has removed crossings after `start`.
     """
     cluster = Cluster(settings or Settings.load())
     topic = cluster.topic("crossings")
     position = start_position(cluster, topic, start)
-    return Crossings(_steps(cluster, topic, position, follow), position, None)
+    return Crossings(_explaining_loss(read_topic(cluster, "crossings", position, follow=follow), topic.name), position)
 
 
-def _steps(cluster: Cluster, topic: Topic, position: StatePosition, follow: bool) -> Generator[Step, None, None]:
-    if position.topic_id != topic.id:
-        raise StreamAppError(f'The bookmark is not of {topic.name} as it now is: read from "start".')
-    offsets, ends = dict(position.offsets), None if follow else cluster.end_offsets(topic)
-    batches = read(cluster.settings, topic.name, position.offsets, ends, reached=offsets)
+def _explaining_loss(steps: Steps, topic: str) -> Steps:
     try:
-        for messages in chain(batches, [[]]):
-            yield Step(messages, StatePosition(topic.id, dict(offsets), position.as_of_ms), False)
+        yield from steps
     except PositionLost:
-        raise StreamAppError(f'{topic.name} no longer has the next crossings: read the rest from "start".') from None
-    finally:
-        batches.close()
+        raise StreamAppError(f'{topic} no longer has the next crossings: read the rest from "start".') from None

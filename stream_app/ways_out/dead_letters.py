@@ -20,7 +20,7 @@ class DeadLetters:
         self._writer = ConfirmedWriter(settings, settings.topic("dead-letter"))
 
     def send(self, reason: Reason, refused: list[tuple[Revision, str]]) -> None:
-        """Each revision with its sentence. Returns once Kafka has them all, or raises."""
+        """Dead-letter each revision with its error message. Returns once Kafka has acknowledged them all, or raises."""
         self._writer.write(self._letter(revision, InvalidEvent(reason, message)) for revision, message in refused)
 
     def _letter(self, revision: Revision, fault: InvalidEvent) -> Message:
@@ -32,6 +32,6 @@ class DeadLetters:
     def _size_max(self) -> int:
         settings = self._settings
         with suppress_forbidden():
-            if topic := Cluster(settings).find_topic(settings.topic("dead-letter")):
+            if topic := Cluster(settings).topic_if_any("dead-letter"):
                 settings = sized_to(settings, topic)
-        return 2 * int(settings.max_record_size)  # A revision is longer than its event.
+        return 2 * int(settings.max_record_size)  # A revision is longer than the event that caused it.

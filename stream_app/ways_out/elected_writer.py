@@ -1,52 +1,55 @@
-"""Copying `state` into a topic of one partition, by one of any number of processes.
+"""Copying `state` into a topic of one partition. Many processes may run this, and one at a time writes.
 
-A consumer group picks the writer. For exactly once, a transactional id fences the one before it. Each step ends with a
-checkpoint record, so the topic itself says where the next writer goes on.
+A consumer group elects the writer. For exactly once, a shared transactional id locks out the previous writer. Each step
+ends with a checkpoint record, so the next writer finds in the topic itself where to resume.
 """
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from typing import Any, Protocol
 
 import msgspec
-from confluent_kafka import OFFSET_END, Consumer, KafkaException, Message, TopicPartition
+from confluent_kafka import Message
 
 from ..core.records import Headers
 from ..errors import StreamAppError
 from ..kafka.batching import batch_limit
-from ..kafka.clients import DEADLINE_S, explain, is_forbidden, new_consumer, new_producer, now_ms
+from ..kafka.clients import DEADLINE_S, explain, is_forbidden, new_producer, now_ms
 from ..kafka.cluster import Cluster
 from ..kafka.deliveries import Deliveries
-from ..kafka.reading import read, search
-from ..kafka.retry import keep_trying
+from ..kafka.membership import GroupMember
+from ..kafka.reading import search
 from ..kafka.sizes import message_bytes_max
 from ..kafka.topic_policy import SIZE
 from ..kafka.topic_setup import create_topics
 from ..kafka.topics import Topic
-from ..kafka.writing import Guard, TransactionalWriter
+from ..kafka.writing import HangingTransactionRules, TransactionalWriter
+from ..probes import CATCHING_UP, JOINING, Probes
+from ..service import run_service
 from ..settings import Settings
 from .following import StatePosition, Step, follow, log
 
-# No feature id is these bytes, since they are not UTF-8.
+# This key cannot collide with a feature id, because it is not valid UTF-8.
 CHECKPOINT_KEY = b"\xffcheckpoint"
 
-_PAUSE_S = 0.1  # Between small transactions: committing flat out takes most of a core.
+_PAUSE_S = 0.1  # The pause between small transactions. Committing without one uses most of a core.
 _HOUR_MS = 3_600_000
+_STUCK_WRITER_MS = 60_000  # The group elects another writer if this one has not polled for this long.
 
 
 class CopyCheckpoint(msgspec.Struct, frozen=True):
     position: StatePosition
     caught_up: bool
-    own: msgspec.Raw  # The copier's own state.
+    own: msgspec.Raw  # What `Copier.state` returned, as JSON.
     format: int = 1
 
 
 class CopyWriter:
-    """Writes the steps of one turn as the writer. A step begins with its first record, and ends with a checkpoint.
+    """The producer of one term as the elected writer. A step begins with its first record and ends with a checkpoint.
 
-    With `plain_config` it uses no transactions, and so leaves no markers. A crash can then repeat a step's records.
+    With `plain_config` it uses no transactions, and so writes no markers. A crash can then repeat a step's records.
     """
 
     def __init__(self, cluster: Cluster, topic: Topic, plain_config: dict[str, Any] | None) -> None:
@@ -57,10 +60,12 @@ class CopyWriter:
         if plain_config is not None:
             self._producer = new_producer(cluster.settings, config | plain_config, [topic.name])
             return
-        # No reader has seen a hanging step, so it is aborted and written again from the checkpoint before it.
+        # No reader has seen the records of a hanging transaction, so it is aborted, and its step is written again.
         name = f"{topic.name}.writer"
-        guard = Guard({topic.name: [0]}, partial(cluster.closes_within, [topic]), {name: lambda: False})
-        self._transactions = TransactionalWriter(cluster.settings, name, guard, config)
+        rules = HangingTransactionRules(
+            {topic.name: [0]}, partial(cluster.closes_within, [topic]), {name: lambda: False}
+        )
+        self._transactions = TransactionalWriter(cluster.settings, name, rules, config)
         self._producer = self._transactions.producer
 
     def write(self, key: bytes | None, value: bytes | None, headers: Headers = ()) -> None:
@@ -70,7 +75,7 @@ class CopyWriter:
         self._producer.produce(self._topic, value, key, partition=0, headers=list(headers))
 
     def write_and_locate(self, key: bytes, value: bytes) -> int:
-        """Wait for the record's offset."""
+        """Write a record, wait until Kafka acknowledges it, and return its offset."""
         self.write(key, value)
         if self._transactions is None:
             self._deliveries.wait(self._producer)
@@ -80,7 +85,7 @@ class CopyWriter:
 
     def commit(self, checkpoint: CopyCheckpoint) -> None:
         if self._transactions is None:
-            self._deliveries.wait(self._producer)  # First, so that no checkpoint is ahead of a record that failed.
+            self._deliveries.wait(self._producer)  # Wait first, so that no checkpoint follows a record that failed.
             self.write_and_locate(CHECKPOINT_KEY, msgspec.json.encode(checkpoint))
         else:
             self.write(CHECKPOINT_KEY, msgspec.json.encode(checkpoint))
@@ -89,7 +94,7 @@ class CopyWriter:
 
 
 class Copier(Protocol):
-    """Turns revisions into the topic's records. Each turn as the writer makes a new one from the last checkpoint."""
+    """Turns revisions into the topic's records. A newly elected writer builds its copier from the last checkpoint."""
 
     def copy(self, step: Step, writer: CopyWriter) -> None: ...
 
@@ -111,17 +116,12 @@ def ensure_copy_topic(cluster: Cluster, name: str) -> Topic:
         config[SIZE] = str(max(int(config[SIZE]), cluster.topic("state").message_bytes))
         topic = create_topics(cluster.admin, cluster.settings, {name: config}, 1)[name]
     if topic.partitions != 1 or topic.config["cleanup.policy"] != "delete":
-        raise StreamAppError(f"The topic {name} needs one partition and cleanup.policy=delete: make it again so.")
+        raise StreamAppError(f"The topic {name} needs one partition and cleanup.policy=delete: recreate it with those.")
     return topic
 
 
-def records(settings: Settings, topic: str, start: int, end: int) -> Iterator[Message]:
-    for messages in read(settings, topic, {0: start}, {0: end}):
-        yield from messages
-
-
 def last_checkpoint(settings: Settings, topic: str, start: int, end: int) -> tuple[int, CopyCheckpoint] | None:
-    """The last committed checkpoint in this range, with its offset."""
+    """The offset and the value of the last committed checkpoint in this range."""
     found = search(settings, topic, {0: start}, {0: end}, CHECKPOINT_KEY, step=2).get(0)
     return (found[-1].offset() or 0, checkpoint_of(found[-1])) if found else None
 
@@ -134,12 +134,12 @@ def checkpoint_of(message: Message) -> CopyCheckpoint:
 
 
 def refresh_ms(*kept_ms: int) -> int:
-    """How often an idle writer writes, so that its last record never gets as old as any of these retention times."""
+    """How often an idle writer writes a checkpoint, so that the last one never reaches any of these retention times."""
     return min(_HOUR_MS, *(kept // 4 if kept > 0 else _HOUR_MS for kept in kept_ms))
 
 
 class ElectedWriter(threading.Thread):
-    """A thread that writes the topic while its group chooses it, and tries again after any failure."""
+    """A thread that writes the topic while this process is elected, and retries after any failure."""
 
     def __init__(
         self,
@@ -151,60 +151,50 @@ class ElectedWriter(threading.Thread):
         records_max: int = 10_000,
         plain_config: dict[str, Any] | None = None,
     ) -> None:
-        """`first` is where to begin if the topic was never written; by default, the start of `state`."""
+        """`first` is where in `state` to begin if the topic was never written. The default is the start."""
         super().__init__(name=topic, daemon=True)
         self._settings, self._topic, self._new_copier = settings, topic, new_copier
         self._first, self._records_max = first, records_max
         self._plain_config = plain_config
-        self._chosen = False
+        self._probes = Probes(settings, topic, [])
         self._closing = threading.Event()
-        self.refusal: str | None = None  # Set while Kafka's ACLs keep it from working.
+        self.refusal: str | None = None  # The error message, while Kafka's ACLs deny this writer access.
 
     def run(self) -> None:
-        keep_trying(self._join_election, self._report, self._closing)
+        name = self._topic.removeprefix(self._settings.topic(""))
+        run_service(name, self._join_election, self._probes, stop=self._closing, may_retry=self._note_failure)
 
     def close(self) -> None:
         self._closing.set()
         self.join(DEADLINE_S)
 
-    def _report(self, error: Exception) -> None:
+    def _note_failure(self, error: Exception) -> bool:
+        """Every failure is retried, since this thread has no caller to raise it to."""
         self.refusal = explain(error) if is_forbidden(error) else None
-        is_known = isinstance(error, KafkaException | StreamAppError)
-        log.warning("The writer of %s will try again. %s", self._topic, explain(error), exc_info=not is_known and error)
+        return True
 
     def _join_election(self) -> None:
         cluster = Cluster(self._settings)
         cluster.topic("state")
         ensure_copy_topic(cluster, self._topic)
-        timeout_ms = self._settings.session_timeout
-        config = {"group.id": f"{self._topic}.writer", "session.timeout.ms": timeout_ms}
-        config |= {"heartbeat.interval.ms": min(1000, timeout_ms // 4), "max.poll.interval.ms": max(timeout_ms, 60_000)}
-        self._chosen = False
-        with closing(new_consumer(self._settings, config)) as member:
-            member.subscribe([self._topic], on_assign=self._on_assign, on_revoke=self._on_revoke)
+        config = {"max.poll.interval.ms": max(self._settings.session_timeout, _STUCK_WRITER_MS)}
+        with closing(GroupMember(self._settings, f"{self._topic}.writer", self._topic, config)) as member:
             while not self._closing.is_set():
-                if self._is_chosen(member, 0.1):
+                if self._is_elected(member, 0.1):
                     self._write(cluster, member)
+                else:
+                    self._probes.note(None if member.has_joined else JOINING)
 
-    def _on_assign(self, member: Consumer, partitions: list[TopicPartition]) -> None:
-        member.assign([TopicPartition(self._topic, one.partition, OFFSET_END) for one in partitions])
-        member.pause(partitions)  # The consumer serves only for the election.
-        self._chosen = bool(partitions)
+    def _is_elected(self, member: GroupMember, wait_s: float) -> bool:
+        member.poll(wait_s)
+        return bool(member.assigned) and not self._closing.is_set()
 
-    def _on_revoke(self, member: Consumer, partitions: list[TopicPartition]) -> None:
-        self._chosen = False
-
-    def _is_chosen(self, member: Consumer, wait_s: float) -> bool:
-        message = member.poll(wait_s)
-        if message is not None and (error := message.error()) is not None:
-            raise KafkaException(error)
-        return self._chosen and not self._closing.is_set()
-
-    def _write(self, cluster: Cluster, member: Consumer) -> None:
-        """Copy until the group chooses another member, or until any error."""
+    def _write(self, cluster: Cluster, member: GroupMember) -> None:
+        """Copy until the group elects another member, or until any error."""
         topic = ensure_copy_topic(cluster, self._topic)
-        writer = CopyWriter(cluster, topic, self._plain_config)  # First: only now is the last checkpoint final.
-        start, end = cluster.start_offsets(topic)[0], cluster.end_offsets(topic)[0]
+        # The last checkpoint is final only once this producer has locked out the previous writer.
+        writer = CopyWriter(cluster, topic, self._plain_config)
+        start, end = cluster.offset_range(topic, 0)
         _, stored = last_checkpoint(self._settings, topic.name, start, end) or (0, None)
         if stored is None and start > 0:
             log.warning("%s was last written longer ago than it keeps records: starting over.", topic.name)
@@ -214,7 +204,7 @@ class ElectedWriter(threading.Thread):
         copier, written_ms, self.refusal = self._new_copier(topic, stored), 0, None
         with closing(follow(cluster, position, records_max=partial(batch_limit, self._records_max))) as steps:
             for step in steps:
-                if not self._is_chosen(member, 0):
+                if not self._is_elected(member, 0):
                     return
                 if step.start_over:
                     log.warning("%s: %s starts over.", step.start_over, topic.name)
@@ -227,3 +217,4 @@ class ElectedWriter(threading.Thread):
                     written_ms = now_ms()
                     if step.caught_up and len(step.messages) < batch_limit(self._records_max) // 2:
                         self._closing.wait(_PAUSE_S)
+                self._probes.note(None if step.caught_up else CATCHING_UP, as_of_ms=step.position.as_of_ms)

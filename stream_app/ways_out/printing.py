@@ -8,36 +8,38 @@ from tqdm import tqdm
 
 from ..core.formats.codecs import from_json, to_json
 from ..kafka.cluster import Cluster
-from ..kafka.reading import read
 from ..settings import Settings
 from .columns import with_columns
-from .following import follow
+from .following import StatePosition, follow, read_topic
+from .line_filter import EVERY_LINE, LineFilter
 from .revision import line_of
-from .view.box import Box
+from .view.box import Box, meeting
 from .view.current import CurrentFeatures
 from .view.stores import DiskStore
 
 
-def tail(settings: Settings, role: str, start: str, output: BinaryIO, *, follow: bool) -> None:
+def tail(
+    settings: Settings, role: str, start: str, output: BinaryIO, *, follow: bool, when: LineFilter = EVERY_LINE
+) -> None:
     cluster = Cluster(settings)
-    topic = cluster.topic(role)
-    starts = cluster.resolve_offsets(topic, start)
-    for messages in read(settings, topic.name, starts, None if follow else cluster.end_offsets(topic)):
-        output.writelines(line_of(message) + b"\n" for message in messages)
+    position = StatePosition.at(cluster, cluster.topic(role), start)
+    for step in read_topic(cluster, role, position, follow=follow):
+        output.writelines(line + b"\n" for message in step.messages if (line := when.passed(line_of(message))))
         output.flush()
 
 
-def current_features(settings: Settings, box: Box | None) -> Iterator[bytes]:
+def current_features(settings: Settings, box: Box | None, role: str = "state") -> Iterator[bytes]:
     with closing(CurrentFeatures(DiskStore)) as current:
         with tqdm(desc="Catching up", unit=" revisions", unit_scale=True, disable=None, leave=False) as bar:
-            for step in follow(Cluster(settings), until_caught_up=True):
+            for step in follow(Cluster(settings), role=role, until_caught_up=True, latest_only=True):
                 current.apply(step)
                 bar.update(len(step.messages))
-        yield from (revision.json for revision in current.select(box))
+        features = current.store.in_id_order()
+        yield from (feature.json for feature in (features if box is None else meeting(box, features)))
 
 
 def write_features(features: Iterable[bytes], output: BinaryIO, *, lines: bool, for_gis: bool) -> int:
-    """Returns their number. If the first cannot be had, nothing is written."""
+    """Write a FeatureCollection or JSON Lines, and return the count. If reading fails at once, nothing is written."""
     count, opening = 0, b'{"type":"FeatureCollection","features":['
     for count, feature in enumerate(map(_with_columns, features) if for_gis else features, 1):
         output.write(feature + b"\n" if lines else (opening + b"\n" if count == 1 else b",\n") + feature)

@@ -1,27 +1,30 @@
-"""Which JSON types each property has had, for a reader that wants typed columns."""
+"""Tracking the JSON types of each property's values, for outputs that have typed columns."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-# Ids used as names would otherwise make a column for each feature.
+# Without a limit, data that uses ids as property names would get a column for each feature.
 NAMES_MAX = 1000
 _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
 
 
 def note_types(types: dict[str, list[str]], properties: Iterable[Mapping[str, Any]]) -> None:
-    """Add to `types`, by name, JSON Schema's word for each type that these have. A null adds the name alone."""
+    """Add each value's JSON Schema type to the list under its name in `types`. A null adds only the name."""
     for names, kinds in dict.fromkeys((tuple(one), tuple(map(type, one.values()))) for one in properties):
         for name, kind in zip(names, kinds, strict=True):
             if name in types or len(types) < NAMES_MAX:
-                known = types.setdefault(name, [])
-                if (word := _JSON_TYPES.get(kind)) and word not in known:
-                    known.append(word)
+                note_kinds(types.setdefault(name, []), [kind])
+
+
+def note_kinds(known: list[str], kinds: Collection[type]) -> None:
+    """Add the JSON Schema types of these Python types to `known`."""
+    known += [word for kind, word in _JSON_TYPES.items() if kind in kinds and word not in known]
 
 
 def note_column_types(types: dict[str, list[str]], properties: Sequence[Mapping[str, Any]]) -> None:
-    """The same for GDAL's OGC API driver, whose integers have 32 bits.
+    """Like `note_types`, for GDAL's OGC API driver, whose integers have 32 bits.
 
-    A wider integer also counts as a number, or as a string if a double cannot hold it.
+    A wider integer also counts as a number, or as a string if a double cannot hold it exactly.
     """
     note_types(types, properties)
     wide = (
@@ -34,7 +37,7 @@ def note_column_types(types: dict[str, list[str]], properties: Sequence[Mapping[
 
 
 def column_type(types: list[str]) -> str:
-    """The one type that holds them all: text, unless they agree or are all numbers."""
+    """The type of a column for values of these types: their common type if there is one, or else string."""
     if len(types) == 1:
         return types[0]
     return "number" if set(types) == {"integer", "number"} else "string"

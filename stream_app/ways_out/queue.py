@@ -1,11 +1,11 @@
-"""A work queue of revisions, on a share group.
+"""A work queue of revisions, built on a Kafka share group.
 
 Kafka hands a share consumer whole record batches, and starts the timeout of all their records at once. A batch of
-`state` can hold thousands, which would use up their attempts during slow work on the first. So one consumer copies
-`state` into the queue's own topic, a revision to a batch, and the group consumes that.
+`state` can hold thousands of records, which would time out during slow work on the first. So one elected consumer
+copies `state` into the queue's own topic, with one revision in each batch, and the group consumes that topic.
 
-Kafka's delivery count is no count of attempts: when several consumers die at once, it hands a record to one dead
-connection after another. So a record that comes again is written anew, with one attempt more in its header.
+Kafka's delivery count does not count attempts: when several consumers die at once, the broker hands a record to one
+dead connection after another. So a redelivered record is written to the topic again, with a higher `attempt` header.
 """
 
 import re
@@ -26,14 +26,16 @@ from ..kafka.topic_config import update_config
 from ..settings import Settings
 from .dead_letters import DeadLetters
 from .elected_writer import CHECKPOINT_KEY, CopyWriter, ElectedWriter, ensure_copy_topic
-from .following import StatePosition, Step, log
+from .following import RecordFilter, StatePosition, Step, TopicEnd, log
 from .revision import Revision, line_of
 
 _STEP_RECORDS_MAX = 200  # Each record costs a round trip, and a crash repeats at most one step.
-# A revision to a batch. With more requests in flight, librdkafka spins while it waits for them.
+# One revision in each batch. With more requests in flight, librdkafka busy-waits for their responses.
 _COPY = {"batch.num.messages": 1, "linger.ms": 0, "max.in.flight": 1, "compression.type": "none"}
-# The broker scans all that a fetch may hold to hand out one record. A larger record still comes whole.
+# The broker scans a whole fetch to hand out one record, so fetches are small. A larger record is still delivered.
 _FETCH = {"max.poll.records": 1, "fetch.max.bytes": 4096, "message.max.bytes": 4096, "fetch.wait.max.ms": 100}
+_POLL_S = 0.2
+_JOINING_S = 10.0  # How long a new consumer may wait for its share group to assign it the partition.
 _NO_SHARE_GROUPS = "These brokers have no share groups: the queue needs Kafka 4.2."
 
 
@@ -51,9 +53,10 @@ class Job:
         self.attempt = int(self._headers.get("attempt") or 1)
 
     def acknowledge(self) -> bool:
-        """The work is done. False, with a warning in the log, if that came too late: the revision may come again."""
+        """Mark the work as done. After the timeout this warns and returns False: the revision may be redelivered."""
         if self._outcome is None:
-            # Kafka objects only while the revision is still open, and not once another consumer has finished it.
+            # Kafka rejects a late acknowledgement only until another consumer has finished the record, so check the
+            # time too.
             in_time = time.monotonic() < self._visible_at
             self._outcome = self._queue._answer(self._message, AcknowledgeType.ACCEPT) and in_time
             if not self._outcome:
@@ -61,9 +64,9 @@ class Job:
         return self._outcome
 
     def release(self, reason: str = "it was released") -> None:
-        """The work failed. The revision goes to the back of the queue or, after its last attempt, is dead-lettered."""
+        """Mark the work as failed. The revision is queued again, or is dead-lettered after its last attempt."""
         if self._outcome is None:
-            # After the timeout the next delivery has gone out, and its consumer writes the next attempt.
+            # After the timeout Kafka has redelivered the record, and that consumer writes the next attempt.
             if time.monotonic() >= self._visible_at:
                 self._queue._answer(self._message, AcknowledgeType.RELEASE)
             else:
@@ -77,8 +80,8 @@ class Job:
 class WorkQueue:
     """One consumer of the queue `name`, for one thread. All consumers of a name share its revisions, in no order.
 
-    `visibility_timeout` is in seconds. It belongs to the queue, so the last consumer to start sets it.
-    `start` says where in `state` a queue begins when it is first used.
+    `visibility_timeout` is in seconds. It is a setting of the whole queue, so the last consumer to start decides it.
+    `start` says where in `state` the queue begins when it is first used.
     """
 
     def __init__(
@@ -103,7 +106,7 @@ class WorkQueue:
         try:
             cluster = Cluster(settings)
             state = cluster.topic("state")
-            first = StatePosition(state.id, cluster.end_offsets(state), now_ms()) if start == "end" else None
+            first = StatePosition.at(cluster, state, "end") if start == "end" else None
             _configure_group(cluster.admin, topic, round(visibility_timeout * 1000))
             self._kept_ms = int(ensure_copy_topic(cluster, topic).config["retention.ms"])
         except KafkaException as error:
@@ -114,29 +117,35 @@ class WorkQueue:
         self._received: deque[Message] = deque()
         self._job: Job | None = None
         self._closed = False
+        self._filter, self._end, self._idle_s = RecordFilter(cluster), TopicEnd(cluster, state), 0.0
         self._dead_letters = DeadLetters(settings, "queue", queue=name)
         self._retries = ConfirmedWriter(settings, topic)
-        # No transactions: librdkafka never acknowledges a marker that is fetched alone, and the share group's window
-        # of 2,000 records would stand still until the marker had timed out five times.
+        # The copy uses no transactions. librdkafka never acknowledges a transaction marker that is fetched alone, so
+        # the share group's window of 2,000 records would stall until the marker had timed out five times.
         self._copy = ElectedWriter(
-            settings, topic, lambda *_: _Copier(), first=first, records_max=_STEP_RECORDS_MAX, plain_config=_COPY
+            settings, topic, lambda *_: _QueueCopier(), first=first, records_max=_STEP_RECORDS_MAX, plain_config=_COPY
         )
         self._copy.start()
 
     def receive(self, timeout: float | None = None) -> Job | None:
-        """The next job, or None after `timeout` seconds. The job before it is released, unless it was answered."""
+        """The next job, or None after `timeout` seconds. The previous job is released if it is still unacknowledged.
+
+        It raises `StreamAppError` once no job is left and the instance will publish no more, as after a resize.
+        """
         if self._closed:
             raise UsageError("The queue is closed: make a new one.")
         self._release_job("it was not acknowledged")
         deadline = None if timeout is None else time.monotonic() + timeout
         while True:
             if not self._received:
-                self._poll(0.2 if deadline is None else min(0.2, max(0, deadline - time.monotonic())))
-            while self._received:
+                self._poll(_POLL_S if deadline is None else min(_POLL_S, max(0, deadline - time.monotonic())))
+            while self._received and self._prepare_filter():
                 message = self._received.popleft()
-                if message.key() == CHECKPOINT_KEY:
+                key, line = message.key() or b"", message.value() or b""
+                if key == CHECKPOINT_KEY or (shown := self._filter.shown(key.decode(), line)) is None:
                     self._answer(message, AcknowledgeType.ACCEPT)
                     continue
+                message.set_value(shown)
                 job = Job(self, message)
                 if (message.delivery_count() or 1) == 1:
                     self._warn_if_old(message)
@@ -151,7 +160,7 @@ class WorkQueue:
             yield job
 
     def close(self) -> None:
-        """Leave the queue. A job that was not answered is released."""
+        """Leave the queue. An unacknowledged job is released."""
         if not self._closed:
             try:
                 self._release_job("its consumer stopped")
@@ -188,9 +197,26 @@ class WorkQueue:
             if is_forbidden(error) or cause.fatal():
                 raise StreamAppError(explain(error)) from None
             log.warning("The queue %s is waiting for Kafka: %s.", self._name, describe(error))
+        else:
+            self._idle_s = 0.0 if self._received else self._idle_s + time.monotonic() - self._polled_at
+            self._raise_if_ended()
+
+    def _prepare_filter(self) -> bool:
+        """False if Kafka cannot be read. A retry is written up to one timeout after its revision was last filtered."""
+        if self._filter.prepare(self._received[0].timestamp()[1] - round(self._visibility_timeout * 1000)):
+            return True
+        time.sleep(_POLL_S)
+        return False
+
+    def _raise_if_ended(self) -> None:
+        """A dead consumer's job is redelivered within the visibility timeout, so a queue idle for longer is empty."""
+        if self._idle_s > self._visibility_timeout + _JOINING_S:
+            self._end.note_batch(is_empty=True)
+            if self._end.error is not None:
+                raise self._end.error
 
     def _answer(self, message: Message, answer: AcknowledgeType) -> bool:
-        """Whether Kafka took the answer. A late one raises nothing, and shows only in the commit's result."""
+        """Whether Kafka accepted the acknowledgement. A late one fails only in the result of the commit."""
         try:
             self._consumer.acknowledge(message, answer)
             results = self._consumer.commit_sync(DEADLINE_S)
@@ -204,7 +230,7 @@ class WorkQueue:
             self._job = None
 
     def _retry_or_dead_letter(self, job: Job, reason: str) -> None:
-        """Write the next attempt or the dead letter. Only then is this record done with, so a crash loses none."""
+        """Write the next attempt or the dead letter before acknowledging the record, so that no crash loses it."""
         try:
             if job.attempt < self._max_attempts:
                 headers = job._headers | {"attempt": b"%d" % (job.attempt + 1)}
@@ -212,7 +238,7 @@ class WorkQueue:
             else:
                 sentence = (
                     f"The queue {self._name} gave up after attempt {job.attempt} ({reason[:500]}): "
-                    "mend the cause, and work on the revision in this record."
+                    "fix the cause, and work on the revision in this record."
                 )
                 self._dead_letters.send(Reason.ATTEMPTS_EXHAUSTED, [(job.revision, sentence)])
         except KafkaException as error:
@@ -224,10 +250,10 @@ class WorkQueue:
             log.warning(
                 "The queue %s is over half of `retention` behind, where jobs expire: add consumers.", self._name
             )
-            self._kept_ms = -1  # Once is enough.
+            self._kept_ms = -1  # Warn only once.
 
 
-class _Copier:
+class _QueueCopier:
     def copy(self, step: Step, writer: CopyWriter) -> None:
         for message in step.messages:
             place = f"{message.partition()} {message.offset()} {message.value() is None:d}"
@@ -238,7 +264,7 @@ class _Copier:
 
 
 def _configure_group(admin: AdminClient, group: str, lock_ms: int) -> None:
-    """Changes only what differs, so that a login which may not alter groups works once an administrator has."""
+    """Alter only the settings that differ, so that a login with no right to alter groups can use a prepared one."""
     resource = ConfigResource(ResourceType.GROUP, group)
     described = answer(admin.describe_configs([resource], request_timeout=DEADLINE_S)[resource])
     has = {name: entry.value for name, entry in described.items()}

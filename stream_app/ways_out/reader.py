@@ -1,4 +1,4 @@
-"""The Python reader: revisions one after another, from a place or a bookmark."""
+"""`read_revisions`, and the bookmarks that it shares with `read_crossings`."""
 
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
@@ -8,33 +8,33 @@ from typing import Self, TypeVar
 import msgspec
 
 from ..errors import StreamAppError, UsageError
-from ..kafka.clients import now_ms
 from ..kafka.cluster import Cluster
 from ..kafka.reading import format_offsets
-from ..kafka.topics import Topic
+from ..kafka.topics import Topic, role_with
 from ..settings import Settings
 from . import following
-from .following import StatePosition, Step
+from .following import StatePosition, Steps
 from .revision import Revision, revision_parts
 
 _BOOKMARK = "bookmark-1:"
 
 R = TypeVar("R", bound=Revision)
+_Callback = Callable[[], object]
 
 
 class Bookmarked(Iterator[R]):
+    """Yields the records of some steps one by one, and tracks the position after the last one that it yielded."""
+
     _kind: type[R]
 
-    def __init__(
-        self, steps: Generator[Step, None, None], position: StatePosition, on_start_over: Callable[[], object] | None
-    ) -> None:
+    def __init__(self, steps: Steps, position: StatePosition, on_start_over: _Callback | None = None) -> None:
         self._position = position
         self._offsets = dict(position.offsets)
         self._revisions = self._read(steps, on_start_over)
 
     @property
     def bookmark(self) -> str:
-        """Text to store with your work. Given as `start`, it resumes after the last one that was returned."""
+        """Text to store with your work. Passed as `start`, it resumes after the last record that was returned."""
         position = msgspec.structs.replace(self._position, offsets=self._offsets)
         return _BOOKMARK + msgspec.json.encode(position).decode()
 
@@ -50,9 +50,7 @@ class Bookmarked(Iterator[R]):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _read(
-        self, steps: Generator[Step, None, None], on_start_over: Callable[[], object] | None
-    ) -> Generator[R, None, None]:
+    def _read(self, steps: Steps, on_start_over: _Callback | None) -> Generator[R, None, None]:
         with closing(steps):
             for step in steps:
                 if step.start_over:
@@ -67,7 +65,7 @@ class Bookmarked(Iterator[R]):
 
 
 class Revisions(Bookmarked[Revision]):
-    """What `read_revisions` returns. Close it, or use `with`, to stop before its end."""
+    """The iterator that `read_revisions` returns. To stop before its end, close it or use `with`."""
 
     _kind = Revision
 
@@ -77,16 +75,19 @@ def read_revisions(
     *,
     start: str | datetime | Mapping[int, int] = "start",
     follow: bool = False,
+    results: str | None = None,
     on_start_over: Callable[[], object] | None = None,
 ) -> Revisions:
-    """Committed revisions, each feature's in order. It ends after those that exist now, unless `follow` is set.
+    """Read committed revisions, each feature's in order. Without `follow`, stop after those that exist now.
 
-    `start` is "start", "end", the time at which revisions were written, the next offset by partition, or a bookmark.
-    A reader that may have missed a delete calls `on_start_over` and reads from the start. With no callback it raises.
+    `start` is "start", "end", the time at which revisions were written, the next offset by partition, or a bookmark. A
+    reader that may have missed a delete calls `on_start_over` and reads from the start, or raises if that is None.
+    With `results`, it reads the revisions of that reducer's results, and not those of the features.
     """
-    cluster = Cluster(settings or Settings.load())
-    position = start_position(cluster, cluster.topic("state"), start)
-    return Revisions(following.follow(cluster, position, until_caught_up=not follow), position, on_start_over)
+    cluster, role = Cluster(settings or Settings.load()), role_with(results)
+    position = start_position(cluster, cluster.topic(role), start)
+    steps = following.follow(cluster, position, role=role, until_caught_up=not follow)
+    return Revisions(steps, position, on_start_over)
 
 
 def start_position(cluster: Cluster, topic: Topic, start: str | datetime | Mapping[int, int]) -> StatePosition:
@@ -98,4 +99,4 @@ def start_position(cluster: Cluster, topic: Topic, start: str | datetime | Mappi
     if isinstance(start, Mapping):
         start = format_offsets(dict(start)) or "start"
     place = start.isoformat() if isinstance(start, datetime) else start
-    return StatePosition(topic.id, cluster.resolve_offsets(topic, place), now_ms())
+    return StatePosition.at(cluster, topic, place)

@@ -1,1 +1,1 @@
-"""The HTTP server of `serve`: the webhook, the feed and the map."""
+"""The HTTP server of `serve`: the webhook, the features, OGC API, the feed and the map."""

@@ -1,8 +1,8 @@
-"""The routes of the feed and the snapshot."""
+"""The routes of the feed, and of its dumps under `/snapshot`."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable
-from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, TypeVar
@@ -13,84 +13,77 @@ from confluent_kafka import KafkaException
 from ..errors import StreamAppError
 from ..kafka.clients import explain
 from ..settings import Settings
-from ..ways_out.elected_writer import ElectedWriter
-from ..ways_out.feed.pages import Gone, Page, Pages, Unknown, http_date
-from ..ways_out.feed.snapshots import KEPT_MS, Snapshots
-from ..ways_out.feed.writer import PageWriter
-from .access import Refusal
+from ..ways_out.feed.dumps import KEPT_MS, FeedDumps
+from ..ways_out.feed.on_demand import OnDemandWriter
+from ..ways_out.feed.pages import FeedPage, FeedPages, FeedStarting, NoSuchPage, PageGone, http_date
 from .links import base_url
+from .pool import Pool
+from .responses import NO_STORE, Refusal
 
 T = TypeVar("T")
 
 _NAME = "{chain:[0-9a-f]{12}}-{number:0|[1-9][0-9]{0,17}}"
 _RANGE = "{first:[0-9a-f]{14}}-{last:[0-9a-f]{14}}"
 _SEALED_S = 86_400
-_WAITING_MAX = 64
-_NO_STORE = {"Cache-Control": "no-store"}
-_TRY_AGAIN = _NO_STORE | {"Retry-After": "1"}
+_BEGINNING_S = 30.0
+_TRY_AGAIN = NO_STORE | {"Retry-After": "1"}
 
 
 def setup(app: web.Application, settings: Settings) -> None:
     if settings.feed:
-        routes = _Routes(settings)
+        routes = _FeedRoutes(app, settings)
         app.cleanup_ctx.append(routes.running)
         app.router.add_get("/feed", routes.feed)
         app.router.add_get(f"/feed/{_NAME}", routes.feed)
-        app.router.add_get("/snapshot", routes.snapshot)
-        app.router.add_get(f"/snapshot/{_NAME}/{_RANGE}", routes.snapshot_page)
+        app.router.add_get("/snapshot", routes.dump_index)
+        app.router.add_get(f"/snapshot/{_NAME}/{_RANGE}", routes.dump_page)
 
 
-class _Pool:
-    """Threads of its own, so that a slow snapshot or an absent Kafka holds up no other route."""
-
-    def __init__(self, threads: int) -> None:
-        self.threads = ThreadPoolExecutor(threads, "feed")
-        self._waiting = 0
-
-    async def run(self, work: Callable[..., T], *arguments: Any) -> T:
-        if self._waiting >= _WAITING_MAX:
-            raise Refusal(503, "Too many requests are waiting: try again shortly.", _TRY_AGAIN)
-        self._waiting += 1
-        try:
-            return await asyncio.get_running_loop().run_in_executor(self.threads, work, *arguments)
-        except Gone:
-            raise Refusal(410, "This page is no longer kept: start over from /snapshot.", _NO_STORE) from None
-        except Unknown:
-            raise Refusal(404, "There is no such page: follow the links of /feed or /snapshot.", _NO_STORE) from None
-        except (StreamAppError, KafkaException) as error:
-            raise Refusal(503, explain(error), _TRY_AGAIN) from None
-        finally:
-            self._waiting -= 1
-
-
-class _Routes:
-    def __init__(self, settings: Settings) -> None:
+class _FeedRoutes:
+    def __init__(self, app: web.Application, settings: Settings) -> None:
         self._settings = settings
-        self._pages = Pages(settings)
-        self._snapshots = Snapshots(settings, self._pages)
-        self._feed_pool, self._snapshot_pool = _Pool(4), _Pool(1)
+        self._pages = FeedPages(settings)
+        self._dumps = FeedDumps(settings, self._pages)
+        self._writer = OnDemandWriter(settings, self._pages)
+        self._feed_pool = Pool(app, "requests for the feed", threads=4)
+        self._dump_pool = Pool(app, "requests for a snapshot", threads=1)
+        self._first_asked_at: float | None = None
 
     async def running(self, app: web.Application) -> AsyncIterator[None]:
-        writer = ElectedWriter(self._settings, self._pages.topic, partial(PageWriter, self._settings.feed_page_size))
-        writer.start()
+        self._writer.start()
         yield
-        for pool in (self._feed_pool, self._snapshot_pool):
-            pool.threads.shutdown(wait=False, cancel_futures=True)
-        await asyncio.to_thread(writer.close)
+        await asyncio.to_thread(self._writer.close)
+
+    async def _run(self, pool: Pool, work: Callable[..., T], *arguments: Any) -> T:
+        """Run blocking work for a request. The first request starts the feed, so early ones wait until it is ready."""
+        self._writer.note_request()
+        self._first_asked_at = first_asked_at = self._first_asked_at or time.monotonic()
+        while True:
+            try:
+                return await pool.run(partial(work, *arguments))
+            except PageGone:
+                raise Refusal(410, "This page is no longer kept: start over from /snapshot.", NO_STORE) from None
+            except NoSuchPage:
+                remedy = "follow the links of /feed or /snapshot"
+                raise Refusal(404, f"There is no such page: {remedy}.", NO_STORE) from None
+            except (StreamAppError, KafkaException) as error:
+                if not isinstance(error, FeedStarting) or time.monotonic() - first_asked_at > _BEGINNING_S:
+                    raise Refusal(503, explain(error), _TRY_AGAIN) from None
+            await asyncio.sleep(0.2)
 
     async def feed(self, request: web.Request) -> web.Response:
         base, path = base_url(request, self._settings, forwarded=False), request.match_info
         wanted = (path["chain"], int(path["number"])) if "chain" in path else None
-        chain, number, page = await self._feed_pool.run(self._pages.page, wanted)
+        chain, number, page = await self._run(self._feed_pool, self._pages.page, wanted)
         response = _page_response(request, page, None if page.next is None else _SEALED_S)
         for relation, target in (("self", number), ("prev", page.previous), ("next", page.next)):
-            if target is not None:  # A line each, with `rel` unquoted: the Java consumer reads no other form.
+            if target is not None:  # The protocol's Java client needs one header for each link, with `rel` unquoted.
                 response.headers.add("Link", f"<{base}/feed/{chain}-{target}>; rel={relation}")
         return response
 
-    async def snapshot(self, request: web.Request) -> web.Response:
+    async def dump_index(self, request: web.Request) -> web.Response:
         base = base_url(request, self._settings, forwarded=False)
-        index = await self._snapshot_pool.run(self._snapshots.newest)
+        index = await self._run(self._dump_pool, self._dumps.newest)
         name = f"{index.chain}-{index.number}"
         body = {
             "id": name,
@@ -99,16 +92,17 @@ class _Routes:
         }
         return web.json_response(body, headers={"Cache-Control": "no-cache"})
 
-    async def snapshot_page(self, request: web.Request) -> web.Response:
+    async def dump_page(self, request: web.Request) -> web.Response:
         path = request.match_info
         wanted = path["chain"], int(path["number"]), int(path["first"], 16), int(path["last"], 16)
-        return _page_response(request, await self._snapshot_pool.run(self._snapshots.page, *wanted), KEPT_MS // 1000)
+        page = await self._run(self._dump_pool, self._dumps.page, *wanted)
+        return _page_response(request, page, KEPT_MS // 1000)
 
 
-def _page_response(request: web.Request, page: Page, fresh_s: int | None) -> web.Response:
-    # The links are part of the tag, since a page is sealed with no change to its body or date.
+def _page_response(request: web.Request, page: FeedPage, fresh_s: int | None) -> web.Response:
+    # The ETag covers the links, because sealing a page adds a link without changing its body or date.
     tag = f"{page.boundary}-{page.previous is not None:d}{page.next is not None:d}"
-    # Not `public`, which would let a shared cache pass on what it fetched with a token.
+    # `public` is left out, because it would let a shared cache serve a page that was fetched with a token.
     caching = "no-cache" if fresh_s is None else f"max-age={fresh_s}, immutable"
     headers = {"ETag": f'"{tag}"', "Cache-Control": caching, "Last-Modified": http_date(page.time_s)}
     if any(known.value in (tag, "*") for known in request.if_none_match or ()):

@@ -1,73 +1,59 @@
-"""What the routes that list features share: their parameters, and the size of a page."""
+"""A page of features: how it is filled, and how it is sent."""
 
 from collections.abc import Iterable, Mapping
-from typing import Protocol, TypeVar
+from dataclasses import dataclass, field
 
 from aiohttp import web
 
+from ..archive.reading.answers import Answer
+from ..cancellation import raise_if_cancelled
 from ..core.formats.codecs import to_json
-from ..errors import UsageError
-from ..ways_out.view.box import Box, parse_box
-from .access import Refusal
+from ..ways_out.entry import Entry
+from ..ways_out.revision import JsonLine
+from .responses import GEOJSON
 
-GEOJSON = "application/geo+json"
 LIMIT, LIMIT_MAX = 1000, 10_000
-# An answer ends once it is this large, whatever its limit.
-ANSWER_BYTES = 8 * 1024 * 1024
+PAGE_BYTES = 8 * 1024 * 1024  # A page ends once it is larger than this, whatever its limit.
 
 
-class _Feature(Protocol):
-    json: bytes
+@dataclass(frozen=True)
+class FeaturePage:
+    items: list[JsonLine]
+    following: JsonLine | None = None  # The first item of the next page. None on the last page.
+    total: int | None = None  # The number of items on all pages, if that is known without reading them.
+    archived: Answer[Entry] | None = None  # The archive's answer, if the items are from the archive.
+    warnings: list[str] = field(default_factory=list)
+    stream_position: str | None = None  # For current features: the event id from which `/stream` continues them.
+
+    def headers(self) -> dict[str, str]:
+        """How far the archive or the view has read, and what the answer lacks."""
+        headers = {"Archive-Warning": " ".join(self.warnings)} if self.warnings else {}
+        if self.archived and self.archived.read_until:
+            headers["Archive-Read-Until"] = to_json(self.archived.read_until).decode()[1:-1]
+        if self.stream_position:
+            headers["Stream-Position"] = self.stream_position
+        return headers
+
+    def members(self) -> dict[str, object]:
+        """The archive's facts of `headers`, as members of a FeatureCollection."""
+        if self.archived:
+            return {"read_until": self.archived.read_until, "warnings": self.warnings}
+        return {"warnings": self.warnings} if self.warnings else {}
+
+    def response(self, members: Mapping[str, object], headers: dict[str, str]) -> web.Response:
+        """The items as a FeatureCollection. `members` must not be empty."""
+        features = b",".join(item.json for item in self.items)
+        body = b'{"type":"FeatureCollection","features":[%b],%b' % (features, to_json(members)[1:])
+        return web.Response(body=body, content_type=GEOJSON, headers=headers)
 
 
-F = TypeVar("F", bound=_Feature)
-
-
-def check_names(request: web.Request, *known: str) -> None:
-    if unknown := sorted(set(request.query) - set(known)):
-        raise Refusal(400, f"Unknown parameter {unknown[0]!r}: use {', '.join(known) or 'none'}.")
-
-
-def limit_of(request: web.Request, default: int = LIMIT, most: int = LIMIT_MAX) -> int:
-    limit = request.query.get("limit", str(default))
-    if not (limit.isdecimal() and len(limit) < 9 and 1 <= int(limit) <= most):
-        raise Refusal(400, f"`limit` is wrong: give a whole number from 1 to {most}.")
-    return int(limit)
-
-
-def box_of(request: web.Request) -> Box | None:
-    try:
-        return parse_box(request.query["bbox"]) if "bbox" in request.query else None
-    except UsageError as error:
-        raise Refusal(400, str(error)) from None
-
-
-def first_page(features: Iterable[F], limit: int) -> tuple[list[F], F | None]:
-    """The features that fit on one page, and the one that follows them."""
-    page: list[F] = []
+def first_page(features: Iterable[JsonLine], limit: int) -> FeaturePage:
+    items: list[JsonLine] = []
     size = 0
     for feature in features:
-        if len(page) == limit or size > ANSWER_BYTES:
-            return page, feature
-        page.append(feature)
+        raise_if_cancelled()
+        if len(items) == limit or size > PAGE_BYTES:
+            return FeaturePage(items, feature)
+        items.append(feature)
         size += len(feature.json)
-    return page, None
-
-
-def time_of(request: web.Request, name: str) -> str | None:
-    return _with_plus(request.query[name]) if name in request.query else None
-
-
-def ends_of(interval: str) -> list[str | None]:
-    """None for an open end. An instant gives one."""
-    return [None if end in ("", "..") else _with_plus(end) for end in interval.split("/")]
-
-
-def _with_plus(time: str) -> str:
-    """A query string turns the + of a zone's offset into a space."""
-    return time.replace(" ", "+") if "T" in time else time
-
-
-def collection(features: Iterable[bytes], members: Mapping[str, object], headers: dict[str, str]) -> web.Response:
-    body = b'{"type":"FeatureCollection","features":[%b],%b' % (b",".join(features), to_json(members)[1:])
-    return web.Response(body=body, content_type=GEOJSON, headers=headers)
+    return FeaturePage(items)

@@ -1,84 +1,63 @@
-"""How a route asks the archive: off the event loop, a few questions at a time, and with its errors as refusals."""
+"""Querying the archive for a route: off the event loop, a few queries at a time, and with errors as HTTP statuses."""
 
-import asyncio
 import logging
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import TypeVar
 
 from aiohttp import web
 
-from ..core.formats.codecs import to_json
+from ..archive import require_extra
+from ..archive.reading.served import NoArchive, OtherArchive, ServedHistory
 from ..errors import StreamAppError, UsageError
-from ..operate.history.answers import Answer, Entry
-from ..operate.history.history import History
 from ..settings import Settings
-from ..ways_out.archive import require_extra
-from ..ways_out.archive.catalog import NoArchive
-from .access import Refusal
+from .pool import Pool
+from .responses import Refusal
 
 log = logging.getLogger("stream_app.archive")
 
 T = TypeVar("T")
 
-_THREADS, _WAITING_MAX = 2, 32
-
 
 class Unarchived(Refusal):
-    """This server has no archive to ask."""
+    """This server has no archive of its instance."""
 
 
-class Past:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._history: History | None = None
-        self._threads, self._waiting = ThreadPoolExecutor(_THREADS, "history"), 0
+class NotOwnArchive(Unarchived):
+    """The archive at `archive_path` is another instance's."""
 
-    async def close(self, app: web.Application) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
 
-    async def read(self, work: Callable[[History], T]) -> T:
-        def run() -> T:
-            self._history = self._history or History(self._settings)
-            return work(self._history)
+class ArchiveReader:
+    def __init__(self, app: web.Application, settings: Settings) -> None:
+        if "archive_path" in settings.model_fields_set:
+            # Commands open any instance's archive when given a path and no `name`. A server also serves the current
+            # features of `name`, so `name` is marked as given, and another instance's archive is refused.
+            settings = settings.model_copy(update={"name": settings.name})
+        self._history = cache(lambda: ServedHistory(settings))
+        self._questions = Pool(app, "questions about the past", threads=2, requests_max=32)
+        self._lookups = Pool(app, "look-ups in the archive", threads=2)
 
+    async def read(self, work: Callable[[ServedHistory], T]) -> T:
+        return await self._run(self._questions, work)
+
+    async def look_up(self, work: Callable[[ServedHistory], T]) -> T:
+        """Like `read`, for quick work that reads no events and should not queue behind slow queries."""
+        return await self._run(self._lookups, work)
+
+    async def _run(self, pool: Pool, work: Callable[[ServedHistory], T]) -> T:
         try:
             require_extra()
         except StreamAppError as error:
             raise Unarchived(404, str(error)) from None
-        if self._waiting >= _WAITING_MAX:
-            raise Refusal(
-                503, "Too many questions about the past are waiting: try again shortly.", {"Retry-After": "1"}
-            )
-        self._waiting += 1
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._threads, run)
+            return await pool.run(lambda: work(self._history()))
         except NoArchive:
-            cure = "This server has no archive: start it with --archive, or with --archive-path."
-            raise Unarchived(404, cure) from None
+            remedy = "This server has no archive: start it with --archive, or with --archive-path."
+            raise Unarchived(404, remedy) from None
+        except OtherArchive as error:
+            raise NotOwnArchive(404, str(error)) from None
         except UsageError as error:
             raise Refusal(400, str(error)) from None
         except (StreamAppError, OSError) as error:
             log.warning("%s", error)
             raise Refusal(503, str(error), {"Retry-After": "5"}) from None
-        finally:
-            self._waiting -= 1
-
-
-PAST = web.AppKey("past", Past)
-
-
-def setup(app: web.Application, settings: Settings) -> None:
-    app[PAST] = Past(settings)
-    app.on_cleanup.append(app[PAST].close)
-
-
-def headers_of(answer: Answer[Entry]) -> dict[str, str]:
-    """How far the archive has read, and what it lacks."""
-    headers = {"Archive-Warning": " ".join(answer.warnings)} if answer.warnings else {}
-    return headers | ({"Archive-Read-Until": to_json(answer.read_until).decode()[1:-1]} if answer.read_until else {})
-
-
-def members_of(answer: Answer[Entry]) -> dict[str, object]:
-    """The same, for a collection's JSON."""
-    return {"read_until": answer.read_until, "warnings": answer.warnings}

@@ -9,7 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from stream_app.kafka.local import LocalKafka
-from tests.browser.support import in_scene, in_view, loaded, loads, on_both, paints, serve, shows, shows_no
+from stream_app.operate.explain.recent import RECORDS_MAX
+from tests.browser.support import find, in_scene, in_view, loaded, loads, on_both, paints, serve, shows, shows_no
 from tests.operate.support import START, fetch
 from tests.support.events import event, point
 from tests.support.instance import Instance, wait_for
@@ -53,6 +54,7 @@ def unlock(page, token="sésame"):
     page.press("#token", "Enter")
 
 
+@pytest.mark.long
 def test_a_token_is_asked_for_and_guards_every_route_of_the_page(guarded, page):
     asked = set()
     page.on("request", lambda request: request.resource_type == "fetch" and asked.add(request.url))
@@ -76,7 +78,7 @@ def test_a_token_is_asked_for_and_guards_every_route_of_the_page(guarded, page):
 def test_with_a_secret_alone_no_token_is_asked_for(served, page):
     server = serve(served, "--hmac-secret", "s3cret")
     page.goto(server.url)
-    shows(page, "#verdict", "with hmac_secret alone nobody can read")
+    shows(page, "#verdict", "logins can only send events")
     assert page.is_hidden("#token")
     served.stop(server)
     shows(page, "#verdict .down", "check that stream-app serve is running")
@@ -96,6 +98,7 @@ def test_a_dead_tile_server_is_named_and_leaves_the_coasts(guarded, tiles, page)
     shows_no(page, "#notices", "tile server")
 
 
+@pytest.mark.long
 def test_a_hung_server_is_not_healthy_and_no_error_outlasts_it(guarded, page):
     page.goto(f"{guarded.url}/#id=pond")
     unlock(page)
@@ -118,6 +121,7 @@ def test_a_hung_server_is_not_healthy_and_no_error_outlasts_it(guarded, page):
     shows_no(page, "body", "No answer")
 
 
+@pytest.mark.long
 def test_an_empty_map_says_how_to_send_and_a_crowded_one_is_thinned(instance, page):
     instance.worker()
     page.goto(serve(instance).url)
@@ -137,12 +141,17 @@ def test_an_empty_map_says_how_to_send_and_a_crowded_one_is_thinned(instance, pa
     shows_no(page, "#notices", "This is a sample")
     loads(page, *(f"p{y * 125 + x}" for x in range(40, 61) for y in range(40, 61)))
 
+    # Pushes that crowd the view lead to a sample too, though no later one comes.
+    instance.produce(*(event(f"q{n}", START, {}, point(0.5 + n / 1e6, 0.5)) for n in range(12_001)))
+    shows(page, "#notices", "This is a sample")
 
-@pytest.mark.long
+
+@pytest.mark.acceptance
 def test_the_page_and_a_watch_say_when_kafka_is_away_and_go_on_when_it_is_back(page, tmp_path):
     with LocalKafka(tmp_path / "kafka") as kafka, Instance(kafka.brokers, tmp_path) as instance:
         instance.worker()
         instance.produce(event("a", START, {}, point(1, 2)))
+        instance.settle()
         watcher = instance.spawn("status", "--watch")
         page.goto(f"{serve(instance).url}/#id=a")
         shows(page, "#verdict", "Healthy")
@@ -159,3 +168,19 @@ def test_the_page_and_a_watch_say_when_kafka_is_away_and_go_on_when_it_is_back(p
         shows(page, "#verdict", "Healthy")
         shows_no(page, "body", "No Kafka")
         wait_for(lambda: "Healthy" in watcher.log.read_text().rpartition("Kafka")[2])
+
+
+@pytest.mark.long
+def test_the_story_of_a_long_log_says_what_it_covers(page, instance):
+    instance.config["partitions"] = 1
+    instance.worker()
+    instance.produce(event("quiet", START, {}, point(1, 1)), event("van", START + 10, {}, point(2, 2)))
+    instance.produce(*(event("busy", START + n) for n in range(RECORDS_MAX)))
+    instance.produce(event("van", START + 5, {}, point(2, 3)), event("van", START + 20, {}, point(3, 3)))
+    instance.settle()
+    page.goto(f"{serve(instance).url}/#id=van")
+    shows(page, "#story-note", "This covers only what has arrived since")
+    assert page.locator("#story strong").all_inner_texts() == ["applied", "unknown"]
+    shows(page, "#story .applied", "revision 2")
+    find(page, "quiet")
+    shows(page, "#story-note", "No recent event has this id.")

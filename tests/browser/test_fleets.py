@@ -9,8 +9,9 @@ import pytest
 from tests.browser.support import find, in_scene, loaded, loads, serve, shows
 from tests.operate.support import address_of
 from tests.support.instance import Instance, wait_for
+from tests.up.support import are_gone
 
-pytestmark = pytest.mark.long
+pytestmark = pytest.mark.acceptance
 
 
 def test_the_map_shows_and_finds_the_ships_of_ais_noaa(instance, shared, page):
@@ -41,6 +42,7 @@ def test_the_demo_keeps_its_fleet_moving_on_the_map_until_ctrl_c(page, tmp_path)
             page.goto(address_of(demo))
             shows(page, "#features", "208")  # The ferries but the deleted one, and nine islands.
             shows(page, "#verdict", "Wrong clock")
+            assert "Service" not in page.inner_text("#verdict")
             loads(page, "ferry-001")
             place = "scene.features.points.placeOf('ferry-001')"
             before = in_scene(page, place)
@@ -49,4 +51,4 @@ def test_the_demo_keeps_its_fleet_moving_on_the_map_until_ctrl_c(page, tmp_path)
             demo.send_signal(signal.SIGINT)
             status = demo.wait(60)
         assert status == 0 and "Everything is stopped" in demo.log.read_text()
-        assert children and not any(child.is_running() for child in children)
+        assert children and wait_for(lambda: are_gone(children), 2)  # The fork server ends just after `up`.

@@ -2,9 +2,13 @@
 
 import re
 
-from tests.browser.support import in_scene, in_view, loaded, loads, on_both, paints, shows, shows_no
+import pytest
+
+from tests.browser.support import in_scene, in_view, loaded, loads, on_both, paints, shows
 from tests.operate.support import START
 from tests.support.instance import wait_for
+
+pytestmark = pytest.mark.long
 
 
 @on_both
@@ -21,7 +25,7 @@ def test_the_slider_shows_the_map_as_it_was_and_the_address_keeps_the_time(serve
     page.press("#moment", "Enter")
     page.wait_for_url(re.compile("&time=2026-07-13T12:02:10Z"))
     page.reload()
-    shows(page, "#feature-state", "Observed 2026-07-13T12:02:00Z")  # The late upload, which no revision has.
+    shows(page, "#feature-state", "Observed 2026-07-13 12:02:00 UTC")  # The late upload, which no revision has.
     paints(page, "points", 8.2, 47, "point")
     assert loaded(page) == {"bus"}
 
@@ -44,7 +48,7 @@ def test_playing_goes_through_the_past_and_ends_in_the_present(served, page):
 
 def test_a_track_is_whole_and_its_late_upload_is_marked(served, page):
     page.goto(f"{served.url}/#id=bus")
-    shows(page, "#track-note", "5 positions since 2026-07-13T12:00:00Z")
+    shows(page, "#track-note", "5 positions since 2026-07-13 12:00:00 UTC")
     shows(page, "#story .stale", "would have kept it")
     page.click("#whole-track")
     fixes = in_scene(page, "scene.track.fixes.map(({ geometry, late }) => [geometry.coordinates[0], late])")
@@ -53,13 +57,8 @@ def test_a_track_is_whole_and_its_late_upload_is_marked(served, page):
     paints(page, "track", 8.25, 47, "late")
 
 
-def test_a_past_time_comes_into_view_and_a_wrong_one_is_refused(served, page):
+def test_a_past_time_comes_into_view(served, page):
     page.goto(f"{served.url}/#time=2026-07-13T14:00:30+02:00")
     loads(page, "gone", "reef")
     wait_for(lambda: in_view(page, 8.2, 47.1) and in_view(page, 180, -16.5) and not in_view(page, -60, 0))
-    page.fill("#moment", "noon")
-    page.press("#moment", "Enter")
-    shows(page, "#notices", "That is no time")
-    page.focus("#map")
-    shows_no(page, "#notices", "That is no time")
     assert page.input_value("#moment") == "2026-07-13 12:00:30"

@@ -66,10 +66,10 @@ def test_search_lists_ids_and_values_in_any_case(served, page):
     shows(page, "#feature-id", "367379250")
     wait_for(lambda: in_view(page, 5, 55) and not in_view(page, 4, 55))
 
-    find(page, "3673791")  # Enter takes the only match.
+    find(page, "el cazador")  # Enter takes the only whole match.
     shows(page, "#properties", "EL CAZADOR")
     find(page, "no such thing")
-    shows(page, "#found", "No living feature has that")
+    shows(page, "#found", "No living feature and no fence has that")
 
 
 @on_both

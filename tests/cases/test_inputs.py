@@ -1,7 +1,8 @@
 """The files in inputs/, which are shaped like those of public bug reports, through `stream-app run --final`.
 
-Each line of inputs/cases.jsonl has a file, its flags and the `fault` that it guards against. It expects the living
-features of `final`, to 0.0001 degrees, or standard error to match `says`. Where it has both, either will do.
+Each line of inputs/cases.jsonl has a file, its flags and the `fault` that it guards against. It pins the exit `status`
+and the current features (`final`, to 0.0001 degrees). Standard error must contain `says`, or, in a case without that
+member, only the plan and the summary.
 """
 
 import json
@@ -14,7 +15,7 @@ import shapely
 from tests.support.instance import cli
 
 FOLDER = Path(__file__).with_name("inputs")
-CASES = {case["file"]: case for case in map(json.loads, (FOLDER / "cases.jsonl").read_text().splitlines())}
+CASES = [json.loads(line) for line in (FOLDER / "cases.jsonl").read_text().splitlines()]
 
 
 def is_as_wanted(feature, wanted):
@@ -25,17 +26,15 @@ def is_as_wanted(feature, wanted):
     )
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_a_users_file_is_read_right_or_gets_its_cause(name):
-    case = CASES[name]
-    done = cli("run", "--final", name, *case["args"], cwd=FOLDER)
-    assert "Traceback" not in done.stderr
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["file"])
+def test_a_users_file_has_its_pinned_outcome(case):
+    done = cli("run", "--final", case["file"], *case["args"], cwd=FOLDER)
+    assert done.returncode == case["status"] and "Traceback" not in done.stderr, (case["fault"], done.stderr)
+    if "says" in case:
+        assert case["says"] in done.stderr, case["fault"]
+    else:
+        assert re.fullmatch(r"(id = .*\n)+Read .*\n", done.stderr), case["fault"]
     features = {feature["id"]: feature for feature in map(json.loads, done.stdout.splitlines())}
-    is_right = (
-        done.returncode in (0, 3)
-        and "final" in case
-        and features.keys() == case["final"].keys()
-        and all(is_as_wanted(features[feature_id], wanted) for feature_id, wanted in case["final"].items())
-    )
-    is_named = "says" in case and re.search(case["says"], done.stderr.replace(name, ""), re.IGNORECASE)
-    assert is_right or is_named, (case["fault"], done.stdout, done.stderr)
+    assert features.keys() == case["final"].keys(), case["fault"]
+    for feature_id, wanted in case["final"].items():
+        assert is_as_wanted(features[feature_id], wanted), (case["fault"], features[feature_id])

@@ -64,7 +64,7 @@ def expected_crossings(fixes, fences, size):
     return found
 
 
-@pytest.mark.long
+@pytest.mark.acceptance
 @pytest.mark.parametrize("name", FLEETS)
 def test_crossings_are_those_of_a_loop_over_the_sorted_fixes(name, shared, tmp_path):
     (fields, size), random = FLEETS[name], Random(1)

@@ -31,7 +31,7 @@ def newest_versions(records):
     return {key: properties["version"] for key, properties in newest.items() if properties["visible"]}
 
 
-@pytest.mark.long
+@pytest.mark.acceptance
 @pytest.mark.timeout(1200)
 @pytest.mark.parametrize("name", ["osm-andorra", "fires-nsw-rfs"])
 def test_real_edits_end_alike_in_any_order_and_every_geometry_is_valid(name, shared, tmp_path):

@@ -32,7 +32,7 @@ JAVA_FLAGS = (
 @click.option("--rate", default=Plan.rate, help="Events a second. Lower it if the machine cannot keep up.")
 @click.option("--store-first", is_flag=True, help="The control, which must fail: write RocksDB before the commit.")
 def main(seeds, faults, events, rate, store_first):
-    """Three brokers, three workers and an archiver under faults. A failed run's folder is kept."""
+    """Three brokers, three workers, an archiver and `reduce` under faults. A failed run's folder is kept."""
     is_late = False
     gc.disable()  # A full collection stops the watcher, which would count that as a silence of every partition.
     for seed in seeds:
@@ -50,6 +50,7 @@ def main(seeds, faults, events, rate, store_first):
             chaos = Chaos(kafka, instance, plan, click.echo)
             figures = chaos.run()
         assert figures["left"] < figures["changelog written"] / 2, "the changelog was hardly compacted"
+        assert figures["forgotten"] and figures["reborn"], "nothing was forgotten"
         click.echo(f"Seed {seed} lost, repeated and reordered nothing under {dict(chaos.fired)}")
         click.echo(f"  Archivers killed, by the moment in a join: {dict(chaos.archivers.killed)}\n  {figures}")
         for how, times in sorted(chaos.resumed_s.items()):

@@ -10,6 +10,8 @@ from pathlib import Path
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from stream_app.archive.files.catalog import Catalog
+from stream_app.archive.files.storage import open_storage
 from tests.support.instance import COMMAND
 
 # In a join, before or after the joined file takes the old one's place; or whatever it is doing.
@@ -48,6 +50,10 @@ class Archivers:
         return not self.moments
 
     def positions(self):
+        """How far each partition is archived, its recent files included."""
+        return {one.partition: one.position or 0 for one in Catalog.load(open_storage(str(self.folder))).partitions}
+
+    def _flushed_positions(self):
         progress = [json.loads(path.read_bytes()) for path in self.folder.glob("_stream-app/progress/*.json")]
         return {one["partition"]: one.get("position") or 0 for one in progress}
 
@@ -65,5 +71,5 @@ class Archivers:
     def _is_ahead_of_progress(self):
         """The next archiver will read records again whose rows the files have."""
         last = self.rows("log_partition", "log_offset").group_by("log_partition").aggregate([("log_offset", "max")])
-        positions = self.positions()
+        positions = self._flushed_positions()
         return any(row["log_offset_max"] >= positions[row["log_partition"]] for row in last.to_pylist())

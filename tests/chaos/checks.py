@@ -1,4 +1,4 @@
-"""What must hold once the faults are over and every process has stopped."""
+"""What must hold once the faults are over and the workers and the archiver have stopped."""
 
 from collections import Counter
 from contextlib import suppress
@@ -11,7 +11,7 @@ from stream_app import History
 from stream_app.kafka.reading import read
 from tests.chaos.load import MARGIN_DEGREES, is_spike, stream
 from tests.support.instance import wait_for
-from tests.support.model import final_state
+from tests.support.model import final_state, with_references
 from tests.support.tracking_model import check_alternation
 
 
@@ -42,22 +42,31 @@ class Truth:
 def check_all(instance, watcher, archivers, truth):
     """Returns the run's figures."""
     counts, tallies = totals(instance)
-    revisions = counts["applied"] + tallies["expired"]
+    revisions = _count(instance, "state")
     with suppress(TimeoutError):
         wait_for(lambda: watcher.revisions >= revisions, 30)
     assert watcher.disorders == [], f"{len(watcher.disorders)} revisions out of order: {watcher.disorders[0]}"
-    assert watcher.revisions == revisions == _count(instance, "state"), "revisions were lost or repeated"
+    caused = counts["applied"] + tallies["expired"] + watcher.referred
+    assert watcher.revisions == revisions == caused, "revisions were lost or repeated"
 
-    verified = instance.cli("verify", status=None, timeout=900)
-    assert verified.returncode == 0, verified.stdout + verified.stderr
+    for start in [], ["--backup", "backups"]:
+        verified = instance.cli("verify", *start, status=None, timeout=900)
+        assert verified.returncode == 0, verified.stdout + verified.stderr
 
-    living = {name: line for name, line in watcher.applied.items() if line.pop("revision") and "op" not in line}
+    living = {name: line for name, line in watcher.applied.items() if "op" not in line}
+    # A patch does not bring forgotten properties back.
+    for name in watcher.reborn & living.keys() & truth.features.keys():
+        if living[name]["properties"].items() < truth.features[name]["properties"].items():
+            living[name]["properties"] = truth.features[name]["properties"]
     assert living == truth.features, "the final state is not the model's"
     _check_counts(instance, counts, truth)
     crossings = _check_crossings(instance, tallies, truth, {name for name in living if name not in watcher.expired})
+    referrers = _check_references(instance, watcher)
     _check_archive(archivers, truth)
     written = sum(instance.cluster.end_offsets(instance.topic("changelog")).values())
     figures = {"expired": tallies["expired"], "returned": watcher.returns, "too fast": len(truth.spikes)}
+    figures |= {"forgotten": tallies["forgotten"], "reborn": len(watcher.reborn)}
+    figures |= {"referrers": referrers, "referred": watcher.referred}
     figures |= {"archived": len(truth.rows), "changelog written": written, "left": _count(instance, "changelog")}
     return dict(counts) | crossings | figures
 
@@ -105,6 +114,19 @@ def _check_crossings(instance, tallies, truth, shown):
     assert stays(0) <= check_alternation(crossings()) <= stays(MARGIN_DEGREES), "the open stays are not the true ones"
     assert kinds.total() == sum(count for name, count in tallies.items() if name.startswith("crossing."))
     return dict(sorted(kinds.items()))
+
+
+def _check_references(instance, watcher):
+    """Each living referrer shows its target as that was last published. Returns how many were compared."""
+    # Features expire until the workers stop, so a last message about a target may be unread.
+    positions = {number: checkpoint.position for number, checkpoint in instance.checkpoints().items()}
+    unread = instance.cluster.read_to_end(instance.topic("events"), positions, stable=True)
+    pending = {orjson.loads(one.value()).get("target") for one in unread}
+    shown = {name: line for name, line in watcher.newest.items() if "op" not in line}
+    referrers = [line for line in shown.values() if line["properties"].get("lead_id") not in {None, *pending}]
+    for line in referrers:
+        assert line == with_references(line, shown, {"lead": "lead_id"}), f"{line['id']} has an outdated reference"
+    return len(referrers)
 
 
 def _check_archive(archivers, truth):

@@ -8,6 +8,7 @@ import signal
 import sys
 from pathlib import Path
 
+from stream_app.archive.writing import writer
 from stream_app.cli import main
 
 
@@ -27,5 +28,6 @@ def die_in_join(moment, number):
 
 
 if __name__ == "__main__":
+    writer._FLUSH_WAIT_MS_MAX = 0  # Files are joined at a flush, and those come half an hour apart in a large archive.
     die_in_join(sys.argv.pop(1), int(sys.argv.pop(1)))
     main()

@@ -27,9 +27,11 @@ def stream(seed, features):
     """For ever: (an event, a fence, or None for garbage; whether it goes to the wrong partition).
 
     Each fence and each feature comes first. One feature in four has only upserts and at most one spike, which is sent
-    once and on time: so `max_speed` refuses just the spikes, whatever else is late.
+    once, on time and while the feature is known: so `max_speed` refuses just the spikes, whatever else is late.
+    Half of those features refer to a neighbour, and now and then to another.
     """
     chance, recent, spiked = random.Random(seed), deque(maxlen=20_000), set()
+    last_indexes = {}
     for number in range(FENCES):
         yield _drawn(number, chance), False
     for index in count():
@@ -45,7 +47,10 @@ def stream(seed, features):
             continue
         number = index if is_first else chance.randrange(HOT_FEATURES if roll < 0.3 else features)
         may_spike, properties = number % 4 == 0, {chance.choice("abc"): index}
-        if may_spike and not is_first and number not in spiked and chance.random() < 0.005:
+        if number % 8 == 0:
+            properties["lead_id"] = f"v{number + 1 + index // features % 3}"
+        is_known, last_indexes[number] = index - last_indexes.get(number, 0) < features, index
+        if may_spike and not is_first and is_known and number not in spiked and chance.random() < 0.005:
             spiked.add(number)
             yield event(f"v{number}", START_US + index * 100_000, properties, _SPIKE, op="upsert"), False
             continue
@@ -69,7 +74,8 @@ def _position(number, seconds):
 
 def _drawn(number, chance):
     west, south = round(chance.uniform(-74, -73.1), 3), round(chance.uniform(40, 40.9), 3)
-    return fence(f"f{number}", box(west, south, round(west + 0.08, 3), round(south + 0.08, 3)))
+    shape = box(west, south, round(west + 0.08, 3), round(south + 0.08, 3))
+    return fence(f"f{number}", shape) | {"valid_from": START_US - 86_400 * 10**6}  # So that it counts for `visits`.
 
 
 class Sender(threading.Thread):
@@ -110,8 +116,11 @@ class Watcher(threading.Thread):
         self.settings = settings
         self.heard_at = defaultdict(list)  # By partition.
         self.newest, self.revisions, self.disorders = {}, 0, []
+        self.referred = 0  # The revisions that differ from the one before only in their references.
         self.applied = {}  # Each feature's last revision that is no expiry.
         self.expired, self.returns = set(), 0
+        self.reborn = set()  # The features that may have been forgotten while they were expired, and have come back.
+        self._floors = defaultdict(int)  # By partition: the last number that a returning feature began above.
         self.stopping = threading.Event()
 
     def run(self):
@@ -140,20 +149,33 @@ class Watcher(threading.Thread):
 
     def _check(self, messages):
         for message in messages:
-            self._note(orjson.loads(revision_line(message.key(), message.value(), message.headers())))
+            self._note(
+                orjson.loads(revision_line(message.key(), message.value(), message.headers())), message.partition()
+            )
 
-    def _note(self, line):
+    def _note(self, line, partition):
         before = self.newest.get(line["id"], {"revision": 0, "observed_at": "0"})
+        step = line["revision"] - before["revision"]
+        if has_jumped := step > 1 and "op" in before:  # `verify` checks the number that a forgotten id begins with.
+            self._floors[partition] = line["revision"] - 1
+        if line["id"] in self.expired and (has_jumped or before["revision"] >= self._floors[partition]):
+            self.reborn.add(line["id"])
         # Without the Z, times with more and fewer decimals compare as text.
-        if line["revision"] != before["revision"] + 1 or line["observed_at"][:-1] < before["observed_at"][:-1]:
+        if (step != 1 and not has_jumped) or line["observed_at"][:-1] < before["observed_at"][:-1]:
             self.disorders.append((before, line))
-        if line.get("cause") == "expired":
+        if line.get("references") != before.get("references") and _own_members(line) == _own_members(before):
+            self.referred += 1
+        elif line.get("cause") == "expired":
             if "op" in before:  # Only a living feature expires.
                 self.disorders.append((before, line))
             self.expired.add(line["id"])
         else:
             self.returns += line["id"] in self.expired
             self.expired.discard(line["id"])
-            self.applied[line["id"]] = line
+            self.applied[line["id"]] = _own_members(line)
         self.newest[line["id"]] = line
         self.revisions += 1
+
+
+def _own_members(line):
+    return {name: value for name, value in line.items() if name not in ("references", "revision")}

@@ -16,6 +16,7 @@ from stream_app.kafka.topic_setup import ensure_topics
 from tests.chaos.archivers import Archivers
 from tests.chaos.checks import Truth, check_all, totals
 from tests.chaos.load import TRACKING, Sender, Watcher
+from tests.chaos.reducers import NAMES, Reducers
 from tests.support.instance import COMMAND, wait_for
 
 WORKERS = 3
@@ -36,8 +37,13 @@ class Plan:
 
     @property
     def config(self):
-        """About one in twelve of a rarer feature's silences is long enough for it to expire."""
-        return TRACKING | {"expire_after": f"{round(3.5 * self.features / self.rate)}s"}
+        """About one in twelve of a rarer feature's silences is long enough for it to expire.
+
+        No event is as late as `forget_after`, so forgetting makes none stale.
+        """
+        seconds = {"expire_after": 3.5 * self.features / self.rate, "forget_after": 75_000 / self.rate}
+        others = {"references": "lead=lead_id", "reducers": ",".join(NAMES)}
+        return TRACKING | others | {name: f"{round(value)}s" for name, value in seconds.items()}
 
 
 class Chaos:
@@ -50,6 +56,7 @@ class Chaos:
         self.sender = Sender(self.settings, plan.seed, plan.features, plan.rate)
         self.watcher = Watcher(self.settings)
         self.archivers = Archivers(instance, random.Random(plan.seed), plan.archiver_kills)
+        self.reducers = Reducers(instance)
 
     def run(self):
         """Raises AssertionError, or TimeoutError if output does not resume."""
@@ -64,12 +71,18 @@ class Chaos:
             self.archivers.start()
             self.staff(WORKERS)
             wait_for(lambda: len(self.watcher.newest) == self.plan.features, 120, "every feature")
+            wait_for(lambda: any(self.archivers.folder.glob("_stream-app/progress/*")), 180, "the archive")
+            self.reducers.start()
             for index, fault in enumerate(chosen, 1):
                 time.sleep(self.random.uniform(0, 1))
                 began_at = time.monotonic()
                 fault()
                 self.archivers.replace_if_killed()
                 self.staff(WORKERS)
+                if index % 3 == 0:
+                    self.reducers.replace(wipe=index % 2 == 0)
+                if index == (len(chosen) + 1) // 2:
+                    self.instance.cli("backup", "backups", "--processes", 1, timeout=600)
                 self.fired[fault.__name__] += 1
                 took_s = time.monotonic() - began_at
                 self.say(f"  {index:2} {fault.__name__:14} over in {took_s:4.1f} s, {self.sender.sent:9,} sent")
@@ -77,7 +90,7 @@ class Chaos:
             wait_for(lambda: self.sender.sent >= self.plan.events, self.plan.events / self.plan.rate + 60)
             self.finish()
             figures = check_all(self.instance, self.watcher, self.archivers, Truth(self.plan, self.sender.sent))
-            return figures | {"sent": self.sender.sent, "fences sent": self.sender.fences}
+            return figures | self.check_results() | {"sent": self.sender.sent, "fences sent": self.sender.fences}
         finally:
             self.sender.stopping.set()
             self.watcher.stopping.set()
@@ -105,7 +118,6 @@ class Chaos:
             self.staff(count)
 
     def kill_broker(self):
-        wait_for(self.archivers.has_begun, 180, "the archiver")  # One that cannot reach Kafka at its start exits.
         self.kafka.kill(self.random.randrange(len(self.kafka.ports)))
         if len(self.kafka.ports) > 1:
             time.sleep(3)  # Or output from before the kill would count.
@@ -178,8 +190,19 @@ class Chaos:
             180,
             "the archiver to catch up",
         )
-        processes = [*self.workers.values(), archivers.process]
-        for process in processes:
-            process.terminate()
-        for process in processes:
-            assert process.wait(60) == 0, f"a process ended badly: see {process.log}"
+        _stop([*self.workers.values(), archivers.process])  # The archiver then moves its recent rows to the day files.
+
+    def check_results(self):
+        """This needs a worker: corrections wait for the archive, which takes only what the workers have read."""
+        worker = self.instance.worker()
+        self.archivers.start()
+        figures = self.reducers.wait_for_one_pass(self.archivers.folder, 120 + self.plan.events / 5000)
+        _stop([worker, self.archivers.process, self.reducers.process])
+        return figures
+
+
+def _stop(processes):
+    for process in processes:
+        process.terminate()
+    for process in processes:
+        assert process.wait(60) == 0, f"a process ended badly: see {process.log}"

@@ -12,6 +12,7 @@ import yaml
 
 from stream_app import Settings
 from stream_app.cli import cli
+from stream_app.core.version import VERSION
 from stream_app.runtime.worker.app import DEFAULT_PORT
 
 ROOT = Path(__file__).parents[2]
@@ -72,8 +73,8 @@ def test_each_service_and_budget_selects_one_workload():
 
 def test_the_pods_settings_load_and_so_do_the_calls_in_the_docs():
     assert Settings.load(FOLDER / "stream-app.toml").log_format == "json"
-    calls = re.findall(r"`(\[\w+, .*\])`", (ROOT / "docs" / "kubernetes.md").read_text())
-    assert [parsed(yaml.safe_load(call))["setting_port"] for call in calls] == ["6066"] * 5
+    calls = re.findall(r"`(\[\w+, .*\])`", (ROOT / "docs" / "production.md").read_text())
+    assert [parsed(yaml.safe_load(call))["setting_port"] for call in calls] == ["6066"] * 6
 
 
 @pytest.mark.skipif(not shutil.which("kubectl"), reason="kubectl is not installed")
@@ -85,12 +86,12 @@ def test_kustomize_gives_each_pod_the_settings_and_the_image():
     [settings] = [one["metadata"]["name"] for one in objects if one["kind"] == "ConfigMap"]
     pods = [one["spec"]["template"]["spec"] for one in objects if "template" in one.get("spec", {})]
     found = [(pod["volumes"][0]["configMap"]["name"], pod["containers"][0]["image"]) for pod in pods]
-    assert found == [(settings, "stream-app:0.1.0")] * 2
+    assert found == [(settings, f"stream-app:{VERSION}")] * 2
 
 
 def test_the_image_has_what_the_build_reads_and_compose_runs_it():
     copied = [name for line in re.findall(r"^COPY ([^-].*) \S+$", DOCKERFILE, re.M) for name in line.split()]
     assert copied == re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.M)
     assert all((ROOT / name).exists() for name in copied) and "hatch_build.py" in copied
-    worker = yaml.safe_load((ROOT / "docker-compose.kafka.yml").read_text())["services"]["worker"]
-    assert worker["build"] == "." and parsed(worker["command"])
+    server = yaml.safe_load((ROOT / "docker-compose.kafka.yml").read_text())["services"]["stream-app"]
+    assert server["build"] == "." and parsed(server["command"])["setting_workers"] == "2"

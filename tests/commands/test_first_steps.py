@@ -31,6 +31,7 @@ def test_a_wrong_call_gets_one_line(tmp_path, call, env, status, remedy):
     assert remedy in done.stderr
 
 
+@pytest.mark.long
 def test_each_command_says_in_one_line_that_no_broker_answers(tmp_path):
     (tmp_path / "events.jsonl").write_text(json.dumps(event("a", 1_780_000_000)))
     env = {"STREAM_APP_BROKERS": f"127.0.0.1:{free_port()}"}
@@ -58,6 +59,7 @@ def test_a_local_broker_keeps_its_topics_and_stops_when_asked(tmp_path):
             assert not answers(port)
 
 
+@pytest.mark.long
 def test_the_demo_checks_its_output_and_leaves_nothing_behind(tmp_path):
     done = cli("demo", cwd=tmp_path, env={"TMPDIR": str(tmp_path)}, timeout=200)
     assert done.returncode == 0, done.stdout + done.stderr

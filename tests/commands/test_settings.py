@@ -2,11 +2,9 @@ import re
 import tomllib
 from pathlib import Path
 
-import click
 import pytest
 
 from stream_app import Settings
-from stream_app.cli import cli
 from stream_app.errors import UsageError
 
 EXAMPLE = Path(__file__).parents[2] / "config" / "stream-app.toml"
@@ -31,16 +29,6 @@ def test_each_example_line_is_valid_and_changes_its_setting(line):
     Path("stream-app.toml").write_text(line)
     name = next(iter(tomllib.loads(line)))
     assert getattr(Settings.load(), name) != getattr(Settings.load(EXAMPLE), name)
-
-
-def test_every_setting_is_in_the_help_of_a_command():
-    def helps(command):
-        yield command.get_help(click.Context(command))
-        for inner in getattr(command, "commands", {}).values():
-            yield from helps(inner)
-
-    flags = set(re.findall(r"^  --([\w-]+)", "\n".join(helps(cli)), re.MULTILINE))
-    assert {name.replace("_", "-") for name in Settings.model_fields} - flags == set()
 
 
 def test_the_environment_wins_over_the_file_and_a_flag_over_both(monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 from stream_app.core.formats.times import parse_time
 from tests.support.instance import wait_for
 
-pytestmark = pytest.mark.long
+pytestmark = pytest.mark.acceptance
 
 MAPPING = "--id-field MMSI --time-field BaseDateTime --lon-field LON --lat-field LAT".split()  # noqa: SIM905
 

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import stream_app
 
 ROOT = Path(__file__).parents[2]
@@ -36,9 +38,27 @@ try:
         job.acknowledge()
 except StreamAppError:
     stream_app.Reader()  # attr-defined
+
+class Count:
+    fixes: int = 0
+
+@stream_app.reducer(state=Count, version=2)
+def count(state: Count, entry: stream_app.Entry, results: stream_app.Results) -> None:
+    results.put("all", {"fixes": state.fixes}, entry.geometry)
+    results.put(7, {})  # arg-type
+    results.wake_after(300)  # arg-type
+
+@count.on_wake  # arg-type
+def wrong_state(state: str, at: object, results: stream_app.Results) -> None: ...
+
+@stream_app.reducer(state=Count)  # arg-type
+def no_results(state: Count, entry: stream_app.Entry) -> None: ...
+
+assert_type(stream_app.Pipeline(settings, reducers=[count, "visits"]).results["count"]["a/all"], Revision)
 """
 
 
+@pytest.mark.long
 def test_mypy_accepts_a_right_call_and_refuses_a_wrong_one(tmp_path):
     reveals = [f"reveal_type(stream_app.{name})" for name in stream_app.__all__]
     lines = USERS_SCRIPT.splitlines() + reveals

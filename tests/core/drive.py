@@ -16,7 +16,7 @@ from stream_app.core.state.stored import MemoryTable
 
 NOW_MS = 1_800_000_000_000
 NOW = NOW_MS // 1000
-ENGINE_OPTIONS = ("result_bytes_max", "cache_bytes_max", "history")
+ENGINE_OPTIONS = ("result_bytes_max", "cache_bytes_max", "rule_changes")
 
 
 def strict_json(text):

@@ -279,8 +279,9 @@ def fuzz(seed):
 
 
 @pytest.mark.filterwarnings("error")
-def test_spoilt_records_never_raise_and_all_output_is_strict_json_and_valid():
-    reached = sum(map(fuzz, range(120)), Counter())
+@pytest.mark.parametrize("seeds", [50, pytest.param(120, marks=pytest.mark.long)])
+def test_spoilt_records_never_raise_and_all_output_is_strict_json_and_valid(seeds):
+    reached = sum(map(fuzz, range(seeds)), Counter())
     reasons = ("bad_json", "bad_id", "bad_time", "bad_field", "bad_geometry", "out_of_range")
     repairs = ("make_valid", "close_ring", "trim_positions", "drop_collapsed", "split_antimeridian")
     assert {f"rejected.{name}" for name in reasons} | {f"repair.{name}" for name in repairs} <= set(reached)

@@ -172,6 +172,21 @@ def test_a_delete_outlives_a_restart_and_only_a_higher_version_undoes_it():
     assert driver.send(put(1, version=4)).final["a"]["version"] == 4
 
 
+def test_a_reset_that_is_delivered_again_is_a_duplicate_after_many_revisions_and_other_resets():
+    driver = run(reset(1), *(put(time) for time in range(2, 40)), reset(40), put(41))
+    assert driver.restart().send(reset(1), reset(40)).counts["duplicate"] == 2
+    assert driver.final["a"]["revision"] == 41
+
+
+def test_the_last_revision_of_a_reset_feature_is_its_tombstone_until_it_is_erased():
+    driver = run(put(16), reset(15)).restart()
+    headers = [("observed_at", b"1970-01-01T00:00:16Z"), ("revision", b"2"), ("cause", b"reset")]
+    assert driver.engine.last_revision("a") == driver.messages("revisions")[-1] == (b"a", None, headers)
+    driver.send({"erase": "a"}, key=b"a").restart()
+    assert driver.engine.last_revision("a") == driver.messages("revisions")[-1]
+    assert driver.revisions[-1]["cause"] == "erased" and driver.engine.features.get("a").tracking.reset_ns is None
+
+
 def test_a_reset_releases_the_feature_and_forgets_all_but_its_revision():
     driver = Driver(**VERSIONS).send(put(5, version=10**9, a=1), reset(2), patch(1, version=1, b=1))
     assert [(each["revision"], each["observed_at"][-3:], each["properties"]) for each in driver.revisions] == [

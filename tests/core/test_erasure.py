@@ -105,6 +105,20 @@ def test_references_lose_their_copies_and_every_store_hears_of_it():
     assert [(rows_with_the_secret(one), one.engine.checkpoint.erasures) for one in cluster.drivers] == [([], 1)] * 3
 
 
+def test_a_view_that_was_on_its_way_to_a_partition_that_had_stopped_watching_goes_before_its_store_is_compacted():
+    cluster = Cluster(2, partitioner=lambda key, _: int(key == b"van"), references={"van": "van_id"})
+    referrer, owner = cluster.send(secret_fix(9)).drivers
+    for seconds, target in (3, "van"), (2, None), (1, "van"):  # It asks, forgets, and asks again.
+        if seconds == 1:
+            owner.append({"erase": "van"}, key=b"van")
+        cluster.append(event("parcel", NOW - seconds, {"van_id": target}))
+        cluster.step(referrer)
+    cluster.step(owner)
+    while not referrer.engine.checkpoint.erasures:
+        cluster.step(referrer, 1)
+    assert rows_with_the_secret(referrer) == []
+
+
 @pytest.mark.parametrize(
     ("record", "key"),
     [({"erase": "van"}, None), ({"erase": "van"}, b"bus"), ({"erase": "van", "n": 1}, b"van"), ({"erase": ""}, None)],

@@ -1,4 +1,4 @@
-"""The rules of docs/fences.md."""
+"""The rules of docs/tracking.md on fences."""
 
 import pytest
 

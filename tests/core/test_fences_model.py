@@ -41,10 +41,10 @@ def any_fence(random):
     return fence(name, geometry, radius=random.choice([170, 280]))
 
 
-def reports(random, name, seconds):
+def reports(random, name, seconds, has_ties):
     """One feature's events, each with its time from the start."""
     x, y, second = random.randrange(CELLS), random.randrange(CELLS), 0
-    while (second := second + random.choice([1, 1, 1, 2, 3, 12])) < seconds:
+    while (second := second + random.choice([1, 1, 1, 2, 3, 12] + [0] * 4 * has_ties)) < seconds:
         reach = random.choice([0, 1, 1, 2, 6])
         x, y = (min(CELLS, max(0, at + random.randint(-reach, reach))) for at in (x, y))
         line = {"type": "LineString", "coordinates": [[x * CELL, y * CELL], [(x + 2) * CELL, (y + 1) * CELL]]}
@@ -67,11 +67,11 @@ def any_settings(random):
 
 
 def any_log(seed, seconds=40):
-    random = Random(seed)
+    random, has_ties = Random(seed), seed % 3 == 2
     timed = [(random.choice([0, random.randrange(seconds)]), any_fence(random)) for _ in range(14)]
     timed += [(random.randrange(seconds + 15), None) for _ in range(12)]
     for name in FEATURES:
-        for second, report in reports(random, name, seconds):
+        for second, report in reports(random, name, seconds, has_ties):
             timed += [(second + random.choice([0, 0, 0, 1, 2, 5]), report) for _ in range(random.choice([1, 1, 1, 2]))]
     random.shuffle(timed)
     timed.sort(key=lambda pair: pair[0])
@@ -82,11 +82,14 @@ def any_log(seed, seconds=40):
         "max_speed": random.choice([None, 260.0]),
         "fence_margin_m": random.choice([0.0, 130.0, 190.0]),
     }
+    if has_ties:
+        fixed["ties"] = random.choice(["first", "last"])
     return Log(fixed, {at: any_settings(random) for at in (0, *random.sample(range(len(records)), 3))}, records)
 
 
 def modelled(log):
-    model = TrackingPartition(**log.fixed)
+    fixed = dict(log.fixed)
+    model = TrackingPartition(holding={"ties": fixed.pop("ties", "content")}, **fixed)
     for offset, (append_ms, record) in enumerate(log.records):
         if offset in log.changes:
             model.change(**log.changes[offset])
@@ -152,7 +155,7 @@ def compare_cuts(seeds, references):
         bounds = {"result_bytes_max": random.choice([0, 1500, 5000]), "cache_bytes_max": random.choice([0, 2000])}
         cut = driven(log, random, reached, references=references, **bounds)
         assert cut.output == whole.output, f"seed {seed}"
-        replay = Driver(**log.fixed, references=references, history=cut.engine.setup.history)
+        replay = Driver(**log.fixed, references=references, rule_changes=cut.engine.setup.history)
         append(replay, log.records)
         assert replay.send().output == whole.output, f"seed {seed}"
         assert not any(result.errors for result in cut.results), f"seed {seed}"
@@ -168,7 +171,8 @@ def test_revisions_crossings_and_refusals_are_those_of_the_model():
         *("the margin kept a stay", "a null geometry kept its stay", "a step was too slow to pass"),
         *("expired by silence", "expired by its own end", "expired from when the setting began", "a feature came back"),
         *(f"a fix was within reach: {[older, newer]}" for older in (True, False) for newer in (True, False)),
-        *("a refused fix came again", "duplicate", "stale"),
+        *("a refused fix came again", "a doubted fix did not vouch", "duplicate", "stale"),
+        *("the loser of a tie gave no crossing", "the winner of a tie was not applied"),
     }
 
 
@@ -182,7 +186,7 @@ def test_the_output_is_the_same_bytes_whatever_the_batches_and_restarts(referenc
     }
 
 
-@pytest.mark.long
+@pytest.mark.acceptance
 def test_many_more_seeds():
     compare_with_model(range(60, 400))
     compare_cuts(range(25, 100), {})

@@ -73,12 +73,17 @@ def test_after_a_restart_only_the_fences_that_something_comes_near_are_read(monk
     assert len(read) == 1
 
 
-def test_fences_that_change_between_events_are_seldom_all_indexed_again(monkeypatch):
-    driver, sizes, tree, random = run(*grid(30)), [], shapely.STRtree, Random(1)
-    monkeypatch.setattr(shapely, "STRtree", lambda shapes: sizes.append(len(shapes)) or tree(shapes))
-    for n, name in enumerate(random.sample([one["fence"] for one in grid(30)], 200)):
+def test_a_moved_fence_is_found_only_in_its_new_place():
+    driver = run(*grid(30))
+    for n, name in enumerate(Random(1).sample([one["fence"] for one in grid(30)], 200)):
         left, reached = point(*map(int, name.split())), point(-1 - n / 2, 0)
         driver.send(fence(name, box(-1 - n / 2, 0, -0.9 - n / 2, 1)))
         driver.send(event(f"old {n}", NOW, geometry=left), event(f"new {n}", NOW, geometry=reached))
         assert [(one["id"], one["fence"]["id"]) for one in driver.crossings[n:]] == [(f"new {n}", name)]
-    assert sum(size >= 900 for size in sizes) == 4
+
+
+def test_partitions_share_an_equal_fence_and_no_other():
+    same, moved, renamed = fence("f", box(0, 0, 1, 1)), fence("f", box(0, 0, 2, 1)), fence("f", box(0, 0, 1, 1), a=1)
+    drivers = [run(one) for one in (same, same, moved, renamed)]
+    areas = [driver.engine._fences.areas["f"] for driver in drivers]
+    assert [area is areas[0] for area in areas] == [True, True, False, False]

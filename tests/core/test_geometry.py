@@ -193,7 +193,7 @@ def test_a_system_that_proj_knows_and_cannot_transform_is_refused_by_name():
     assert "Greenland zone 3 east" in letter["message"]
 
 
-@pytest.mark.long
+@pytest.mark.acceptance
 @pytest.mark.parametrize("share", range(8))
 def test_every_epsg_code_transforms_or_is_refused_with_its_reason(share):
     """EPSG's codes for coordinate systems are below 32,768. PROJ's database adds a few above."""

@@ -132,7 +132,7 @@ def test_ten_times_a_real_shape_is_about_ten_times_the_work(name):
     assert 5 < steps(*REAL[name](40_000)) / steps(*REAL[name](4000)) < 15
 
 
-@pytest.mark.long
+@pytest.mark.acceptance
 @pytest.mark.parametrize(
     ("name", "positions"),
     [("a coast", 235_000), ("a coast with a twist", 235_000), ("a coast across the antimeridian", 211_000),

@@ -2,8 +2,9 @@
 
 import pytest
 
-from stream_app.core import admit, conflicts, outcomes, references, release
+from stream_app.core import conflicts, outcomes, references, release, settle
 from stream_app.core.faults import CorruptState
+from stream_app.core.records import LogPartition
 from stream_app.extensions import why_uncompiled
 from tests.core.drive import NOW, Driver, polygon, run
 
@@ -22,8 +23,8 @@ AFTER = [event(9, op="patch", properties={"later": 1}), *(zone | {"observed_at":
 NEW = {"properties": {"z": "x"}}
 STEPS = [
     (outcomes.OutcomeWriter, "repaired", event(3, geometry=BOW_TIE)),
-    (admit.Admission, "_owns", event(3, feature_id="b")),
-    (admit.Admission, "_settles_at_once", event(3, **NEW)),
+    (LogPartition, "owns", event(3, feature_id="b")),
+    (settle.Settler, "settle_on_arrival", event(3, **NEW)),
     (outcomes, "audit_message", event(0)),
     (outcomes, "audit_message", event(1, **NEW)),
     (outcomes, "audit_message", event(3, resolution_hint="merge", **NEW)),

@@ -245,7 +245,8 @@ OUTCOMES = {"applied", "stale", "duplicate", "held", "rejected", "forwarded", "t
 OUTCOMES |= {"rejected.future_time", "rejected.bad_json", "many held of one feature"}
 
 
-def test_a_timed_log_of_every_operation_gives_what_the_model_does():
+@pytest.mark.parametrize("seeds", [60, pytest.param(150, marks=pytest.mark.acceptance)])
+def test_a_timed_log_of_every_operation_gives_what_the_model_does(seeds):
     def check(random):
         events = some_events(random, 70, random.choice(["a", "abcd"]))
         events = [
@@ -255,7 +256,7 @@ def test_a_timed_log_of_every_operation_gives_what_the_model_does():
         log = some_log(random, events, optional=random.random() < 0.7)
         return compare_with_the_model(log, some_rules(random), random)
 
-    assert for_seeds(150, check) >= OUTCOMES | {"repair.close_ring"}
+    assert for_seeds(seeds, check) >= OUTCOMES | {"repair.close_ring"}
 
 
 def test_a_misrouted_event_that_needs_a_repair_is_forwarded():
@@ -410,7 +411,7 @@ def test_a_replay_follows_the_time_settings_that_restarts_changed():
         live = loaded(log, result_bytes_max=random.choice([1, 10**6]), **rules)
         read_with_restarts(live, random, lambda random=random: some_time_rules(random))
         history = live.engine.setup.history
-        replay = loaded(log, history=history, **rules)
+        replay = loaded(log, rule_changes=history, **rules)
         read_with_restarts(replay, random)
         assert replay.output == live.output, seed
         assert replay.counts == live.counts, seed

@@ -18,12 +18,13 @@ PURE |= {
     "dataclasses",
     "mypy_extensions",
     "re",
+    "struct",
     "typing",
     "warnings",
     "zlib",
     "zoneinfo",
 }
-PURE |= {"dataclasses", "operator", "mypy_extensions", "msgspec", "numpy", "shapely", "pyproj"}
+PURE |= {"copy", "decimal", "hashlib", "librt", "msgspec", "weakref", "numpy", "shapely", "pyproj"}
 # `hash` and `id` differ from one process to the next; the two conversions default to the machine's zone.
 IMPURE_FUNCTIONS = {"open", "print", "input", "hash", "id", "__import__", "eval", "exec"}
 IMPURE_METHODS = {"now", "utcnow", "today", "fromtimestamp", "astimezone"}

@@ -8,9 +8,9 @@ import pytest
 from stream_app.core.engine import Engine
 from stream_app.core.faults import IncompatibleState
 from stream_app.core.formats.schemas import TICK
-from stream_app.core.resizing.gather import Gather, answers
-from stream_app.core.resizing.split import Split, disagreement, quiet_ms
-from stream_app.core.resizing.unread import Router, waiting_at
+from stream_app.core.resizing.gather import TableBuilder, current_views
+from stream_app.core.resizing.split import TableSplitter, disagreement, quiet_ms
+from stream_app.core.resizing.unread import UnreadRouter, waiting_at
 from stream_app.core.state.stored import MemoryTable
 from tests.core.drive import NOW, NOW_MS, Cluster, Driver, without_revision
 from tests.core.test_fences_model import any_log, by_feature
@@ -53,18 +53,18 @@ class Resizable(Cluster):
         old = [driver.engine.checkpoint for driver in self.drivers]
         assert disagreement(old) is None
         new = Resizable(partitions, self.earlier + self.drivers, **self.rules)
-        new_log, parcels, views = new.drivers[0].place, defaultdict(list), defaultdict(list)
+        new_log, received, views = new.drivers[0].place, defaultdict(list), defaultdict(list)
         for driver in self.drivers:
             engine = Engine(driver.table, driver.rules, driver.place)
-            for number, parcel in Split(driver.table, engine, quiet_ms(engine, until_ms), new_log).parcels():
-                parcels[number].append(parcel)
-        for own in list(parcels.values()):
-            for number, view in answers(own.__iter__):
+            for number, one in TableSplitter(driver.table, engine, quiet_ms(engine, until_ms), new_log).rows():
+                received[number].append(one)
+        for own in list(received.values()):
+            for number, view in current_views(own.__iter__):
                 views[number].append(view)
         last = {message[0]: message for driver in new.earlier for message in driver.messages("revisions")}
         for number, driver in enumerate(new.drivers):
-            gather = Gather(driver.place, old)
-            rows = list(gather.rows(views[number] + parcels[number]))
+            gather = TableBuilder(driver.place, old)
+            rows = list(gather.rows(views[number] + received[number]))
             assert all(message is None or last[message[0]] == message for _, _, message in rows)
             revised = list(gather.revised_rows())
             driver.table.write([row[:2] for row in rows + revised] + gather.last_changes())
@@ -74,7 +74,7 @@ class Resizable(Cluster):
             reached["an event was held"] += driver.engine.held.count
         unread = [(n, one) for n, driver in enumerate(self.drivers) for one in driver.log[old[n].position or 0 :]]
         unread.sort(key=lambda pair: pair[1].timestamp)
-        for number, (key, value, headers) in Router(old[0].rules, new_log, waiting_at(old)).route(unread):
+        for number, (key, value, headers) in UnreadRouter(old[0].rules, new_log, waiting_at(old)).route(unread):
             new.drivers[number].append(value, key=key, headers=headers or ())
             reached["a record was unread"] += 1
         return new
@@ -210,6 +210,15 @@ def test_an_erasure_is_remembered_and_one_that_was_unread_finds_its_feature():
     assert new.send(event("a", NOW - 1), event("b", NOW - 1)).final == {}
 
 
+def test_a_resets_tombstone_is_published_again_and_the_reset_stays_a_duplicate():
+    reset = event("a", NOW - 1, op="reset")
+    old = Resizable(1).send(event("a", NOW - 2), reset).drivers[0]
+    (row,) = (one for _, one in TableSplitter(old.table, old.engine, 0, old.place).rows())
+    assert (row.revision, row.headers) == old.messages("revisions")[-1][1:] and ("cause", b"reset") in row.headers
+    new = Resizable(2).send(event("a", NOW - 2), reset).resized(3)
+    assert new.send(event("a", NOW - 5), reset).final["a"]["revision"] == 3
+
+
 def test_partitions_with_other_fences_or_settings_disagree():
     plain = Driver().send(TICK).engine.checkpoint
     assert disagreement([plain, Driver().send(fence("f", box(0, 0, 1, 1))).engine.checkpoint]) == "fences"
@@ -221,4 +230,4 @@ def test_a_row_of_an_unknown_kind_is_never_left_behind():
     table.write([(b"\x01new", b"")])
     driver = Driver(table=table)
     with pytest.raises(IncompatibleState):
-        list(Split(table, driver.engine, 0, driver.place).parcels())
+        list(TableSplitter(table, driver.engine, 0, driver.place).rows())

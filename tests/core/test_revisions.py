@@ -51,6 +51,20 @@ def test_revisions_fed_back_give_the_same_features(log):
             assert second.final[feature_id].get(name) == feature.get(name)
 
 
+@pytest.mark.parametrize("order_by", ["time", "version"])
+@pytest.mark.parametrize("form", ["record", "line"])
+def test_a_reset_is_a_reset_when_it_is_sent_on(form, order_by):
+    sent = event("f", 16, version=9), event("f", 17, op="reset"), event("f", 11, {"hour": 11}, version=1)
+    first, second = run(*sent, order_by=order_by), run(order_by=order_by)
+    assert (first.revisions[1]["op"], first.revisions[1]["cause"]) == ("delete", "reset")
+    for line, (key, value, headers) in zip(first.revisions, first.messages("revisions"), strict=True):
+        if form == "line":
+            second.send(line)
+        else:
+            second.send(value, key=key, headers=headers or ())
+    assert second.revisions == first.revisions and second.final["f"]["properties"] == {"hour": 11}
+
+
 def test_only_a_revision_of_a_feature_within_the_limit_may_pass_the_limit():
     ((_, revision, _),) = run(of_size(LIMIT)).messages("revisions")
     refused = [

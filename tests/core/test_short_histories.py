@@ -90,7 +90,7 @@ def try_sets(count, first_seed=0):
 
 
 @pytest.mark.timeout(0)
-@pytest.mark.parametrize("count", [1500, pytest.param(50_000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("count", [1500, pytest.param(50_000, marks=pytest.mark.acceptance)])
 def test_sets_end_alike_in_every_order_within_the_history(count):
     strategies = {"union", "subtract", "three_way", "replace", "refold"}
     assert {f"merge.{name}" for name in strategies} <= set(try_sets(count))

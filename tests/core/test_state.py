@@ -1,12 +1,14 @@
 """The structures that hold a partition's features and events in memory."""
 
+import gc
+import sys
 from random import Random
 
 from stream_app.core.event import UPSERT, Event
 from stream_app.core.records import LogPartition
 from stream_app.core.state.stored import FEATURE, MemoryTable
-from stream_app.core.state.timeline import Timeline
-from tests.core.drive import Driver, polygon
+from stream_app.core.state.time_index import TimeIndex
+from tests.core.drive import NOW, Driver, polygon
 from tests.support.events import event
 
 
@@ -63,14 +65,24 @@ def test_a_record_on_the_wrong_partition_is_forwarded_as_it_came_even_if_it_need
 
 
 def test_a_timeline_gives_what_a_scan_gives_also_when_the_watermark_goes_back():
-    random, timeline, events = Random(1), Timeline(), []
+    random, index, events = Random(1), TimeIndex(), []
     for arrival in range(5000):
         time_ns = random.randint(-50, 50) * random.choice([10**6, 10**6 + 1, 1])
         events.append(Event("a", time_ns, time_ns, 0, UPSERT, b"null", b"{}", 0, 1, None))
         events[-1].arrival = arrival
-        timeline.add(events[-1])
+        index.add(events[-1])
         if random.random() < 0.1:
             watermark_ns = random.randint(-60, 50) * random.choice([10**6, 1])
-            assert timeline.take_up_to(watermark_ns) == [one for one in events if one.observed_ns <= watermark_ns]
+            assert index.take_up_to(watermark_ns) == [one for one in events if one.observed_ns <= watermark_ns]
             events = [one for one in events if one.observed_ns > watermark_ns]
-            assert timeline.count == len(events)
+            assert index.count == len(events)
+
+
+def test_an_engine_that_is_dropped_frees_its_held_events():
+    """A held event and its feature refer to each other, and the cycle collector tracks neither."""
+    driver = Driver(max_wait_ms=None).send(event("a", NOW, {"text": "x" * 1000}))
+    properties = driver.engine.held.oldest().properties
+    before = sys.getrefcount(properties)
+    driver.restart()
+    gc.collect()
+    assert sys.getrefcount(properties) == before - 1

@@ -98,8 +98,8 @@ def test_format_1_keeps_deletes_checksums_keys_patches_and_vectors():
 
 @pytest.mark.parametrize("key", [b"!setup", b"!checkpoint"])
 def test_an_unknown_format_is_refused(key):
-    with pytest.raises(IncompatibleState, match="has format 2 and this release reads format 1"):
-        opened([(key, b'{"format":2,"counts":"of another shape"}')])
+    with pytest.raises(IncompatibleState, match=r"has format 3 and this release, .*, reads up to format 2"):
+        opened([(key, b'{"format":3,"counts":"of another shape"}')])
 
 
 @pytest.mark.parametrize("key", FORMAT_1)

@@ -145,3 +145,21 @@ def test_a_feature_that_was_stored_before_the_setting_is_checked_from_its_state(
     driver = Driver(max_wait_ms=0).send(first).restart(max_speed=50.0).send(spike)
     (letter,) = driver.dead_letters
     assert letter["reason"] == "too_fast" and "500,000 m and 60 s" in letter["message"]
+
+
+def test_a_wrong_position_that_recurs_between_good_fixes_is_never_believed():
+    assert taken(fixes(0, 1, 70, 2, 70, 1, 70, 2)) == [0, 1, 2, 1, 2]
+    assert taken(fixes(0, 8, 0.1, 8, 0.2, 8, 0.3)) == [0, 0.1, 0.2, 0.3]  # 8 km is within reach in three minutes.
+    assert taken(fixes(0, 70, 1, 70, 71, 72)) == [0, 1, 71, 72]
+    assert taken(fixes(0, 70, 900, 71)) == [0, 71]
+
+
+def test_a_wrong_position_that_was_believed_after_a_silence_is_not_believed_again():
+    events = fixes(0, *[0] * 30, 70, 1, 70, 2, 70, 3)
+    assert taken([events[0], *events[31:]]) == [0, 70, 1, 2, 3]
+
+
+def test_a_refused_position_stays_doubted_over_a_silence_and_a_restart():
+    events = fixes(0, 70, *[0] * 30, 1, 70)
+    driver = run(*events[:2], events[-2], max_speed=200 / 3.6).restart().send(events[-1])
+    assert len(driver.revisions) == len(driver.dead_letters) == 2

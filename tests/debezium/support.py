@@ -7,7 +7,7 @@ from stream_app.core.records import LogRecord
 from stream_app.core.state.stored import MemoryTable
 from stream_app.settings import Settings
 from stream_app.ways_in.ingester import Ingester, InputRecord
-from stream_app.ways_in.intake.punctuations import Progress
+from stream_app.ways_in.intake.punctuations import IntakeProgress
 from stream_app.ways_in.mapping.envelopes import ChangeOrder
 from tests.ways_in.support import encoded
 
@@ -25,7 +25,7 @@ class Partition:
     def __init__(self, **settings):
         self.settings, self.warnings = Settings.load(**settings), []
         self.ingester = Ingester(self.settings, warn=self.warnings.append)
-        self.progress = Progress(0, changes=ChangeOrder())
+        self.progress = IntakeProgress(0, changes=ChangeOrder())
         self.events, self.faults = [], []
 
     def put(self, value, key=None, headers=(), second=100):
@@ -36,7 +36,7 @@ class Partition:
                 self.faults.append(mapped.fault)
             else:
                 self.events.append(json.loads(mapped.value))
-        self.progress = Progress.committed(self.progress.offset + 1, self.progress.metadata())
+        self.progress = IntakeProgress.committed(self.progress.offset + 1, self.progress.metadata())
         return self
 
     def send(self, *changes):

@@ -15,7 +15,7 @@ from tests.debezium.connect import NO_SCHEMAS, connect
 from tests.support.instance import Instance
 from tests.ways_in.support import Foreign
 
-pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.acceptance, pytest.mark.timeout(900)]
 
 ROWS, LAST_NOTE = 3000, "the last row"
 

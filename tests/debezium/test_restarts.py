@@ -51,7 +51,7 @@ def test_a_restart_knows_the_snapshots_time_though_retention_has_taken_its_rows(
     check_it_goes_on(instance, topic)
 
 
-@pytest.mark.long
+@pytest.mark.acceptance
 def test_new_changes_beat_those_that_the_last_release_took(instance):
     topic = Foreign(instance)
     put(topic, BEFORE)
@@ -60,7 +60,7 @@ def test_new_changes_beat_those_that_the_last_release_took(instance):
     check_it_goes_on(instance, topic)
 
 
-@pytest.mark.long
+@pytest.mark.acceptance
 def test_reading_again_corrects_what_the_last_release_got_wrong(instance):
     topic = Foreign(instance)
     put(topic, BEFORE + AFTER)

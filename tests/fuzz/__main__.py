@@ -14,7 +14,7 @@ import stream_app
 with atheris.instrument_imports(include=["stream_app"]):
     # Atheris sees only what the finders after its own find, and the package has put one for the core's source first.
     sys.meta_path.sort(key=lambda finder: not type(finder).__module__.startswith("atheris"))
-    import stream_app.core.fences.settling
+    import stream_app.core.fences.change_scan
     import stream_app.core.geometry.crs
     import stream_app.core.geometry.repair  # noqa: F401
 

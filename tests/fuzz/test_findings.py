@@ -31,7 +31,7 @@ def test_an_unexpected_exception_is_a_finding_even_where_it_becomes_a_dead_lette
             TARGETS[name].run(seed)
 
 
-@pytest.mark.parametrize("count", [1000, pytest.param(30_000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("count", [1000, pytest.param(30_000, marks=pytest.mark.acceptance)])
 @pytest.mark.parametrize("name", [name for name, target in TARGETS.items() if target.is_json])
 def test_odd_values_pass_in_the_compiled_core_too(name, count):
     """The fuzzer sees only the source, and compiled code also raises where a value does not fit its annotation."""

@@ -1,9 +1,14 @@
 """SeaweedFS as a real S3 server on loopback. conda-forge has it as `seaweedfs`."""
 
+import http.client
 import json
 import os
 import subprocess
+import threading
 import urllib.request
+from contextlib import closing, contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import cycle
 from urllib.error import HTTPError
 
 import s3fs
@@ -57,3 +62,44 @@ class LocalS3:
         except OSError:
             return False
         return True
+
+
+@contextmanager
+def failing_now_and_then(s3):
+    """A proxy that answers the first request of each kind with 500 or 503. Yields its address, and those kinds."""
+    failed, statuses = set(), cycle([(500, "InternalError"), (503, "ServiceUnavailable")])
+
+    class Proxy(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def forward(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if (kind := (self.command, ".parquet" in self.path)) not in failed:
+                failed.add(kind)
+                status, code = next(statuses)
+                content = f"<Error><Code>{code}</Code></Error>".encode()
+                headers = [("Content-Length", len(content))]
+            else:
+                with closing(http.client.HTTPConnection(s3.address.removeprefix("http://"))) as server:
+                    passed = {name: value for name, value in self.headers.items() if name != "Expect"}
+                    server.request(self.command, self.path, body, passed)
+                    answer = server.getresponse()
+                    status, content = answer.status, answer.read()
+                    headers = [
+                        pair for pair in answer.getheaders() if pair[0] not in ("Transfer-Encoding", "Content-Length")
+                    ]
+                    headers.append(("Content-Length", answer.getheader("Content-Length", len(content))))
+            self.send_response_only(status)
+            for name, value in headers:
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(b"" if self.command == "HEAD" else content)
+
+        do_GET = do_HEAD = do_PUT = do_DELETE = forward
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{proxy.server_port}", failed
+        finally:
+            proxy.shutdown()

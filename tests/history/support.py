@@ -9,15 +9,16 @@ from contextlib import suppress
 from pathlib import Path
 
 import duckdb
+import psutil
 
+from stream_app.archive.files.catalog import Catalog
+from stream_app.archive.files.storage import open_storage
+from stream_app.archive.reading.history import History
+from stream_app.archive.writing.writer import PartitionWriter, begin_log
 from stream_app.core.formats.times import parse_time
 from stream_app.core.records import LogRecord
 from stream_app.core.rules import Rules
 from stream_app.kafka.retry import retry
-from stream_app.operate.history.history import History
-from stream_app.ways_out.archive.catalog import Catalog
-from stream_app.ways_out.archive.storage import open_storage
-from stream_app.ways_out.archive.writer import PartitionWriter, begin_log
 from tests.core.drive import NOW_MS, encoded
 
 LOG = "0123456789ab"
@@ -34,12 +35,22 @@ def new_writer(location, log=LOG):
     return PartitionWriter(catalog, catalog.of_log(log)[0])
 
 
-def write(writer, events, appended_ms=NOW_MS, **rules):
+def take(writer, events, appended_ms=NOW_MS, **rules):
     first = writer.progress.position or 0
     records = [LogRecord(at, appended_ms, None, encoded(one)) for at, one in enumerate(events, first)]
     writer.take(records, Rules(**rules))
     writer.progress.position, writer.progress.read_until_ms = first + len(records), appended_ms
-    writer.commit()
+
+
+def write(writer, events, appended_ms=NOW_MS, **rules):
+    take(writer, events, appended_ms, **rules)
+    writer.flush()
+
+
+def write_recent(writer, events, appended_ms=NOW_MS, **rules):
+    """As an archiver does between its flushes."""
+    take(writer, events, appended_ms, **rules)
+    writer._recent.add(writer._take_waiting([]))
 
 
 def archived(location, events, appended_ms=NOW_MS, **rules):
@@ -99,10 +110,15 @@ def kill_while_joining(process, folder, timeout=30):
                     return True
         return False
 
+    def is_stopped():
+        with suppress(psutil.NoSuchProcess):
+            return psutil.Process(process.pid).status() == psutil.STATUS_STOPPED
+
     while time.monotonic() < deadline and process.poll() is None:
         if is_joining():
             process.send_signal(signal.SIGSTOP)
-            os.waitpid(process.pid, os.WUNTRACED)
+            while process.poll() is None and not is_stopped():
+                time.sleep(0.0002)
             if is_joining():
                 process.kill()
                 process.wait()

@@ -9,23 +9,16 @@ from pathlib import Path
 import pytest
 from confluent_kafka import TopicPartition
 
+from stream_app.archive.reading.history import History
+from stream_app.archive.writing.archiver import Archiver
 from stream_app.errors import StreamAppError
 from stream_app.kafka.clients import now_ms, partition_of
-from stream_app.operate.history.history import History
-from stream_app.operate.history.lag import archive_faults
+from stream_app.operate.status.archive_lag import archive_faults
 from stream_app.settings import Settings
-from stream_app.ways_out.archive import archiver
-from stream_app.ways_out.archive.archiver import Archiver
 from tests.history.support import DAY, by_id, catalog_of, check_each_event_once, kill_while_joining, select
 from tests.history.test_files import EVENTS
 from tests.support.events import event, point
 from tests.support.instance import wait_for
-
-
-@pytest.fixture
-def folder(instance):
-    instance.config |= {"archive_path": str(instance.folder / "archive"), "archive_every": "200ms"}
-    return instance.folder / "archive"
 
 
 def catch_up(instance):
@@ -53,6 +46,7 @@ def faults(instance, **changes):
     return dict(archive_faults(cluster, instance.topic("events")))
 
 
+@pytest.mark.long
 def test_it_keeps_once_what_the_workers_accept_under_the_rules_of_each_offset(instance, folder):
     misrouted = next(event(f"m{n}", 5) for n in range(99) if partition_of(b"m%d" % n, 2) == 1)
     refused = [b"{", event("a", "2200-01-01T00:00:00Z"), event("a", 1, {}, point(181)), {"punctuation": 1}]
@@ -80,7 +74,7 @@ def test_it_keeps_once_what_the_workers_accept_under_the_rules_of_each_offset(in
 
 
 def test_with_no_worker_it_says_so(instance, folder, monkeypatch):
-    monkeypatch.setattr(archiver, "WORKER_WAIT_S", 0)
+    monkeypatch.setattr("stream_app.instance.waiting.WORKER_WAIT_S", 0)
     instance.produce(*EVENTS)
     with pytest.raises(StreamAppError, match=r"No worker has read 60 records .* start one"):
         catch_up(instance)
@@ -192,7 +186,7 @@ def test_the_archiver_applies_its_retention(instance, folder):
     check_each_event_once(folder, events[1:])
 
 
-@pytest.mark.long
+@pytest.mark.acceptance
 def test_a_bus_that_uploads_late_has_its_whole_track(instance, folder, shared):
     flags = ["--config", Path(__file__).parents[2] / "config/mappings/bus-capmetro.toml"]
     sent = instance.cli("send", "--dry-run", shared / "data/bus-capmetro/2015-03-07.jsonl.gz", *flags).stdout

@@ -7,9 +7,7 @@ import numpy
 import pytest
 
 from stream_app import History, StreamAppError
-from stream_app.core.rules import Rules
-from stream_app.operate.history.tracks import tracks
-from stream_app.ways_out.archive.from_files import RunArchive
+from stream_app.archive.reading.tracks import tracks
 from tests.history.support import archived
 from tests.support.events import box, event, point
 from tests.support.instance import cli
@@ -54,6 +52,13 @@ def test_an_id_with_no_answer_is_told_from_one_that_the_archive_lacks(tmp_path):
     assert done.returncode == 0 and done.stderr.startswith("Printed 0 lines.")
 
 
+def test_visits_takes_the_flags_of_the_fences_mapping(tmp_path):
+    archived(tmp_path / "archive", [event("van", 1, {}, point(9, 1))])
+    (tmp_path / "f.csv").write_text("stop,lat,lon,reach\nQuay,1,9.01,2km\n")
+    done = cli("visits", "--fences", "f.csv", "--fence-id-field", "stop", "--fence-radius-field", "reach", cwd=tmp_path)
+    assert done.returncode == 0 and '"Quay"' in done.stdout, done.stderr
+
+
 def test_a_run_that_fails_keeps_what_it_read_and_leaves_no_warning(tmp_path):
     (tmp_path / "a.jsonl").write_text(json.dumps(event("a", 1)))
     (tmp_path / "b.gpkg").write_bytes(b"SQLite format 3\0 cut")
@@ -86,7 +91,9 @@ def test_a_wrong_call_is_refused(tmp_path, call, why):
 
 
 def test_run_writes_an_archive_only_with_the_flag_and_adds_nothing_twice(tmp_path):
-    (tmp_path / "vans.csv").write_text("id,timestamp,lat,lon\na,20,1,2\na,10,3,4\na,20,1,2\nb,noon,0,0\n")
+    (tmp_path / "vans.csv").write_text(
+        "id,timestamp,lat,lon\na,2024-07-20,1,2\na,2024-07-10,3,4\na,2024-07-20,1,2\nb,noon,0,0\n"
+    )
     assert cli("run", "vans.csv", cwd=tmp_path, env={"STREAM_APP_ARCHIVE_PATH": "kept"}).returncode == 3
     assert not (tmp_path / "kept").exists()
     for count in 2, 0:
@@ -94,5 +101,3 @@ def test_run_writes_an_archive_only_with_the_flag_and_adds_nothing_twice(tmp_pat
         assert done.returncode == 3 and f"Archived {count} new events in kept." in done.stderr
     answer = History(tmp_path / "kept").timeline()
     assert [entry.geometry for entry in answer] == [point(4, 3), point(2, 1)] and not answer.warnings
-    RunArchive(str(tmp_path / "kept"), Rules())
-    assert "`run` that wrote to the archive has not ended" in History(tmp_path / "kept").timeline().warnings[0]

@@ -9,12 +9,11 @@ from random import Random
 
 import pytest
 
+from stream_app.archive.files.errors import DamagedArchive, WriteConflict
+from stream_app.archive.reading.history import History
+from stream_app.archive.writing import days
+from stream_app.archive.writing.retention import trim
 from stream_app.errors import StreamAppError, TransientError, UsageError
-from stream_app.operate.history.history import History
-from stream_app.ways_out.archive import writer
-from stream_app.ways_out.archive.catalog import Damaged
-from stream_app.ways_out.archive.retention import trim
-from stream_app.ways_out.archive.storage import Overtaken
 from tests.history.support import (
     DAY,
     LOG,
@@ -38,7 +37,7 @@ def data_files(folder):
 
 @pytest.fixture
 def small_files(monkeypatch):
-    monkeypatch.setattr(writer, "FILE_BYTES", 1500)
+    monkeypatch.setattr(days, "FILE_BYTES", 1500)
 
 
 def test_new_rows_join_their_days_file(tmp_path):
@@ -101,7 +100,7 @@ def check_two_writers(location):
     stalled = new_writer(location)
     archived(location, EVENTS[:30])
     archived(location, EVENTS[30:])
-    with pytest.raises(Overtaken):
+    with pytest.raises(WriteConflict):
         write(stalled, EVENTS[:40])
     assert new_writer(location).progress.position == 60
     assert sorted(entry.properties["n"] for entry in History(location).timeline()) == list(range(60))
@@ -119,7 +118,7 @@ def race(location, look):
         while (position := (own := new_writer(location)).progress.position or 0) < len(EVENTS):
             try:
                 write(own, EVENTS[position : position + step])
-            except Overtaken:
+            except WriteConflict:
                 overtaken.append(step)
 
     archived(location, EVENTS[:10])
@@ -157,7 +156,9 @@ def test_damage_is_named_with_its_cure_and_the_cure_works(tmp_path, fault):
     history = archived(tmp_path, EVENTS[20:])
     DAMAGE[fault](path, old)
     for use in (lambda: list(history.timeline("f0")), lambda: archived(tmp_path, [event("late", 1)])):
-        with pytest.raises(Damaged, match=f"{path} {fault}.*restore it from a backup; or remove it and .*{LOG}-0.json"):
+        with pytest.raises(
+            DamagedArchive, match=f"{path} {fault}.*restore it from a backup; or remove it and .*{LOG}-0.json"
+        ):
             use()
     path.unlink(missing_ok=True)
     (tmp_path / f"_stream-app/progress/{LOG}-0.json").unlink()
@@ -175,7 +176,7 @@ def test_a_flipped_bit_never_gives_a_wrong_answer(tmp_path):
         path.write_bytes(whole[:index] + bytes([whole[index] ^ 1 << random.randrange(8)]) + whole[index + 1 :])
         try:
             assert features(history.timeline()) == right, index
-        except Damaged:
+        except DamagedArchive:
             refused += 1
     assert refused > 5
 
@@ -186,19 +187,15 @@ def test_an_archive_that_cannot_be_understood_is_refused(tmp_path):
     history = archived(tmp_path, EVENTS)
     with pytest.raises(UsageError, match='made with order_by = "time", and these events have "version"'):
         archived(tmp_path, [event("a", 1, version=1)], order_by="version")
-    progress = tmp_path / f"_stream-app/progress/{LOG}-0.json"
-    progress.write_text(progress.read_text().replace('"partitions":1', '"partitions":2'))
-    with pytest.raises(Damaged, match=r"lacks partition 1 of features\.events"):
+    header = tmp_path / "_stream-app/archive.json"
+    header.write_text('{"format": 3}')
+    with pytest.raises(StreamAppError, match="has format 3 and this release reads formats up to 2"):
         history.as_of(1)
-    progress.unlink()
-    with pytest.raises(Damaged, match="has Parquet files and no progress"):
+    header.write_text("{")
+    with pytest.raises(DamagedArchive, match=r"archive\.json is damaged: remove it"):
         history.as_of(1)
-    progress.write_text("{")
-    with pytest.raises(Damaged, match=r"0\.json is damaged"):
-        history.as_of(1)
-    (tmp_path / "_stream-app/archive.json").write_text('{"format": 2}')
-    with pytest.raises(StreamAppError, match="has format 2 and this release reads format 1"):
-        history.as_of(1)
+    header.unlink()
+    assert len(list(archived(tmp_path, []).timeline())) == 60
 
 
 def trim_before(location, seconds):

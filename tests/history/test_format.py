@@ -8,12 +8,12 @@ import geopandas
 import geoparquet_validator
 import shapely
 
+from stream_app.archive.files.rows import CONTENT, times_ns, to_events, to_table
+from stream_app.archive.reading.history import History
 from stream_app.core.event import Repaired
 from stream_app.core.formats.parse import Parser
 from stream_app.core.records import LogRecord
 from stream_app.core.rules import Rules
-from stream_app.operate.history.history import History
-from stream_app.ways_out.archive.rows import CONTENT, times_ns, to_events, to_table
 from tests.core.drive import NOW_MS, encoded
 from tests.history.support import DAY, archived, features, select
 from tests.support.events import box, event, point
@@ -85,6 +85,9 @@ def test_an_archive_of_format_1_is_read_and_carried_on(tmp_path):
     shutil.copytree(STORED / "archive", tmp_path / "archive")
     timelines = [json.loads(line) for line in (STORED / "timelines.jsonl").read_text().splitlines()]
     assert features(History(tmp_path / "archive").timeline()) == timelines
-    *kept, new = features(archived(tmp_path / "archive", [*EVERYTHING, event("zebra", 1)]).timeline())
+    again = [
+        one for one in EVERYTHING if one["feature_id"] != "på väg"
+    ]  # After its reset, its events would count anew.
+    *kept, new = features(archived(tmp_path / "archive", [*again, event("zebra", 1)]).timeline())
     assert kept == timelines and new["id"] == "zebra"
     assert len(select(tmp_path / "archive", "id")) == len(EVERYTHING) + 1

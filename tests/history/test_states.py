@@ -8,10 +8,9 @@ from random import Random
 
 import pytest
 
+from stream_app.archive.reading.history import History
 from stream_app.core.formats.times import EARLIEST_NS, format_time, parse_time
 from stream_app.errors import UsageError
-from stream_app.operate.history.history import History
-from stream_app.ways_out.archive import query, writer
 from tests.core.drive import NOW, NOW_MS, run, without_revision
 from tests.core.test_properties import some_edits, some_events, some_merges, some_pieces
 from tests.history.support import DAY, archived, by_id, features, new_writer, write
@@ -34,12 +33,6 @@ def over_days(events):
     return [one | {"observed_at": NOW + (time_of(one) // 10**9 - NOW) * 18_000} for one in events]
 
 
-def with_resets(random, count):
-    # A reset goes by arrival among the events of its own instant, so it gets an instant to itself.
-    resets = [event(random.choice("abc"), NOW - random.randrange(10) * 18_000 - 1, op="reset") for _ in range(3)]
-    return over_days(some_events(random, count)) + resets
-
-
 def with_spikes(random, count):
     """Vehicles that creep along, with runs of wild fixes of any length, and some events that are no fix."""
     events, wild = [], False
@@ -55,7 +48,6 @@ def with_spikes(random, count):
 
 KINDS = {
     "patches": lambda random: over_days(some_events(random, 40)),
-    "resets": lambda random: with_resets(random, 30),
     "pieces": lambda random: over_days(some_pieces(random, 25, "mn")),
     "merges": lambda random: over_days(some_merges(random, 15)),
     "editors": lambda random: over_days([one | {"version": 1} for one in some_edits(random, 10)]),
@@ -90,20 +82,13 @@ def check_seed(folder, kind, order_by, seed):
     assert features(history.timeline(chosen, since=since, until=until)) == [e for e in inside if e["id"] == chosen]
 
 
-@pytest.fixture
-def small_steps(monkeypatch):
-    """Files fill after a few rows, and a feature's rows reach the core in several batches."""
-    monkeypatch.setattr(writer, "FILE_BYTES", 400)
-    monkeypatch.setattr(query, "_FETCHED_ROWS", 3)
-
-
 @pytest.mark.parametrize("order_by", ["time", "version"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_state_is_what_run_gives_up_to_its_time_in_any_order(tmp_path, small_steps, kind, order_by):
     check_seed(tmp_path, kind, order_by, 0)
 
 
-@pytest.mark.long
+@pytest.mark.acceptance
 @pytest.mark.parametrize("order_by", ["time", "version"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_same_for_more_seeds(tmp_path, small_steps, kind, order_by):
@@ -127,6 +112,14 @@ def test_max_speed_judges_the_fixes_in_time_order(tmp_path, order_by, seed):
         until = time_ns + DAY * 10**9
         inside = [one for one in timeline if time_ns <= parse_time(one["valid_from"]) <= until]
         assert features(history.timeline(since=time_ns, until=until)) == inside
+
+
+@pytest.mark.parametrize("count", [21, 22])
+def test_a_past_state_believes_what_the_timeline_does_however_long_two_places_have_alternated(tmp_path, count):
+    events = [event("van", 100 + n, geometry=point(5 * (n % 2))) for n in range(count)]
+    history = archived(tmp_path, events, max_speed=30.0)
+    assert [one.geometry for one in history.timeline("van")] == [point(0)] * 11
+    assert [one.geometry for one in history.as_of(200)] == [point(0)]
 
 
 def test_a_timeline_has_stale_events_and_deletes_and_no_duplicates(tmp_path):
@@ -227,7 +220,7 @@ PUBLIC = {
 }
 
 
-@pytest.mark.long
+@pytest.mark.acceptance
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("name", PUBLIC)
 def test_public_data_as_of_any_time_is_what_run_gives_up_to_then(shared, tmp_path, name):

@@ -2,13 +2,13 @@
 
 The cluster has two nodes, and each partition has one replica. Every case leaves a transaction open. Node 1 then stops,
 the transactions are committed or aborted, and node 1 starts again: its partitions have missed their markers.
+Once the local broker has the fix for KAFKA-20734, give this cluster the jars of 4.4.0 as its `jar_list`.
 """
 
 from collections import Counter
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import reduce
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -24,7 +24,8 @@ from stream_app.kafka.writing import TransactionalWriter
 from stream_app.runtime.partition.manifest import is_whole
 from stream_app.runtime.partition.transactions import KafkaTransactions
 from stream_app.ways_in.intake import _plan
-from stream_app.ways_in.intake.member import Member, Totals
+from stream_app.ways_in.intake.batches import Totals
+from stream_app.ways_in.intake.member import IntakeMember
 from stream_app.ways_out.elected_writer import CopyWriter, copy_topic_config
 from tests.runtime.test_contracts import read_back
 from tests.support.events import event
@@ -66,13 +67,13 @@ class Died(Exception):
 
 def write_worker_batch(instance):
     transactions = KafkaTransactions(instance.cluster, 0)
-    transactions.fence()
+    transactions.lock_out_previous()
     transactions.commit(Result(changes=[(b"a", b"1"), (b"b", b"1")], revisions=[(b"a", b"first", None)]))
 
 
 def write_worker_batch_without_its_checkpoint(instance):
     transactions = KafkaTransactions(instance.cluster, 0)
-    transactions.fence()
+    transactions.lock_out_previous()
     produce = transactions._writer.begin()
     produce(instance.settings.topic("state"), b"first", b"a", 0)
     produce(instance.settings.topic("changelog"), b"1", b"a", 0)
@@ -89,8 +90,8 @@ def write_intake_batches(instance):
                 source.put(event(number, 1), partition=1)  # Not the partition that the transactional id names.
             source.flush()
 
-    plan = _plan(instance.settings, [source.name], None, follow=True)
-    Member(instance.settings, plan, totals).work(stop=SimpleNamespace(is_set=feed_the_source))
+    plan = _plan(instance.settings, [source.name], None, (), follow=True)
+    IntakeMember(instance.settings, plan, totals).work(stop=SimpleNamespace(is_set=feed_the_source))
 
 
 def write_feed_step(instance):
@@ -161,13 +162,12 @@ def hangs(instance, role):
 
 @pytest.fixture(scope="module")
 def after_the_outage(tmp_path_factory):
-    """Gives a case's instance, once it has checked that the markers are really missing."""
+    """Yields a function that checks that a case's markers are really missing, and returns the case's instance."""
     folder, producers, instances = tmp_path_factory.mktemp("hanging"), {}, {}
     no_timeouts = {"transaction.abort.timed.out.transaction.cleanup.interval.ms": 3_600_000}
     sizes = {"transaction.state.log.min.isr": 1, "transaction.state.log.num.partitions": 1}
     sizes |= {"offsets.topic.num.partitions": 2}
-    jars = Path(__file__).with_name("kafka-4.4-jars.txt")
-    kafka = TwoNodes(folder, ports=[free_port(), free_port()], properties=no_timeouts | sizes, jar_list=jars)
+    kafka = TwoNodes(folder, ports=[free_port(), free_port()], properties=no_timeouts | sizes)
     real_commit = TransactionalWriter.commit
 
     def die_before_the_commit(writer, offsets=None, generation=None):
@@ -213,11 +213,12 @@ def after_the_outage(tmp_path_factory):
         yield instance_of
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("case", "stays"), WORKER.values(), ids=WORKER)
 def test_a_worker_keeps_all_of_a_hanging_batch_or_none(after_the_outage, case, stays):
     instance = after_the_outage(case)
     with closing(KafkaTransactions(instance.cluster, 0)) as transactions:
-        transactions.fence()
+        transactions.lock_out_previous()
         assert not hangs(instance, "state")  # Readers go on without waiting for the next revision.
         assert read_back(transactions)[0] == [(b"a", b"1"), (b"b", b"1")] * stays
         transactions.commit(Result(changes=[(b"c", b"1")], revisions=[(b"c", b"next", None)]))

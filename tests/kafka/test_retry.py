@@ -53,3 +53,11 @@ def test_only_a_transient_error_is_retried_and_only_until_the_time_is_up():
         retry(in_turn(KeyError(), 1), is_transient, 60)
     with pytest.raises(OSError):
         retry(in_turn(OSError(), 1), is_transient, 0)
+
+
+def test_a_signal_inside_the_clients_c_code_still_ends_the_command():
+    def interrupted():
+        raise SystemError("returned a result with an exception set") from SystemExit(143)
+
+    with pytest.raises(SystemExit, match="143"):
+        retry(interrupted, lambda error: True, 1)

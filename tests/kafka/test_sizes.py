@@ -9,7 +9,7 @@ import pytest
 from stream_app.core.faults import CorruptState
 from stream_app.core.records import LogPartition
 from stream_app.core.state.stored import MemoryTable
-from stream_app.kafka.row_parts import PART, whole_changes
+from stream_app.instance.row_parts import PART, whole_changes
 from stream_app.kafka.sizes import message_bytes_needed, record_bytes_allowed
 from stream_app.runtime.partition.rows import WholeRows
 from tests.core.drive import NOW, Driver
@@ -21,7 +21,7 @@ LONG_NAME = "\x01" * 1023  # Six times as long in JSON.
 
 
 def widest(feature_id, seed, geometry=None, **properties):
-    """Its content and its vector are each near the limit: `1e15` is four times as long once it is written out."""
+    """An event whose content and vector are each near the limit. `1e15` is four times as long when written out."""
     vector = {f"{n:0500}": 1 for n in range(SIZE * 2 // 3 // 510)}
     made = event(feature_id, NOW, properties | {"seed": seed, "a": "NUMBERS"}, geometry, version_vector=vector)
     numbers = ",".join(["1e15"] * ((SIZE - 14_000) // 19))
@@ -82,8 +82,8 @@ def test_rows_read_whole_whatever_was_split_and_leave_no_part_behind():
 def test_a_reader_of_the_changelog_gets_whole_rows_and_none_that_compaction_has_cut():
     rows, changes = WholeRows(MemoryTable()), [(b"f", b"a" * 35), (b"f", b"b" * 15), (b"f", b"c"), (b"f", None)]
     written = [SimpleNamespace(key=lambda k=k: k, value=lambda v=v: v) for k, v in rows.split(changes, 10)]
-    assert list(whole_changes([written[:2], written[2:]])) == changes
-    assert list(whole_changes([written[2:]])) == changes[1:]
+    assert list(whole_changes(written)) == changes
+    assert list(whole_changes(written[2:])) == changes[1:]
 
 
 def test_a_row_that_lacks_a_part_is_damage():

@@ -1,4 +1,4 @@
-"""One real broker that is set up as a managed cluster is: with a policy for topics, and logins by token."""
+"""One real broker that is set up as a managed cluster is: with a policy for topics, several logins, and ACLs."""
 
 import os
 import shutil
@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from confluent_kafka.admin import ScramCredentialInfo, ScramMechanism, UserScramCredentialUpsertion
 
 from stream_app.kafka import batching
 from stream_app.kafka.local import LocalKafka, free_port
@@ -15,6 +16,7 @@ from stream_app.kafka.local.java import kafka_classpath
 from tests.managed.token_server import TokenServer, openssl
 from tests.support.instance import Instance
 
+PASSWORD = "s3cret with, comma=and space"
 OAUTH = "org.apache.kafka.common.security.oauthbearer"
 
 
@@ -51,7 +53,10 @@ def token_server(_token_server):
 
 @pytest.fixture(scope="session")
 def managed(tmp_path_factory, _token_server):
-    """`address` has its listeners: PLAINTEXT, OIDC, IAM, and SSL, which asks for a client's certificate."""
+    """`address` has its listeners: PLAINTEXT, OIDC, IAM, SSL, which asks for a client's certificate, and SCRAM.
+
+    Every login is a super user, except SCRAM's, which may do only what ACLs allow.
+    """
     if not shutil.which("javac"):
         pytest.skip("javac is not installed")
     folder, jwks = tmp_path_factory.mktemp("managed"), _token_server.jwks.as_uri()
@@ -61,14 +66,15 @@ def managed(tmp_path_factory, _token_server):
     flags = [f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={jwks}"]
     kafka = LocalKafka(folder / "kafka", plugins=[folder], java_flags=flags)
     kafka.files = folder
-    kafka.address = {"PLAINTEXT": kafka.brokers} | {name: f"127.0.0.1:{free_port()}" for name in ("OIDC", "IAM", "SSL")}
+    kafka.address = {name: f"127.0.0.1:{free_port()}" for name in ("OIDC", "IAM", "SSL", "SCRAM")}
+    kafka.address["PLAINTEXT"] = kafka.brokers
     listeners = ",".join(f"{name}://{address}" for name, address in kafka.address.items())
     login = f'{OAUTH}.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker";'
     kafka.properties = {
         "listeners": f"{listeners},CONTROLLER://127.0.0.1:{kafka.controller_ports[0]}",
         "advertised.listeners": listeners,
         "listener.security.protocol.map": (
-            "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,OIDC:SASL_PLAINTEXT,IAM:SASL_PLAINTEXT,SSL:SSL"
+            "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,OIDC:SASL_PLAINTEXT,IAM:SASL_PLAINTEXT,SSL:SSL,SCRAM:SASL_SSL"
         ),
         "create.topic.policy.class.name": "Policy",
         "alter.config.policy.class.name": "Policy",
@@ -85,13 +91,23 @@ def managed(tmp_path_factory, _token_server):
         ),
         "listener.name.iam.oauthbearer.sasl.jaas.config": login,
         "listener.name.iam.oauthbearer.sasl.server.callback.handler.class": "IamLogin",
-        "ssl.client.auth": "required",
+        "listener.name.scram.sasl.enabled.mechanisms": "SCRAM-SHA-512",
+        "listener.name.scram.scram-sha-512.sasl.jaas.config": (
+            "org.apache.kafka.common.security.scram.ScramLoginModule required;"
+        ),
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users": "User:ANONYMOUS;User:app;User:role;User:CN=client",
+        "listener.name.ssl.ssl.client.auth": "required",
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": folder / "broker-and-key.pem",
         "ssl.truststore.type": "PEM",
         "ssl.truststore.location": folder / "ca.pem",
     }
     with kafka:
+        kafka.admin = Instance(kafka.brokers, folder).admin
+        credential = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096)
+        user = UserScramCredentialUpsertion("limited", credential, PASSWORD.encode())
+        kafka.admin.alter_user_scram_credentials([user])["limited"].result()
         yield kafka
 
 

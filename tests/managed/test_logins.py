@@ -17,6 +17,8 @@ from tests.managed.token_server import SECRET
 from tests.support.events import event
 from tests.support.instance import wait_for
 
+pytestmark = pytest.mark.long
+
 T = 1_780_000_000
 IAM = {"security_protocol": "SASL_PLAINTEXT", "sasl_mechanism": "AWS_MSK_IAM", "aws_region": "eu-west-1"}
 
@@ -42,7 +44,6 @@ def test_a_worker_runs_with_oidc_and_logs_no_secret(on_managed, token_server):
     assert SECRET not in logged and "eyJ" not in logged
 
 
-@pytest.mark.long
 def test_work_goes_on_while_tokens_expire_and_their_server_is_away(on_managed, token_server):
     token_server.life_s = 6
     instance = on_managed(listener="OIDC", kafka=token_server.table())
@@ -77,7 +78,6 @@ def test_work_goes_on_while_tokens_expire_and_their_server_is_away(on_managed, t
     assert (instance.stop(worker), copy.stop(intake)) == (0, 0)
 
 
-@pytest.mark.long
 def test_a_queue_logs_in_with_a_token(on_managed, token_server):
     instance = on_managed(listener="OIDC")
     instance.plain.config["partitions"] = 2
@@ -89,7 +89,6 @@ def test_a_queue_logs_in_with_a_token(on_managed, token_server):
             assert queue.receive(60).revision.id == "a"
 
 
-@pytest.mark.long
 def test_a_worker_runs_with_the_tokens_of_the_msk_signer(on_managed):
     pytest.importorskip("aws_msk_iam_sasl_signer")
     assert "s3cret" not in send_and_settle(on_managed(listener="IAM", kafka=IAM, log_level="debug"))

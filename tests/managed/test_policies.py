@@ -12,9 +12,9 @@ import pytest
 from stream_app import Sender
 from stream_app.core.faults import Reason
 from stream_app.errors import StreamAppError
+from stream_app.instance.row_parts import PART
 from stream_app.kafka.cluster import Cluster
 from stream_app.kafka.local import answers, free_port
-from stream_app.kafka.row_parts import PART
 from stream_app.kafka.topic_config import update_config
 from stream_app.kafka.topic_setup import ensure_topics, sized_to_topics
 from stream_app.ways_out.dead_letters import DeadLetters
@@ -22,6 +22,8 @@ from stream_app.ways_out.following import follow
 from tests.support.events import event
 from tests.support.instance import wait_for
 from tests.ways_in.support import Foreign
+
+pytestmark = pytest.mark.long
 
 MIB, DAY_MS, T = 2**20, 86_400_000, 1_780_000_000
 
@@ -146,7 +148,6 @@ def test_the_largest_records_are_committed_under_a_cap_of_one_mib(on_managed):
     assert not any(value for key, value in rows.items() if key.startswith(PART) and key.endswith(long_id.encode()))
 
 
-@pytest.mark.long
 @pytest.mark.parametrize(("policy", "size"), [("few", 2016 * 1024), ("small", 224 * 1024)])
 def test_every_way_in_and_out_keeps_within_the_cap(on_managed, policy, size):
     instance, port = on_managed(policy), free_port()
@@ -171,6 +172,8 @@ def test_every_way_in_and_out_keeps_within_the_cap(on_managed, policy, size):
     DeadLetters(instance.settings, "test").send(Reason.RECEIVER_REFUSED, [(revision, "No.")])
     assert instance.settle()["rejected"] == 0
 
+    urllib.request.urlopen(f"http://127.0.0.1:{port}/feed").close()  # The feed begins at its first request.
+
     def fed():
         if instance.cluster.find_topic(instance.settings.topic("feed")):
             return b"".join(message.value() for message in instance.messages("feed"))
@@ -180,7 +183,6 @@ def test_every_way_in_and_out_keeps_within_the_cap(on_managed, policy, size):
     instance.cli("replay", "--into", f"{instance.config['name']}-copy")
 
 
-@pytest.mark.long
 def test_an_instance_keeps_its_limit_when_its_topics_lose_theirs(on_managed):
     instance = on_managed()
     worker = instance.worker()

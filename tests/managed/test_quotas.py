@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from urllib.request import urlopen
 
 import pytest
 
@@ -11,6 +12,7 @@ from stream_app.core.records import LogRecord
 from stream_app.core.rules import Rules
 from stream_app.kafka import batching
 from stream_app.kafka.batching import BatchSize, retry_smaller
+from stream_app.kafka.local.cluster import answers, free_port
 from stream_app.kafka.local.java import java, kafka_classpath
 from stream_app.runtime.partition.committer import PartitionCommitter
 from tests.managed.test_policies import T, lines, noise
@@ -77,7 +79,7 @@ def throttled(managed, on_managed):
     return instance
 
 
-@pytest.mark.long
+@pytest.mark.acceptance
 @pytest.mark.timeout(900)
 def test_a_worker_a_replay_and_the_feed_come_through_a_backlog(throttled):
     instance, plain = throttled, throttled.plain
@@ -88,7 +90,9 @@ def test_a_worker_a_replay_and_the_feed_come_through_a_backlog(throttled):
     assert "batches are now smaller" in worker.log.read_text()
     assert sorted(one["id"] for one in plain.records()) == sorted(one["feature_id"] for one in instance.events)
     assert instance.stop(worker) == 0
-    server = instance.spawn("serve")
+    server = instance.spawn("serve", "--port", port := free_port())
+    wait_for(lambda: answers(port))
+    urlopen(f"http://127.0.0.1:{port}/feed").close()  # The feed begins at its first request.
     wait_for(lambda: plain.cluster.find_topic(plain.settings.topic("feed")))
     wait_for(lambda: sum(one.value().count(b'"id":"f') for one in plain.messages("feed")) == 6000, 200)
     assert instance.stop(server) == 0
@@ -97,7 +101,7 @@ def test_a_worker_a_replay_and_the_feed_come_through_a_backlog(throttled):
     assert len(json.loads(plain.cli("export", "--name", copy).stdout)["features"]) == 6000
 
 
-@pytest.mark.long
+@pytest.mark.acceptance
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("way_in", ["snapshot", "intake"])
 def test_a_way_in_sends_each_event_once(throttled, on_managed, way_in):

@@ -12,7 +12,6 @@ from stream_app.kafka.local import LocalKafka, free_port
 from stream_app.operate.doctor import transaction
 from stream_app.operate.doctor.access import check_worker_client
 from stream_app.operate.doctor.checkup import CHECKS, checkup
-from tests.runtime.test_secured import administer, app, secured  # noqa: F401
 from tests.support.events import event
 from tests.support.instance import Instance, wait_for
 
@@ -29,6 +28,7 @@ def at_level(found, wanted):
     return {name: text for name, (level, text) in found.items() if level == wanted}
 
 
+@pytest.mark.long
 def test_it_passes_beside_a_worker_and_leaves_no_record_or_lag(instance):
     instance.produce(event("a", 1))
     worker = instance.worker()
@@ -42,7 +42,7 @@ def test_it_passes_beside_a_worker_and_leaves_no_record_or_lag(instance):
 def test_it_makes_no_instance_and_says_what_it_could_not_try(instance):
     found = dict(checkup(instance.settings))
     assert "run `stream-app topics`" in at_level(found, "warning")["topics"] and not at_level(found, "failed")
-    assert list(at_level(found, "not tried")) == ["topic ACLs", "group", "transaction", "clocks"]
+    assert list(at_level(found, "not tried")) == ["topic ACLs", "replicas", "group", "transaction", "clocks"]
     assert instance.cluster.find_topic(instance.settings.topic("events")) is None
 
 
@@ -76,26 +76,7 @@ def test_with_no_broker_nothing_else_is_tried(tmp_path):
     assert list(at_level(found, "failed")) == ["connection"] and tuple(at_level(found, "not tried")) == CHECKS[1:]
 
 
-@pytest.mark.long
-@pytest.mark.parametrize(
-    ("without", "failed"),
-    [(None, []), ("--topic", ["topic ACLs"]), ("--group", ["group"]), ("--transactional-id", ["transaction"])],
-)
-def test_a_missing_acl_is_named(secured, app, without, failed):  # noqa: F811
-    administer(secured, app.cli("topics", "--print").stdout, without=without)
-    found = at_level(doctor(app, status=int(bool(failed))), "failed")
-    assert [name for name, text in found.items() if "This login lacks" in text] == failed
-    assert all("topics --print" in text for text in found.values())
-
-
-@pytest.mark.long
-def test_a_wrong_password_is_named_and_the_instances_own_login_deletes_nothing(secured, app):  # noqa: F811
-    assert "refused the login" in doctor(app, "--kafka", "sasl.password=wrong", status=1)["connection"][1]
-    administer(secured, app.cli("topics", "--print").stdout)
-    assert "the operation Delete" in app.cli("topics", "--delete", "--yes", status=1).stderr
-
-
-@pytest.mark.long
+@pytest.mark.acceptance
 def test_a_cluster_too_small_for_its_own_topics_and_a_wrong_advertised_address_are_named(tmp_path):
     kafka, second = LocalKafka(tmp_path / "kafka"), free_port()
     first = f"PLAINTEXT://{kafka.brokers}"

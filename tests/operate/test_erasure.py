@@ -14,7 +14,7 @@ from stream_app.core.records import LogRecord
 from stream_app.kafka.reading import read
 from stream_app.settings import Settings
 from stream_app.ways_in.ingester import Ingester, InputRecord
-from stream_app.ways_out.feed.erasures import Erasures
+from stream_app.ways_out.feed.erasures import ErasedLines
 from tests.history.support import select
 from tests.support.events import box, event, point
 from tests.support.instance import wait_for
@@ -77,6 +77,7 @@ def van_with_a_past(instance, now):
     return worker, past
 
 
+@pytest.mark.long
 def test_the_marker_is_found_only_where_the_command_said_that_it_would_remain(instance):
     now, topic = int(time.time()), instance.settings.topic
     worker, past = van_with_a_past(instance, now)
@@ -207,7 +208,7 @@ def test_the_feed_hides_an_erased_past_and_the_references_to_it():
         return json.dumps({"id": feature_id, "observed_at": f"2026-07-{day}T00:00:00Z"} | members).encode()
 
     tombstone = b'{"id":"van","observed_at":"2026-07-13T00:00:00Z","op":"delete","cause":"erased"}'
-    erasures, views = Erasures(), {name: json.loads(line("van", day)) for name, day in (("old", 13), ("new", 14))}
+    erasures, views = ErasedLines(), {name: json.loads(line("van", day)) for name, day in (("old", 13), ("new", 14))}
     erasures.note([tombstone, line("bus", 13, properties={"op": "delete", "cause": "erased"})])
     kept = [tombstone, line("van", 14), line("bus", 12)]
     assert [erasures.shown(one) for one in [line("van", 13), *kept]] == [None, *kept]

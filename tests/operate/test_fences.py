@@ -26,6 +26,7 @@ def crossed(instance):
     return sorted(f"{one.id} {one.kind} {one.fence_id} {one.cause}" for one in read_crossings(instance.settings))
 
 
+@pytest.mark.long
 def test_a_load_that_was_cut_short_shows_and_is_completed_by_running_it_again(instance):
     instance.produce(json.dumps(fence("a", box(0, 0, 2, 2))).encode())  # It reaches partition 0 alone.
     assert [(one["id"], one["partitions"]) for one in listed(instance, status=1)] == [("a", [0])]
@@ -75,6 +76,7 @@ def test_a_silent_feature_leaves_its_fence_and_the_view_on_a_quiet_partition_and
     assert re.search(r"exit +dock +expired", told)
 
 
+@pytest.mark.long
 def test_the_fences_follow_another_instance_s_living_features(instance, kafka, tmp_path_factory):
     with Instance(kafka.brokers, tmp_path_factory.mktemp("fires")) as fires:
         fires.worker()
@@ -84,16 +86,47 @@ def test_the_fences_follow_another_instance_s_living_features(instance, kafka, t
             sender.send("van", 1, point(3, 1))
         past = event("fire", 1, geometry=box(0, 0, 4, 2))
         fires.produce(past, event("fire", 2, geometry=box(0, 0, 2, 2)), event("label", 1, geometry=point(1)))
+        fires.produce(event("smoke", 1, {"Radius (km)": 2}, point(20, 20)))
         fires.settle()
         said = instance.cli("fences", "follow", fires.config["name"], "--until-caught-up", status=3).stderr
         assert "'label' is no fence" in said
-        assert [one["id"] for one in listed(instance)] == ["fire"] and crossed(instance) == []
+        assert [(one["id"], one["properties"]) for one in listed(instance)] == [
+            ("fire", {}),
+            ("smoke", {"radius": 2000}),
+        ]
+        assert crossed(instance) == []
         instance.spawn("fences", "follow", fires.config["name"])
         fires.produce(past | {"observed_at": 3})
         assert wait_for(lambda: crossed(instance)) == ["van enter fire fence_changed"]
         fires.produce(event("fire", 4, op="delete"))
         wait_for(lambda: len(crossed(instance)) == 2)
-        assert listed(instance) == []
+        assert [one["id"] for one in listed(instance)] == ["smoke"]
+
+
+@pytest.mark.long
+def test_a_follower_with_a_prefix_fills_its_template_and_leaves_other_fences(instance, kafka, tmp_path_factory):
+    with Instance(kafka.brokers, tmp_path_factory.mktemp("orders")) as orders:
+        orders.worker()
+        instance.worker()
+        instance.cli("fences", "load", write(instance, "a.jsonl", ("depot", box(8, 8, 9, 9))))
+        order = {"customer": "acme", "due": "2024-07-13T18:00:00Z"}
+        orders.produce(event("17", 1, order, point(3, 1)), event("18", 1, order | {"due": None}, point(3, 1)))
+        orders.settle()
+        template = "--when", "customer={customer}", "--valid-until", "{due}", "--buffer", "200m"
+        follow = "fences", "follow", orders.config["name"], "--until-caught-up", "--prefix", "drop-", *template
+        instance.cli(*follow)
+        assert [(one["id"], one.get("when"), one.get("valid_until")) for one in listed(instance)] == [
+            ("depot", None, None),
+            ("drop-17", ["customer=acme"], order["due"]),
+            ("drop-18", ["customer=acme"], None),
+        ]
+        instance.produce(event("van", "2024-07-13T19:00:00Z", {"customer": "acme"}, point(3.001, 1)))
+        instance.produce(event("cab", "2024-07-13T17:00:00Z", {"customer": "bolt"}, point(3.001, 1)))
+        assert [text.split()[:3] for text in crossed(instance)] == [["van", "enter", "drop-18"]]
+        orders.produce(event("17", 2, op="delete"))
+        orders.settle()
+        instance.cli(*follow)
+        assert [one["id"] for one in listed(instance)] == ["depot", "drop-18"]
 
 
 @pytest.mark.long

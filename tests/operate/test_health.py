@@ -9,7 +9,7 @@ import pytest
 from stream_app.core.rules import Rules
 from stream_app.core.state.stored import Checkpoint, Counts
 from stream_app.operate.status.health import diagnose
-from stream_app.operate.status.snapshot import PartitionStatus, Snapshot
+from stream_app.operate.status.inspection import InstanceReport, PartitionStatus
 from stream_app.operate.status.staleness import stale_cause
 
 NOW = 1_000_000
@@ -39,8 +39,8 @@ FAULTY = Checkpoint(counts=Counts(read=100, applied=50, stale=50), tallies={"ove
     ],
 )
 def test_the_findings_of_a_partition(partition, expected):
-    snapshot = Snapshot("features", NOW, [PartitionStatus(0, **partition)], workers=1)
-    assert [finding.code for finding in diagnose(snapshot, 30_000)] == expected
+    report = InstanceReport("features", NOW, [PartitionStatus(0, **partition)], workers=1)
+    assert [finding.code for finding in diagnose(report, 30_000)] == expected
 
 
 @pytest.mark.parametrize(
@@ -57,18 +57,21 @@ def test_a_stale_event_is_blamed_only_on_what_can_have_released_the_newer_one(ru
     checkpoint = Checkpoint(rules=Rules(**rules), watermark_ns=watermark_s and watermark_s * 10**9)
     assert stale_cause(json.dumps(times | {"kind": "stale"}).encode(), NOW, checkpoint) == cause
     assert stale_cause(json.dumps(times | {"kind": "tie"}).encode(), NOW, checkpoint) is None
+    assert stale_cause(b"\xff no audit record", NOW, checkpoint) is None
 
 
 @pytest.mark.parametrize(("unread", "expected"), [(0, "fences_differ"), (1, "healthy")])
 def test_fences_differ_only_between_partitions_that_have_read_their_log(unread, expected):
     first, second = (Checkpoint(rules=Rules(), fences=1, fences_digest=digest) for digest in (1, 2))
-    snapshot = Snapshot("features", NOW, [PartitionStatus(0, first), PartitionStatus(1, second, end=unread)], workers=1)
-    assert [finding.code for finding in diagnose(snapshot, 30_000)] == [expected]
+    report = InstanceReport(
+        "features", NOW, [PartitionStatus(0, first), PartitionStatus(1, second, end=unread)], workers=1
+    )
+    assert [finding.code for finding in diagnose(report, 30_000)] == [expected]
 
 
 def test_the_docs_have_every_finding():
     root = Path(__file__).parents[2]
     source = "".join(path.read_text() for path in (root / "stream_app/operate").rglob("*.py"))
     codes = set(re.findall(r'finding_of\(\s*"(\w+)"', source))
-    docs = (root / "docs/troubleshooting.md").read_text()
-    assert "healthy" in codes and [code for code in codes if f"| `{code}` |" not in docs] == []
+    docs = (root / "docs/monitoring.md").read_text()
+    assert "healthy" in codes and [code for code in codes if f"`{code}`" not in docs] == []

@@ -8,13 +8,13 @@ import pytest
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
+from stream_app.archive.writing.metrics import METRICS as ARCHIVE_METRICS
 from stream_app.core.state.stored import Checkpoint
 from stream_app.logs import FewRepeats, TextLines
-from stream_app.probes import METRICS as COMMAND_METRICS
+from stream_app.probes import Probes
 from stream_app.runtime.worker.metrics import METRICS, PREFIX, WorkerMetrics
 from stream_app.runtime.worker.stats import PartitionStats, WorkerStats, why_not_ready, why_unhealthy
 from stream_app.settings import Settings
-from stream_app.ways_out.archive.metrics import METRICS as ARCHIVE_METRICS
 from tests.operate.support import START, address_of, at, fetch, punctuation
 from tests.support.events import box, event
 from tests.support.instance import wait_for
@@ -41,6 +41,9 @@ def test_a_worker_serves_its_metrics_and_health_and_logs_json(instance):
     assert total(text, "resolutions_total") == total(text, "geometry_repairs_total") == total(text, "held_events") == 1
     assert total(text, "held_seconds_count") == 3 and total(text, "commit_seconds_count") >= 2
     assert total(text, "watermark_age_seconds", source="north") > 0 and total(text, "restore_ratio") == 2
+    rows = {one.key(): one.value() for one in instance.messages("changelog") if one.key().startswith(b"f")}
+    assert [total(text, "features", kind=kind) for kind in ("living", "dead")] == [2, 0]
+    assert total(text, "stored_bytes") == sum(len(key) + len(value) for key, value in rows.items())
     assert fetch(f"{url}/healthz") == fetch(f"{url}/readyz") == (200, "ok\n")
     assert fetch(f"{url}/table/")[0] == 404
     lines = [json.loads(line) for line in worker.log.read_text().splitlines()]
@@ -53,7 +56,7 @@ def test_a_worker_serves_its_metrics_and_health_and_logs_json(instance):
         ({}, {}, None, None),
         ({"progressed_at": 69}, {}, "No progress on partition 0 for 31 s.", "No progress on partition 0 for 31 s."),
         ({}, {"in_touch_at": 50}, "No answer from Kafka for 50 s.", "No answer from Kafka for 50 s."),
-        ({}, {"has_failed": True}, *["Stopping after an error: its log has the cause and the cure."] * 2),
+        ({}, {"has_failed": True}, *["Stopping after an error: its log has the cause and the remedy."] * 2),
         ({}, {"assigned": False}, None, "Waiting for its share of the partitions."),
         (
             {"checkpoint": None, "restored": 2, "to_restore": 8},
@@ -82,7 +85,8 @@ def test_promtool_accepts_the_metrics_and_each_alert_fires_on_its_cause(promtool
 def test_the_docs_list_every_metric_and_alert_and_the_alerts_use_no_other_metric():
     alerts, docs = (ROOT / "config/alerts.yml").read_text(), (ROOT / "docs/monitoring.md").read_text()
     served = {name + "_total" * (kind == "counter") for name, (kind, _) in METRICS.items()}
-    served |= {f"command_{name}" + "_total" * (kind == "counter") for name, (kind, _) in COMMAND_METRICS.items()}
+    commands = Probes(Settings.load(), "poll", [], lambda: {"taken": 1}).collect()
+    served |= {sample.name.removeprefix(PREFIX) for family in commands for sample in family.samples}
     assert set(re.findall(rf"{PREFIX}(\w+)", alerts)) <= served | {f"archive_{name}" for name in ARCHIVE_METRICS}
     assert [name for name in [*served, *re.findall(r"alert: (\w+)", alerts)] if f"`{name}`" not in docs] == []
 

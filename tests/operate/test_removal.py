@@ -9,6 +9,7 @@ from confluent_kafka.admin import NewTopic
 from stream_app import WorkQueue
 from stream_app.errors import StreamAppError
 from stream_app.kafka.clients import new_consumer
+from stream_app.kafka.local import free_port
 from stream_app.kafka.retry import retry
 from stream_app.kafka.topic_setup import ensure_topics
 from stream_app.kafka.topics import OPTIONAL_ROLES
@@ -56,6 +57,7 @@ def test_all_of_an_instance_goes_once_its_name_is_typed_and_nothing_of_its_neigh
     assert "no topic or group" in instance.cli("topics", "--delete", "--yes", status=1).stderr
 
 
+@pytest.mark.long
 def test_nothing_goes_while_a_worker_runs_even_one_that_started_during_the_question(instance):
     instance.produce(event("a", 1))
     confirmed = plan_removal(instance.cluster)
@@ -88,5 +90,5 @@ def test_a_queue_in_use_stops_it_and_the_share_group_of_an_idle_one_goes(instanc
 
 
 @pytest.mark.parametrize("flags", ["--delete --print", "--delete --update", "--yes"])
-def test_flags_that_contradict_each_other_are_refused(instance, flags):
-    instance.cli("topics", *flags.split(), status=2)
+def test_flags_that_contradict_each_other_are_refused(tmp_path, flags):
+    Instance(f"127.0.0.1:{free_port()}", tmp_path).cli("topics", *flags.split(), status=2)

@@ -5,20 +5,26 @@ import re
 import time
 from contextlib import closing
 
+import pytest
+
+from stream_app.core.faults import InvalidEvent, Reason
+from stream_app.core.formats.messages import dead_letter
 from stream_app.kafka.clients import new_producer, partition_of
 from stream_app.kafka.deliveries import ConfirmedWriter
 from stream_app.kafka.topic_setup import ensure_topics
 from stream_app.operate.status import letters
+from stream_app.operate.status.inspection import inspect_instance
 from stream_app.operate.status.report import status_report, status_text
-from stream_app.operate.status.snapshot import take_snapshot
 from stream_app.ways_out.dead_letters import DeadLetters
 from stream_app.ways_out.revision import revision_of
+from stream_app.ways_out.view.stored import StoredView
 from stream_app.web.map_poller import MapPoller
 from tests.operate.support import at, explained, findings, punctuation, status
 from tests.support.events import event
 from tests.support.instance import wait_for
 
 
+@pytest.mark.long
 def test_a_silent_source_and_then_a_stopped_worker(instance):
     instance.config |= {"sources": "north,south", "max_wait": "never"}
     worker = instance.worker()
@@ -30,13 +36,13 @@ def test_a_silent_source_and_then_a_stopped_worker(instance):
 
     instance.produce(punctuation(1, "south"))
     instance.settle(held=1)
-    quiet = wait_for(lambda: findings(status_report(take_snapshot(instance.cluster), 1000)).get("silent_source"))
+    quiet = wait_for(lambda: findings(status_report(inspect_instance(instance.cluster), 1000)).get("silent_source"))
     assert "source `south` has been silent for" in quiet
     assert instance.cli("status", "--check").stdout.startswith("Healthy: 1 worker")
 
     instance.stop(worker)
     instance.produce(at("a", 6))
-    wait_for(lambda: not take_snapshot(instance.cluster).workers)
+    wait_for(lambda: not inspect_instance(instance.cluster).workers)
     stopped = instance.cli("status", "--check", status=1).stdout
     assert stopped.startswith("No worker is running, with 1 record unread and 1 held")
     del instance.config["sources"], instance.config["max_wait"]  # The stored rules count, not the command's.
@@ -47,6 +53,7 @@ def test_a_silent_source_and_then_a_stopped_worker(instance):
     assert "no_worker" in findings(explanation)
 
 
+@pytest.mark.long
 def test_too_short_a_wait_a_wrong_clock_and_a_wrong_partitioner(instance):
     worker = instance.worker()
     instance.produce(at("a", 2), at("a", 1), at("a", 2), event("fast", time.time() + 3600), b"not JSON")
@@ -92,7 +99,7 @@ def test_a_wrong_clock_is_named_although_send_kept_it_out_of_the_log(instance):
         {"rejected.future_time": 1},
     )
     assert re.search(r"\nways in +- +1( +-){4} +1 ", status_text(report))
-    with closing(MapPoller(instance.settings)) as poller:
+    with closing(MapPoller(instance.settings, StoredView)) as poller:
         poller.ensure_started()
         assert wait_for(poller.report)["total"]["rejected"] == 1
     assert [row["rejected_as"] for row in explained(instance, "7")["events"]] == ["future_time"]
@@ -116,7 +123,8 @@ def test_refusals_are_counted_once_and_a_count_that_is_cut_says_so(instance, mon
         refusals.count(instance.cluster)
         return refusals.reasons["bad_row"], refusals.is_complete
 
-    refused, of_a_worker = (b'{"reason":"bad_row","stage":"%b","topic":null}' % stage for stage in (b"send", b"core"))
+    fault, record = InvalidEvent(Reason.BAD_ROW, "Correct it."), (None, b"a,b", None)
+    refused, of_a_worker = (dead_letter(fault, record, stage=one, place={}, size_max=99)[1] for one in ("send", "core"))
     assert counted_after(refused, of_a_worker, b"no letter") == (1, True)
     assert counted_after(refused) == (2, True)
     monkeypatch.setattr(letters, "_OFFSETS_MAX", 2)

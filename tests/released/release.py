@@ -39,24 +39,29 @@ class Recording(msgspec.Struct):
     counts: list[dict[str, int]]  # At the end of the log.
 
 
+def extract(file, folder):
+    only_data = {"filter": "data"} if sys.version_info >= (3, 11, 4) else {}
+    shutil.unpack_archive(file, folder, **only_data)
+
+
 def unpack(case, folder):
     """Returns the recording. The RocksDB folders, as they were at the stop, go to `folder/partition-N`."""
-    only_data = {"filter": "data"} if sys.version_info >= (3, 11, 4) else {}
-    shutil.unpack_archive(RECORDINGS / f"{case}.tar.xz", folder, **only_data)
+    extract(RECORDINGS / f"{case}.tar.xz", folder)
     return msgspec.msgpack.decode((folder / "topics.msgpack").read_bytes(), type=Recording)
 
 
-def why_not_installable():
-    if not shutil.which("git") or _run("git", "cat-file", "-e", COMMIT).returncode:
-        return f"the git history lacks {COMMIT}"
-    return "pip is absent" if _run(sys.executable, "-m", "pip", "--version").returncode else None
+def why_not_installable(commit=COMMIT):
+    if not shutil.which("git") or _run("git", "cat-file", "-e", commit).returncode:
+        return f"the git history lacks {commit}"
+    return None
 
 
-def install(folder):
-    """Install the released commit from git, on this environment's libraries. Returns the command of its Python."""
-    url = f"git+{Path(__file__).parents[2].as_uri()}@{_run('git', 'rev-parse', COMMIT).stdout.strip()}"
-    done = _run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", folder, url)
+def install(folder, commit=COMMIT):
+    """Take a released commit's source from git, to run on this environment's libraries. Returns its Python."""
+    folder.mkdir()
+    done = _run("git", "-C", Path(__file__).parents[2], "archive", "-o", folder / "source.tar", commit, "stream_app")
     assert done.returncode == 0, done.stderr
+    extract(folder / "source.tar", folder)
     python = ["env", f"PYTHONPATH={folder}", sys.executable]
     assert _run(*python, "-c", "import stream_app; print(stream_app.__file__)").stdout.startswith(str(folder))
     return python

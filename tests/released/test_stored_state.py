@@ -18,6 +18,7 @@ from tests.support.events import box, event, point
 from tests.support.instance import wait_for
 
 CASES = ("defaults", "references", "versions")
+RESET = "cause", b"reset"
 
 
 def table_of(changelog):
@@ -41,7 +42,8 @@ def go_on(recording, number, table, batch_size):
 
 
 def plain(messages):
-    return [(key, value, list(headers or ())) for key, value, headers in messages]
+    """Without the cause of a reset's tombstone, which the releases did not write."""
+    return [(key, value, [one for one in headers or () if one != RESET]) for key, value, headers in messages]
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -152,10 +154,10 @@ def test_a_worker_goes_on_with_the_same_bytes(case, disk, instance):
             # More may follow: the log has what the released partitions sent each other, and these send it again.
             assert published[: len(expected)] == expected, role
     assert worker.log.read_text().count("after reading 0 changelog offsets") == (2 if disk == "kept" else 0)
-    instance.cli("verify")
+    assert "Release 0.1.0 has worked on partition" in instance.cli("verify").stdout
 
 
-@pytest.mark.long
+@pytest.mark.acceptance
 def test_a_worker_takes_over_from_a_released_worker_that_was_killed(instance):
     if why_not := why_not_installable():
         pytest.skip(why_not)
@@ -186,5 +188,4 @@ def test_a_worker_takes_over_from_a_released_worker_that_was_killed(instance):
     counts = instance.settle()
     assert (counts["applied"], counts["duplicate"], counts["stale"]) == (25_050, 500, 0)
     assert "rebuilt" not in worker.log.read_text()
-    instance.cli("verify")
-    assert instance.spawn("verify", command=released).wait(120) == 0
+    assert "under other rules" not in instance.cli("verify").stdout

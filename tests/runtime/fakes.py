@@ -1,4 +1,4 @@
-"""Kafka and a disk in memory, for the simulation. test_contracts.py holds them to what the real ones do."""
+"""Kafka and a disk in memory, for the simulations. test_contracts.py checks that they behave like the real ones."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ class Log:
         return next((entry.offset for entry in self.entries if entry.state == "open"), self.end)
 
     def compact(self, tombstones_before_ms):
-        """Returns how many tombstones went."""
+        """Returns how many tombstones were removed."""
         newest = {entry.message[0]: entry for entry in self.committed()}.values()
         kept = {e.offset for e in newest if e.message[1] is not None or e.timestamp >= tombstones_before_ms}
         self.entries = [entry for entry in self.entries if entry.offset in kept or entry.state == "open"]
@@ -64,17 +64,17 @@ class FakeKafka:
 
 
 class FakeTransactions:
-    """`step(name)` is called between each pair of steps, and may raise."""
+    """`step(name)` is called between each pair of steps, and may raise to simulate a crash."""
 
     def __init__(self, kafka, partition, step=lambda name: None):
         self.kafka, self.partition, self.step = kafka, partition, step
         self.changelog = kafka.logs["changelog", partition]
 
-    def fence(self):
-        self.step("before_fence")
+    def lock_out_previous(self):
+        self.step("before_lock_out")
         self.kafka.end_transaction(self.partition, "aborted")
         self.epoch = self.kafka.epochs[self.partition] = self.kafka.epochs[self.partition] + 1
-        self.step("after_fence")
+        self.step("after_lock_out")
         return Changelog("the changelog", 0, self.changelog.end, self.kafka.tombstones_kept_ms)
 
     def read_to_barrier(self, start):
@@ -107,18 +107,18 @@ class FakeTransactions:
     def _transact(self, records, name):
         kafka = self.kafka
         self.step(f"before_{name}")
-        self._check_not_fenced()
+        self._check_not_locked_out()
         for role, partition, message in records:
             log = kafka.logs[role, partition]
             kafka.open[self.partition].append((log, log.append(message, kafka.now_ms, "open")))
         self.step(f"in_{name}")
-        self._check_not_fenced()
+        self._check_not_locked_out()
         kafka.end_transaction(self.partition, "committed")
         self.step(f"after_{name}")  # A fault here is a lost answer: the writer does not know that it has committed.
 
-    def _check_not_fenced(self):
+    def _check_not_locked_out(self):
         if self.kafka.epochs[self.partition] != self.epoch:
-            raise Interrupted("fenced")
+            raise Interrupted("locked out")
 
 
 class FakeStore(MemoryTable):
@@ -126,6 +126,7 @@ class FakeStore(MemoryTable):
         super().__init__()
         self.step = step
         self.flushed = {}
+        self.written = set()  # Every value that the store's files may still hold, as RocksDB's do until a compaction.
         self.is_damaged = False
 
     def get_many(self, keys):
@@ -135,7 +136,9 @@ class FakeStore(MemoryTable):
 
     def write(self, changes):
         self.step("before_write")
+        changes = list(changes)
         super().write(changes)
+        self.written.update(value for _, value in changes if value)
         self.step("after_write")
 
     def set_aside(self):
@@ -144,10 +147,11 @@ class FakeStore(MemoryTable):
         return "earlier"
 
     def drop_overwritten(self):
-        self.flushed = dict(self.rows)
+        self.step("before_dropping")
+        self.flushed, self.written = dict(self.rows), set(self.rows.values())
 
     def clear(self):
-        self.rows, self.flushed, self.is_damaged = {}, {}, False
+        self.rows, self.flushed, self.written, self.is_damaged = {}, {}, set(), False
 
     def close(self):
         self.flushed = dict(self.rows)

@@ -27,8 +27,10 @@ WAITING_MAX = 2  # Batches of one task.
 
 
 @cache
-def settings_of(max_wait_ms, has_references):
-    return Settings.load(max_wait=f"{max_wait_ms}ms", references={"next": "next_id"} if has_references else {})
+def settings_of(max_wait_ms, has_references, expire_after_ms):
+    expiry = {} if expire_after_ms is None else {"expire_after": f"{expire_after_ms}ms"}
+    references = {"next": "next_id"} if has_references else {}
+    return Settings.load(max_wait=f"{max_wait_ms}ms", references=references, **expiry)
 
 
 class FakeConsumer:
@@ -94,7 +96,7 @@ class Member(Worker):
         self.in_transit = deque()  # Fetched batches in Faust's queue, each with the count of assignments before it.
         self.assignments = 0
         self.phase = "joined"  # Then "synced" with its `share`, "stable", "told" of a rebalance, and "revoking".
-        self.is_expired = False  # The group has gone on without it, and it has not noticed.
+        self.is_expired = False  # The group has rebalanced without this member, which has not noticed yet.
 
     def start(self, task):
         self.threads[task] = task.steps(), 0
@@ -132,8 +134,10 @@ class Member(Worker):
         super().on_fault(task, error)
 
     def _between_steps(self, number, name):
-        if name == "before_fence" and self.phase in ("joined", "synced"):
-            self.run.violations.append("a worker fenced a partition after it had given up its share")
+        if name == "before_lock_out" and self.phase in ("joined", "synced"):
+            self.run.violations.append("a worker took a partition over after it had given up its share")
+        if name == "after_barrier":
+            self.run.note_takeover(number)
         self.run.interleave(name, fault=Interrupted)
 
     def _rejoin_after(self, pause_s):
@@ -143,7 +147,7 @@ class Member(Worker):
 class GroupSimulation(Simulation):
     def __init__(self, seed):
         super().__init__(seed)
-        self.settings = settings_of(self.rules.max_wait_ms, bool(self.rules.references))
+        self.settings = settings_of(self.rules.max_wait_ms, bool(self.rules.references), self.rules.expire_after_ms)
         self.rules = self.settings.rules
         self.has_faults = self.random.random() < 0.7
         self.fault_rate = self.random.choice([0.002, 0.01]) * self.has_faults
@@ -183,27 +187,30 @@ class GroupSimulation(Simulation):
                     self.move()
         self.is_calm, self.fault_rate = True, 0
         for _ in range(100):
-            await self.come_to_rest()
-            if all(member.stats.assigned for member in self.members) and self.check_at_rest():
+            await self.run_until_idle()
+            if all(member.stats.assigned for member in self.members) and self.check_when_idle():
                 return
             self.kafka.now_ms += 500
         raise AssertionError("never stuck")
 
-    async def come_to_rest(self):
+    async def run_until_idle(self):
         """Make every move that is possible while the clock stands still."""
         for _ in range(5000):
             if not self.move() and not any([await self.fetch(member) for member in self.members]):
                 return
-        raise AssertionError("the workers never come to rest")
+        raise AssertionError("the workers never become idle")
 
-    def check_at_rest(self):
-        """Each partition has one task, which has read all of it. Returns whether nothing is held."""
+    def check_when_idle(self):
+        """Check that each partition has one task, which has read all of it. Returns whether nothing is held."""
         running = [one for member in self.members for one in member.threads]
         assert sorted(one.number for one in running) == list(range(PARTITIONS))
         checkpoints = [self.checkpoint(number) for number in range(PARTITIONS)]
         assert [one.position for one in checkpoints] == [self.log(number).end for number in range(PARTITIONS)]
-        assert not any(one.leaving or one.fan_out for one in checkpoints)
+        assert not any(one.is_busy or one.erasing for one in checkpoints)
         return not any(one.counts.held for one in checkpoints)
+
+    def store_of(self, number):
+        return next(member.disks[number] for member in self.members if number in member.open)
 
     def note(self, what):
         self.fired[what] += 1
@@ -265,7 +272,7 @@ class GroupSimulation(Simulation):
             yield "group", self.assign, member
 
     async def fetch(self, member):
-        """Returns whether it brought anything."""
+        """Returns whether the fetch brought a batch or caused a recovery."""
         if member.phase not in ("stable", "told"):  # Faust does not fetch during a rebalance.
             return False
         assignments, before = member.assignments, member.stats.recoveries
@@ -289,7 +296,7 @@ class GroupSimulation(Simulation):
         was_ended, epochs = one.ended, dict(self.kafka.epochs)
         sleep_s = next(steps, None)
         if was_ended and (sleep_s is not None or epochs != self.kafka.epochs):
-            self.violations.append("a task that had been ended went on, or fenced its partition")
+            self.violations.append("a task that had been ended continued, or took its partition over")
         self.stack.pop()
         if sleep_s is None:
             del member.threads[one]

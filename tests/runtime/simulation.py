@@ -13,12 +13,29 @@ from stream_app.errors import Interrupted
 from stream_app.kafka.clients import partition_of
 from stream_app.runtime.partition.committer import PartitionCommitter, StoreDiscarded
 from tests.runtime.fakes import FakeKafka, FakeStore, FakeTransactions
-from tests.support.events import event, point
+from tests.support.events import box, event, fence, point
 
 PARTITIONS = 2
-STEPS = ("before_fence", "after_fence", "before_barrier", "in_barrier", "after_barrier", "in_restore")
-STEPS += ("before_commit", "in_commit", "after_commit", "before_write", "after_write")
-FAULTS = (*STEPS, "disk_lost", "unflushed_lost", "disk_damaged", "zombie_fenced", "tombstones_gone")
+GARBAGE = b"{"
+STEPS = ("before_lock_out", "after_lock_out", "before_barrier", "in_barrier", "after_barrier", "in_restore")
+STEPS += ("before_commit", "in_commit", "after_commit", "before_write", "after_write", "before_dropping")
+FAULTS = (*STEPS, "disk_lost", "unflushed_lost", "disk_damaged", "zombie_locked_out", "tombstones_gone")
+# What must have happened for fences, expiry and erasure to count as tested, in this simulation and in the group's.
+FEATURE_BRANCHES = (
+    "taken over amid a fence's change",
+    "taken over amid expiries",
+    "taken over amid a release",
+    "taken over with an erasure just committed",
+    "enter moved",
+    "exit moved",
+    "enter fence_changed",
+    "exit fence_changed",
+    "exit deleted",
+    "exit expired",
+    "expired by silence",
+    "a feature came back",
+    "an erased event was looked for in the store",
+)
 
 
 class Crash(Exception):
@@ -41,6 +58,7 @@ class Simulation:
             max_wait_ms=chance.choice([0, 300, 3000]),
             max_held=chance.choice([4, 1000]),
             references=chance.choice([{}, {"next": "next_id"}]),
+            expire_after_ms=chance.choice([None, 1000, 10_000]),
         )
         self.crash_rate = chance.choice([0.02, 0.08])
         self.result_bytes_max = chance.choice([600, 10**6])
@@ -77,15 +95,21 @@ class Simulation:
         chance, now_ms = self.random, self.kafka.now_ms
         if chance.random() < 0.03:
             self.garbage += 1
-            self.log(0).append((None, b"{", None), now_ms)
+            self.log(0).append((None, GARBAGE, None), now_ms)
+            return
+        if chance.random() < 0.06:
+            self.change_fence()
+            return
+        if chance.random() < 0.04:
+            self.erase(f"f{chance.randrange(6)}")
             return
         if self.sent and chance.random() < 0.15:
             new = chance.choice(self.sent)
         else:
-            properties = {chance.choice("ab"): index, "next_id": f"f{chance.randrange(6)}"}
+            properties = {chance.choice("ab"): f"secret {index}.", "next_id": f"f{chance.randrange(6)}"}
             time_us = (now_ms - chance.randrange(4000)) * 1000 + index  # No two tie.
             op = chance.choice(["upsert"] * 4 + ["patch", "delete"])
-            new = event(f"f{chance.randrange(6)}", time_us, properties, point(index), op=op)
+            new = event(f"f{chance.randrange(6)}", time_us, properties, point(chance.randrange(5)), op=op)
         key, is_misrouted = new["feature_id"].encode(), chance.random() < 0.1
         self.sent.append(new)
         self.misrouted += is_misrouted
@@ -93,13 +117,41 @@ class Simulation:
             (key, json.dumps(new).encode(), None), now_ms
         )
 
+    def change_fence(self):
+        west = self.random.randrange(4) - 0.5
+        area = None if self.random.random() < 0.25 else box(west, -1, west + 3, 1)
+        value = json.dumps(fence(self.random.choice(["depot", "yard"]), area)).encode()
+        for number in range(PARTITIONS):
+            self.log(number).append((None, value, None), self.kafka.now_ms)
+
+    def erase(self, feature_id):
+        key, value = feature_id.encode(), json.dumps({"erase": feature_id}).encode()
+        self.log(partition_of(key, PARTITIONS)).append((key, value, None), self.kafka.now_ms)
+
+    def note_takeover(self, number):
+        """Count the unfinished work that the partition's new task inherits."""
+        checkpoints = [
+            e.message[1] for e in self.log(number, "changelog").committed() if e.message[0] == CHECKPOINT_KEY
+        ]
+        before, last = [Checkpoint(), Checkpoint(), *(read_json(value, Checkpoint) for value in checkpoints[-2:])][-2:]
+        self.fired["taken over amid a fence's change"] += last.settling is not None
+        self.fired["taken over amid expiries"] += last.has_timers_due
+        self.fired["taken over amid a release"] += last.leaving > 0
+        self.fired["taken over with an erasure just committed"] += (
+            len(checkpoints) > 1 and last.erasures > before.erasures
+        )
+
+    def store_of(self, number):
+        """The store of the partition's last task."""
+        return self.committers[number].store
+
     def step(self, name):
         if self.random.random() < self.crash_rate:
             self.fired[name] += 1
             raise Crash
 
     def work(self, number):
-        """One takeover or one batch. False if there was nothing to do."""
+        """Do one takeover or one batch. Returns False if there was nothing to do."""
         try:
             if number in self.committers:
                 return self.commit_a_batch(self.committers[number], number)
@@ -113,6 +165,7 @@ class Simulation:
                 lambda table: Engine(table, self.rules, log_partition(number), result_bytes_max=self.result_bytes_max),
                 lambda restored, total: None,
             )
+            self.note_takeover(number)
             committer.commit(committer.engine.process([]))
         except (Crash, StoreDiscarded):
             self.after_crash(self.committers.pop(number).store)
@@ -142,12 +195,13 @@ class Simulation:
         elif fault == "thaw" and self.zombies:
             zombie, number = self.zombies.pop()
             try:
-                while self.commit_a_batch(zombie, number):  # Until another takes over, its commits are valid.
+                # Until another task takes over, a zombie's commits are valid.
+                while self.commit_a_batch(zombie, number):
                     pass
             except (Crash, StoreDiscarded):
                 pass
             except Interrupted:
-                self.fired["zombie_fenced"] += 1
+                self.fired["zombie_locked_out"] += 1
             self.after_crash(zombie.store)
         elif fault == "damage":
             self.random.choice(self.disks[number]).is_damaged = True
@@ -158,7 +212,7 @@ class Simulation:
             self.fired["tombstones_gone"] += gone
 
     def checkpoint(self, number):
-        """The last that was committed."""
+        """The partition's last committed checkpoint."""
         changes = dict(entry.message[:2] for entry in self.log(number, "changelog").committed())
         return read_json(changes[CHECKPOINT_KEY], Checkpoint)
 

@@ -1,4 +1,4 @@
-"""An error that is a record's own is logged, and any other stops the partition at an offset that it names."""
+"""An error caused by one record is logged. Any other error stops the partition, and names the offset."""
 
 import os
 from contextlib import closing

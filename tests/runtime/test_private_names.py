@@ -56,7 +56,7 @@ def test_the_app_has_only_our_pages_and_takes_no_other_agent_or_table():
         assert {page.canonical for page in app.web.web_app.router.resources()} == {"/metrics", "/healthz", "/readyz"}
         assert app.consumer._thread.thread_loop is not app.loop
         for add in app.agent, app.Table, app.GlobalTable, app.SetTable:
-            with pytest.raises(UsageError, match=r"docs/reader\.md"):
+            with pytest.raises(UsageError, match=r"docs/reading\.md"):
                 add("mine")
 
     asyncio.run(look())

@@ -9,6 +9,7 @@ from stream_app.runtime.worker.worker import Worker
 from stream_app.settings import Settings
 from tests.runtime.group_simulation import GroupSimulation
 from tests.runtime.promises import check_promises
+from tests.runtime.simulation import FEATURE_BRANCHES
 
 RARE = {
     "revoked during a takeover",
@@ -18,8 +19,8 @@ RARE = {
     "a kept task's batch was dropped in a rebalance",
     "no room",
     "a gap while assigned",
-    "fenced in a rebalance",
-    "fenced while assigned",
+    "locked out in a rebalance",
+    "locked out while assigned",
     "a request failed while assigned",
     "a request failed in a rebalance",
     "a request failed once ended",
@@ -29,16 +30,26 @@ RARE = {
 }
 
 
-def test_no_interleaving_breaks_a_promise_or_leaves_a_partition_unread():
+def branches_reached(seeds):
     fired = Counter()
-    for seed in range(500):
+    for seed in range(seeds):
         try:
             run = GroupSimulation(seed).run()
             check_promises(run)
         except AssertionError as error:
             raise AssertionError(f"seed {seed}") from error
         fired += run.fired
-    assert {branch: fired[branch] for branch in RARE if fired[branch] < 3} == {}
+    return {branch: fired[branch] for branch in (*RARE, *FEATURE_BRANCHES)}
+
+
+def test_no_interleaving_breaks_a_promise_or_leaves_a_partition_unread():
+    """The rarest branch needs the long test. The simulation of crashes reaches it too."""
+    assert {branch for branch, times in branches_reached(90).items() if not times} <= {"taken over amid expiries"}
+
+
+@pytest.mark.acceptance
+def test_many_interleavings_reach_every_rare_branch():
+    assert {branch: times for branch, times in branches_reached(500).items() if times < 3} == {}
 
 
 def test_a_seed_repeats_and_another_differs():
@@ -48,7 +59,7 @@ def test_a_seed_repeats_and_another_differs():
 
 
 class IdleWorker(Worker):
-    """Its tasks never start, and its clock stands at `now`."""
+    """A worker whose tasks never start, and whose clock stays at `now`."""
 
     def __init__(self):
         super().__init__(Settings.load())
@@ -72,24 +83,24 @@ class IdleWorker(Worker):
 def test_a_fault_ends_every_task_and_thirty_in_a_row_end_the_worker():
     worker = IdleWorker()
     for _ in range(30):
-        worker.fault(Interrupted("fenced"))
+        worker.fault(Interrupted("locked out"))
         assert [task.ended for task in worker.tasks.values()] == [True, True]
     assert worker.pauses == sorted(worker.pauses) and worker.pauses[0] < 0.2 and worker.pauses[-1] == 5
     assert worker.failure is None
-    worker.fault(Interrupted("fenced"))
-    assert str(worker.failure) == "30 tries in a row failed, the last with this: fenced."
+    worker.fault(Interrupted("locked out"))
+    assert str(worker.failure) == "30 tries in a row failed, the last with this: locked out."
 
 
 def test_faults_that_are_minutes_apart_never_end_the_worker():
     worker = IdleWorker()
     for _ in range(40):
         worker.now += 120
-        worker.fault(Interrupted("fenced"))
+        worker.fault(Interrupted("locked out"))
     assert (worker.failure, worker.stats.recoveries, len(set(worker.pauses))) == (None, 40, 1)
 
 
 @pytest.mark.parametrize("error", [StreamAppError("The disk is full."), PermissionError()])
-def test_a_fault_that_trying_again_cannot_mend_ends_the_worker_at_once(error):
+def test_a_fault_that_trying_again_cannot_fix_ends_the_worker_at_once(error):
     worker = IdleWorker()
     worker.fault(error)
     assert (worker.failure, worker.pauses) == (error, [])

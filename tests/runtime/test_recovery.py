@@ -27,7 +27,7 @@ def kill(worker):
 
 
 def refusal(instance, *flags, data_dir=None):
-    """The last line of a worker that stops by itself."""
+    """The last log line of a worker that exits with an error."""
     worker = instance.worker(*flags, data_dir=data_dir)
     assert worker.wait(60) == 1
     assert "Traceback" not in worker.log.read_text()
@@ -39,7 +39,7 @@ def compact(instance, tombstones_ms):
     config = {"segment.ms": 1, "min.cleanable.dirty.ratio": 0, "delete.retention.ms": tombstones_ms}
     instance.alter_topic("changelog", config)
     transactions = KafkaTransactions(instance.cluster, 0)
-    transactions.fence()
+    transactions.lock_out_previous()
 
     def is_compacted():
         transactions.commit(Result(changes=[(b"!barrier", b"to start a new segment")]))
@@ -105,11 +105,11 @@ def test_a_damaged_store_is_rebuilt(instance):
     instance.cli("verify")
 
 
-def test_a_fenced_worker_takes_its_partition_back(instance):
+def test_a_locked_out_worker_takes_its_partition_back(instance):
     worker = instance.worker()
     instance.produce(event("a", T))
     instance.settle()
-    KafkaTransactions(instance.cluster, 0).fence()
+    KafkaTransactions(instance.cluster, 0).lock_out_previous()
     instance.produce(event("a", T + 1))
     instance.settle()
     assert [line["revision"] for line in instance.records()] == [1, 2]
@@ -121,7 +121,7 @@ def test_a_rebalance_takes_over_only_the_partitions_that_move_also_in_a_shared_f
     sent = 0
 
     def send_until(worker, takeovers):
-        """Without a pause, so that batches are in transit when the rebalance comes."""
+        """Send without a pause, so that batches are in transit when the rebalance comes."""
         nonlocal sent
         deadline = time.monotonic() + 60
         while worker.log.read_text().count("is ready") < takeovers and time.monotonic() < deadline:
@@ -157,10 +157,10 @@ def test_a_worker_stops_when_its_log_is_lost_or_its_stored_state_does_not_fit(in
     assert "Retention has removed offsets 1 to 3 of partition 0" in refusal(instance)
 
     transactions = KafkaTransactions(instance.cluster, 0)
-    transactions.fence()
-    transactions.commit(Result(changes=[(b"!checkpoint", b'{"format": 2}')]))
-    transactions.fence()  # A fence waits until the commit can be read.
-    assert "has format 2 and this release reads format 1" in refusal(instance)
+    transactions.lock_out_previous()
+    transactions.commit(Result(changes=[(b"!checkpoint", b'{"format": 3}')]))
+    transactions.lock_out_previous()  # Locking out waits until the commit can be read.
+    assert "has format 3 and this release" in refusal(instance)
 
 
 @pytest.mark.long
@@ -168,9 +168,9 @@ def test_a_worker_stops_when_its_disk_is_full_and_the_next_goes_on(instance):
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))
 
-    # More than RocksDB keeps in memory.
+    # Enough for a second write to each partition's files, which is when RocksDB reports that the first has failed.
     filler = "".join(f"{n * 2654435761 % 2**32:08x}" for n in range(12_500))
-    instance.produce(*[event(f"v{n}", T, {"filler": filler}) for n in range(1200)])
+    instance.produce(*[event(f"v{n}", T, {"filler": filler}) for n in range(2000)])
     full = subprocess.run(
         [sys.executable, "-m", "stream_app", "worker"],
         cwd=instance.folder,
@@ -183,7 +183,7 @@ def test_a_worker_stops_when_its_disk_is_full_and_the_next_goes_on(instance):
     assert full.returncode == 1
     assert "is full" in full.stderr.splitlines()[-1]
     instance.worker()
-    assert instance.settle()["applied"] == 1200
+    assert instance.settle()["applied"] == 2000
 
 
 @pytest.mark.long

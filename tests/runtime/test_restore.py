@@ -10,7 +10,7 @@ from stream_app.core.faults import CorruptState, IncompatibleState
 from stream_app.core.result import Result
 from stream_app.core.state.stored import read_json
 from stream_app.errors import Interrupted
-from stream_app.runtime.partition.origin import Origin, Replay
+from stream_app.instance.origin import Origin, Replay
 from stream_app.runtime.partition.restore import POSITION_KEY, StorePosition, restore
 from stream_app.runtime.partition.store import RocksStore, StoreBusy
 from tests.runtime.fakes import FakeKafka, FakeStore, FakeTransactions
@@ -21,11 +21,11 @@ HOUR_MS = FakeKafka.tombstones_kept_ms
 def restored(position, clock=lambda: 10 * HOUR_MS):
     """The keys after a restore, from a store with `local` and a changelog that has `a` at 0 and `b` at 2."""
     transactions, store = FakeTransactions(FakeKafka(), 0), FakeStore()
-    transactions.fence()
+    transactions.lock_out_previous()
     for key in b"a", b"b":
         transactions.commit(Result(changes=[(key, b"1")]))
     store.write([(b"local", b"1"), *([position] if position else [])])
-    restore(transactions, store, transactions.fence(), "test", clock, lambda restored, total: None)
+    restore(transactions, store, transactions.lock_out_previous(), "test", clock, lambda restored, total: None)
     return sorted(store.rows.keys() - {POSITION_KEY})
 
 
@@ -53,8 +53,8 @@ def test_a_restore_that_outlasts_the_tombstones_is_not_used():
 
 
 def test_a_store_of_a_later_format_is_refused_and_not_wiped():
-    with pytest.raises(IncompatibleState, match="format 2"):
-        restored((POSITION_KEY, b'{"format":2}'))
+    with pytest.raises(IncompatibleState, match="has format 3"):
+        restored((POSITION_KEY, b'{"format":3}'))
 
 
 def test_the_runtime_values_of_format_1_open():
@@ -64,6 +64,14 @@ def test_the_runtime_values_of_format_1_open():
     )
     assert read_json(position, StorePosition) == StorePosition("x", 7, 9)
     assert read_json(origin, Origin) == Origin("b.events", "y", Replay("a.events", "[]", 1, 2))
+
+
+@pytest.mark.parametrize(("topic", "phase"), [("a.events", "resize"), ("b.events", "live")])
+def test_a_resize_that_format_1_stored_as_a_replay_opens_as_a_resize(topic, phase):
+    replay = '{"topic":"a.events","asked":"resize","start":0,"end":0}'
+    origin = read_json(f'{{"topic":"{topic}","topic_id":"y","replay":{replay},"format":1}}'.encode(), Origin)
+    assert origin == Origin(topic, "y", resized_from="a.events") == read_json(origin.change()[1], Origin)
+    assert (origin.phase, origin.predates_log) == (phase, True)
 
 
 @pytest.mark.parametrize("pattern", ["*.sst", "MANIFEST-*", "CURRENT"])

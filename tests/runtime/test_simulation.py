@@ -5,19 +5,20 @@ import pytest
 from stream_app.core.faults import CorruptState
 from tests.chaos.store_first import StoreFirst
 from tests.runtime.promises import check_promises
-from tests.runtime.simulation import FAULTS, Simulation
+from tests.runtime.simulation import FAULTS, FEATURE_BRANCHES, Simulation
 
 
-def test_no_crash_breaks_a_promise():
+@pytest.mark.parametrize(("seeds", "times_min"), [(32, 3), pytest.param(200, 20, marks=pytest.mark.acceptance)])
+def test_no_crash_breaks_a_promise(seeds, times_min):
     fired = Counter()
-    for seed in range(200):
+    for seed in range(seeds):
         run = Simulation(seed).run()
         try:
             check_promises(run)
         except AssertionError as error:
             raise AssertionError(f"seed {seed}") from error
         fired += run.fired
-    assert {fault for fault in FAULTS if fired[fault] < 20} == set()
+    assert {fault for fault in (*FAULTS, *FEATURE_BRANCHES) if fired[fault] < times_min} == set()
 
 
 def test_a_seed_repeats():

@@ -3,8 +3,10 @@
 import json
 import re
 import signal
+import socket
 import sys
 import time
+import urllib.request
 import zlib
 from urllib.error import HTTPError
 from urllib.request import urlopen
@@ -125,6 +127,7 @@ def test_a_feature_has_one_history_whatever_the_producers_partitioner_and_key(in
     assert worker.log.read_text().count("partitioner=murmur2_random") == 1
 
 
+@pytest.mark.long
 def test_references_cross_partitions_and_survive_a_lost_disk(instance):
     instance.config |= {"partitions": 3, "references": "zone=zone_id"}
     first = instance.worker()
@@ -161,3 +164,12 @@ def test_the_faust_command_is_the_same_worker(instance):
     assert refused.wait(60) == 1
     assert "Error: `ties` is" in refused.log.read_text()
     assert "Traceback" not in refused.log.read_text()
+
+
+def test_a_worker_holds_its_port_from_the_moment_that_it_names_it(instance):
+    worker = instance.worker()
+    port = int(wait_for(lambda: re.search(r":(\d+)/metrics", worker.log.read_text()))[1])
+    with pytest.raises(OSError, match="in use"):
+        socket.create_server(("127.0.0.1", port))
+    with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics", timeout=30) as answer:
+        assert answer.status == 200

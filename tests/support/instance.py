@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import time
 import uuid
 from pathlib import Path
@@ -16,8 +15,7 @@ from stream_app.kafka.reading import read
 from stream_app.kafka.topic_config import update_config
 from stream_app.kafka.topic_setup import ensure_topics
 from stream_app.settings import Settings
-
-COMMAND = [sys.executable, "-m", "stream_app"]
+from tests.support.processes import COMMAND, ForkedCommand, can_fork, run_to_end
 
 
 def wait_for(condition, timeout=60, what="the condition"):
@@ -26,27 +24,24 @@ def wait_for(condition, timeout=60, what="the condition"):
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {timeout} s for {what}")
-        time.sleep(0.1)
+        time.sleep(0.03)
     return value
+
+
+def new_name():
+    return f"t{uuid.uuid4().hex[:10]}"
 
 
 def cli(*arguments, cwd=None, env=None, input=None, timeout=120):
     """Run a command to its end."""
-    return subprocess.run(
-        [*COMMAND, *map(str, arguments)],
-        cwd=cwd,
-        env=os.environ | (env or {}),
-        input=input,
-        capture_output=True,
-        text=True,
-        timeout=timeout,
-    )
+    env = os.environ | (env or {})
+    return run_to_end(list(map(str, arguments)), cwd=cwd, env=env, input=input, timeout=timeout)
 
 
 class Instance:
     def __init__(self, brokers, folder, **config):
         self.folder = Path(folder)
-        self.config = {"name": f"t{uuid.uuid4().hex[:10]}", "brokers": brokers, "partitions": 2, "max_wait": "0s"}
+        self.config = {"name": new_name(), "brokers": brokers, "partitions": 2, "max_wait": "0s"}
         self.config |= {"session_timeout": "4s", "port": 0} | config
         self.processes = []
         self._admin = None
@@ -88,15 +83,12 @@ class Instance:
     def spawn(self, *arguments, command=COMMAND, **options):
         """Start a command. Its output goes to the file `process.log`, and it is killed when the test ends."""
         log = self.folder / f"{arguments[0]}-{len(self.processes)}.log"
+        arguments, place = list(map(str, arguments)), {"cwd": self.folder, "env": os.environ | self.env}
         with log.open("wb") as output:
-            process = subprocess.Popen(
-                [*command, *map(str, arguments)],
-                cwd=self.folder,
-                env=os.environ | self.env,
-                stdout=output,
-                stderr=output,
-                **options,
-            )
+            if command is COMMAND and not options and can_fork(place["env"]):
+                process = ForkedCommand(arguments, stdout=log, stderr=log, **place)
+            else:
+                process = subprocess.Popen([*command, *arguments], stdout=output, stderr=output, **place, **options)
         process.log = log
         self.processes.append(process)
         return process

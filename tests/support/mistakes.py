@@ -26,9 +26,9 @@ def add_partition(instance, *roles):
         wait_for(lambda role=role, topic=topic: instance.topic(role).partitions > topic.partitions)
 
 
-def trim_log(instance):
-    """As retention does: remove all that `events` has."""
+def trim_log(instance, ends=None):
+    """As retention does: remove all that `events` has, or what is before these offsets."""
     log = instance.topic("events")
-    ends = [TopicPartition(log.name, *end) for end in instance.cluster.end_offsets(log).items()]
-    for future in instance.admin.delete_records(ends).values():
+    ends = ends or instance.cluster.end_offsets(log)
+    for future in instance.admin.delete_records([TopicPartition(log.name, *end) for end in ends.items()]).values():
         future.result()

@@ -14,7 +14,7 @@ import shapely
 
 RANK = {"upsert": 0, "patch": 1, "delete": 2, "reset": 3}
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-REMEMBERED_REVISIONS = 16
+REMEMBERED_REVISIONS, REMEMBERED_RESETS = 16, 64
 
 
 def nanoseconds(time):
@@ -286,6 +286,7 @@ class Partition:
         self.held = []  # In arrival order.
         self.state = defaultdict(list)  # Each feature's events since the last that replaced it.
         self.recent = defaultdict(list)  # Its applied events.
+        self.resets = defaultdict(list)  # Its applied resets, which a later reset does not make it forget.
         self.published, self.revision = {}, Counter()  # Its last revision, and that one's number.
         self.punctuations = {}
         self.erased_until = {}
@@ -343,6 +344,9 @@ class Partition:
         if time_ns <= self.erased_until.get(event["feature_id"], time_ns - 1):
             self.counts["duplicate"] += 1
             return
+        if self._is_forgotten_past(event):
+            self._refuse("stale", offset)
+            return
         if op(event) == "reset":
             self._reset(event)
             return
@@ -366,13 +370,18 @@ class Partition:
         while len(self.held) > self.max_held or sum(other["size"] for other in self.held) > self.max_held_bytes:
             self._release(lambda event, earliest=self.held[0]: event is earliest)
 
+    def _is_forgotten_past(self, event):
+        return False
+
     def _reset(self, event):
         feature_id = event["feature_id"]
         for other in self._held_of(feature_id):
             self._leave(other)
-        if self._is_remembered(event):
+        resets = self.resets[feature_id][-REMEMBERED_RESETS:]
+        if self._is_remembered(event) or any(self._same(event, other) for other in resets):
             self.counts["duplicate"] += 1
             return
+        self.resets[feature_id].append(event)
         last = [self.published[feature_id] or word for word in self.state[feature_id][-1:]]
         observed_at = max((other["observed_at"] for other in [event, *last]), key=nanoseconds)
         self.state[feature_id], self.recent[feature_id] = [], [event]
@@ -388,6 +397,7 @@ class Partition:
             self._publish({"feature_id": feature_id, "observed_at": iso(until)}, None, outcome=None)
         self.held = [event for event in self.held if event["feature_id"] != feature_id]
         self.state[feature_id], self.recent[feature_id], self.erased_until[feature_id] = [], [], until
+        self.resets[feature_id] = []
 
     def _order(self, event):
         arrival = {"content": 0, "first": -event["arrival"], "last": event["arrival"]}[self.ties]

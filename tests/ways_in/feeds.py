@@ -7,6 +7,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from urllib.parse import parse_qsl, urlsplit
 
+from tests.ways_in.layers import collection
+
 
 class Feed(ThreadingHTTPServer):
     """`answer` is a body, or a status, headers and a body; or a function from the request to either."""
@@ -44,17 +46,45 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-class ArcGis:
-    """A layer's `query`, which gives 20 features at a time. Without `orderByFields` their order is its own."""
+class Ogc:
+    """A collection's `items`, ten to a page by offset. `between` is called after each first page."""
 
-    def __init__(self, count):
-        self.rows = list(range(1, count + 1))
+    def __init__(self, count, *, counts=True):
+        self.rows, self.counts, self.between = [f"f{number}" for number in range(count)], counts, lambda: None
 
     def __call__(self, request):
-        assert request.path.endswith("/FeatureServer/0/query") and request.query["outSR"] == "4326"
-        is_geojson, offset = request.query["f"] == "geojson", int(request.query.get("resultOffset", 0))
-        rows = self.rows if is_geojson or request.query.get("orderByFields") == "OBJECTID" else self.rows[::-1]
-        page, more = rows[offset : offset + 20], {"exceededTransferLimit": True} if len(rows) > offset + 20 else {}
+        offset = int(request.query.get("offset", 0))
+        members = {"numberMatched": len(self.rows)} if self.counts else {}
+        members["links"] = [{"rel": "next", "href": f"?offset={offset + 10}"}] * (len(self.rows) > offset + 10)
+        page = collection(dict.fromkeys(self.rows[offset : offset + 10], 0), **members)
+        if not offset:
+            self.between()
+        return page
+
+
+class ArcGis:
+    """A layer's `query`, which gives 20 features at a time. Without `orderByFields` their order is its own.
+
+    The `hidden` rows are left out after a page is cut, as by a spatial filter. `paging` is True, "ignored", or the
+    answer with which an offset is refused.
+    """
+
+    def __init__(self, count, *, hidden=(), paging=True):
+        self.rows, self.hidden, self.paging = list(range(1, count + 1)), hidden, paging
+
+    def __call__(self, request):
+        query = request.query
+        assert request.path.endswith("/FeatureServer/0/query") and query["outSR"] == "4326"
+        if "returnIdsOnly" in query:
+            return {"objectIdFieldName": "OBJECTID", "objectIds": [n for n in self.rows if n not in self.hidden]}
+        if "resultOffset" in query and self.paging not in (True, "ignored"):
+            return self.paging
+        is_geojson, offset = query["f"] == "geojson", int(query.get("resultOffset", 0)) * (self.paging is True)
+        rows = self.rows if is_geojson or query.get("orderByFields") == "OBJECTID" else self.rows[::-1]
+        if "objectIds" in query:
+            rows = [n for n in rows if str(n) in query["objectIds"].split(",")]
+        page = [n for n in rows[offset : offset + 20] if n not in self.hidden]
+        more = {"exceededTransferLimit": True} if len(rows) > offset + 20 else {}
         if is_geojson:
             geometry = {"type": "Point", "coordinates": [1, 2]}
             features = [{"type": "Feature", "id": n, "geometry": geometry, "properties": {"v": n}} for n in page]

@@ -59,8 +59,9 @@ class Foreign:
         self.producer = new_producer(instance.settings, {"queue.buffering.max.messages": 0})
         self.producer.list_topics(self.name, timeout=10)
 
-    def put(self, value, key=None, partition=0, headers=None):
-        self.producer.produce(self.name, encoded(value), encoded(key), partition, headers=headers or [])
+    def put(self, value, key=None, partition=0, headers=None, time_ms=0):
+        options = {"headers": headers or [], "timestamp": time_ms}
+        self.producer.produce(self.name, encoded(value), encoded(key), partition, **options)
 
     def flush(self):
         assert self.producer.flush(60) == 0

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from stream_app.errors import StreamAppError, UsageError
+from stream_app.errors import UsageError
 from stream_app.settings import Settings
 from stream_app.ways_in.ingester import Ingester, InputRecord
 from tests.support.instance import cli
@@ -25,6 +25,11 @@ def saved(tmp_path, *records):
         ("v=007", ["007"], [7, "7"]),
         ("v=9007199254740993", [2**53 + 1], [2**53]),
         ("v=true", [True, "TRUE", 1], [False, 2]),
+        ("v<=100", [100, 99.5, "12", -3, "007"], [100.01, "1e3", None, ""]),
+        ("v > 0.1", [0.2, 1, "0.10001"], [0.1, "0.1", 0]),
+        ("v>=-5", [-5, 2**70], [-5.5]),
+        ("v<2024-07-13T12:00Z", ["2024-07-13", "2024-07-13T13:59+02:00", 1720871999], ["2024-07-13T12:00:00Z"]),
+        ("v=<none>", ["<none>"], ["none"]),
         ("v=", [None, ""], [0, "x"]),
         ("v", [True, 0.5, "yes"], [False, 0.0, "0.0", "No", "", None]),
     ],
@@ -53,26 +58,43 @@ def test_one_condition_stays_text_and_an_empty_one_is_refused():
         Settings.load(delete_when="!=live")
 
 
-@pytest.mark.parametrize("condition", ["stat!=open", "stat="])
-def test_a_misspelt_field_deletes_nothing(tmp_path, condition):
-    events, dead_letters = read(saved(tmp_path, {"state": "open"}, {"state": "shut"}), delete_when=condition)
-    assert (events, len(dead_letters)) == ([], 2)
-    assert "has the field `stat`: name one of id, time, lon, lat, state." in dead_letters[0]["message"]
-    (tmp_path / "in.csv").write_text("id,time,state\na,2024-07-13,open\n")
-    with pytest.raises(StreamAppError, match="has no column `stat`"):
-        read(tmp_path / "in.csv", delete_when=condition)
+@pytest.mark.parametrize("condition", ["v=<5", "v=>5", "v<>5", "v<", "v>fast", "<5", "v<2024-13-45"])
+def test_a_comparison_that_cannot_be_read_is_refused(condition):
+    with pytest.raises(UsageError, match="with a number or an ISO time"):
+        Settings.load(only_when=condition)
 
 
-def test_a_field_that_only_some_records_have_is_null_in_the_others_but_for_a_patch(tmp_path, capsys):
-    events, _ = read(saved(tmp_path, {"open": True}, {}, {"op": "patch"}), delete_when="open!=true")
-    assert ([one.get("op") for one in events], capsys.readouterr().err) == ([None, "delete", "patch"], "")
+@pytest.mark.parametrize("value", ["12 m", "12,5", True, [1]])
+def test_a_value_that_cannot_be_compared_is_not_skipped_in_silence(value):
+    assert "cannot be compared by --only-when v<100" in admit(ROW | {"v": value}, only_when="v<100")[0].message
 
 
-@pytest.mark.parametrize("setting", ["only_when", "delete_when"])
-def test_a_field_that_no_record_has_gets_one_warning(tmp_path, capsys, setting):
-    read(saved(tmp_path, {"kind": "bus"}, {"kind": "tram"}), **{setting: "knid=bus"})
-    assert capsys.readouterr().err.count("No record so far has the field `knid`") == 1
+@pytest.mark.parametrize(
+    ("setting", "condition"),
+    [("delete_when", "stat!=open"), ("delete_when", "phase="), ("delete_when", "staet=shut"), ("only_when", "phase=1")],
+)
+def test_a_misspelt_field_stops_a_file(tmp_path, setting, condition):
+    (tmp_path / "in.csv").write_text("id,time,lon,lat,state\na,2024-07-13,1,2,open\n")
+    for file in saved(tmp_path, {"state": "open"}, {"state": "shut"}), tmp_path / "in.csv":
+        with pytest.raises(UsageError, match=r"No record has had the field .* name .*state\. If records may lack it"):
+            read(file, **{setting: condition})
+
+
+def test_a_field_that_records_may_lack_is_marked_or_is_like_no_other(tmp_path):
+    file = saved(tmp_path, {"deleted_by": "nobody"})
+    assert [one.get("op") for one in read(file, delete_when="deleted?")[0]] == [None]
+    assert [one.get("op") for one in read(file, delete_when="removed")[0]] == [None]
+    assert read(file, only_when="kind?=bus") == ([], [])
+
+
+def test_a_field_that_only_some_records_have_is_null_in_the_others_but_for_a_patch(tmp_path):
+    events, _ = read(saved(tmp_path, {}, {"open": True}, {"op": "patch"}), delete_when="open!=true")
+    assert [one.get("op") for one in events] == ["delete", None, "patch"]
+
+
+def test_a_stream_deletes_nothing_for_a_misspelt_field_and_warns_once_if_all_is_skipped():
+    assert admit(ROW, delete_when="open!=true")[0].reason == "bad_field"
     warnings = []
-    endless = Ingester(Settings.load(**{setting: "knid=bus"}), warn=warnings.append)
-    endless.admit([InputRecord(0, json.dumps(ROW).encode())] * 2500)
+    endless = Ingester(Settings.load(only_when="kind=bus"), warn=warnings.append)
+    assert endless.admit([InputRecord(0, json.dumps(ROW).encode())] * 2500) == []
     assert len(warnings) == 1

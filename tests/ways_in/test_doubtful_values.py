@@ -7,21 +7,12 @@ import shapely
 
 from stream_app.errors import UsageError
 from stream_app.settings import Settings
-from stream_app.ways_in.ingester import Ingester, InputRecord
 from tests.support.events import event, point
 from tests.support.instance import cli
 from tests.ways_in.support import admit, lines
 
 NOON = "2024-07-13T12:00:00Z"
 ROW = {"id": 1, "time": NOON}
-
-
-def warnings_of(*records, **settings):
-    warnings = []
-    ingester = Ingester(Settings.load(**settings), warn=warnings.append)
-    outcomes = ingester.admit([InputRecord(0, json.dumps({"lon": 1, "lat": 2} | one).encode()) for one in records])
-    assert not any(one.fault for one in outcomes)
-    return warnings
 
 
 @pytest.mark.parametrize(
@@ -129,32 +120,3 @@ def test_a_time_keeps_each_digit_in_its_place(text, pattern, expected):
 @pytest.mark.parametrize(("text", "pattern"), [("2024111", "%Y%m%d"), ("20240713130", "%Y%m%d%H%M")])
 def test_a_time_whose_lost_zeros_could_be_anywhere_is_refused(text, pattern):
     assert "too few digits" in admit({"id": 1, "time": text}, time_format=pattern)[0].message
-
-
-@pytest.mark.parametrize("number", [3600, "86400.5", 20240713, 202407131200])
-def test_a_number_that_falls_in_the_1970s_gets_one_warning(number):
-    (warning,) = warnings_of(*[{"id": 1, "ts": number}] * 2)
-    assert "is read as an epoch number, 197" in warning
-    assert warnings_of({"id": 1, "ts": number}, time_format="epoch") == warnings_of({"id": 1, "ts": 1720872000}) == []
-
-
-@pytest.mark.parametrize(
-    ("text", "settings", "cause"),
-    [
-        ("2023-10-29 02:30:00", {}, "comes twice"),
-        ("29.10.2023 02:30", {}, "comes twice"),
-        ("0230 29102023", {"time_format": "%H%M %d%m%Y"}, "comes twice"),
-        ("2024-03-31T02:30", {}, "is skipped"),
-    ],
-)
-def test_an_hour_in_which_the_clocks_change_gets_one_warning(text, settings, cause):
-    (warning,) = warnings_of({"id": 1, "time": text}, {"id": 2, "time": text}, timezone="Europe/Oslo", **settings)
-    assert cause in warning
-    clear = ({"id": 1, "time": time} for time in ("2023-10-29 03:00:00", "2023-10-29T02:30:00+01:00"))
-    assert warnings_of(*clear, timezone="Europe/Oslo") == []
-
-
-def test_a_row_number_beside_a_likelier_id_gets_one_warning():
-    (warning,) = warnings_of(*({"OBJECTID": n, "time": NOON, "TruckID": "t"} for n in (1, 2)))
-    assert "(TruckID), set --id-field" in warning
-    assert warnings_of({"OBJECTID": 1, "time": NOON, "valid": True}) == []

@@ -126,3 +126,11 @@ def test_a_page_says_that_there_is_more_and_an_empty_one_has_no_records(tmp_path
     file = InputFile(str(path), Settings.load(), Ingester(Settings.load()).mapper)
     list(file.batches())
     assert (file.members["exceededTransferLimit"], file.members["made"]) == (True, 1.5)
+
+
+def test_a_page_of_arcgis_geojson_says_that_there_is_more(tmp_path, capsys):
+    feature = {"type": "Feature", "id": 1, "geometry": None, "properties": {"time": "2024-07-13T12:00:00Z"}}
+    page = {"type": "FeatureCollection", "properties": {"exceededTransferLimit": True}, "features": [feature]}
+    (path := tmp_path / "page.geojson").write_text(json.dumps(page, indent=1))
+    read(path)
+    assert "one page of a longer layer" in capsys.readouterr().err

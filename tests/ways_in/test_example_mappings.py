@@ -17,7 +17,10 @@ SAMPLES = {
     "traccar": [
         event(7, THEN, {"name": "Van 7", "speed": 12.5, "attributes": {"ignition": True}}, point(24.94, 60.17))
     ],
-    "owntracks": [event("ph", THEN, {"batt": 81}, point(13.4, 52.52))],
+    "owntracks": [
+        event("owntracks/field/phone", THEN, {"tid": "ph", "batt": 81}, point(13.4, 52.52)),
+        event("owntracks/depot/phone", "2024-09-14T15:34:18Z", {"tid": "ph", "batt": 40}, point(13.3, 52.5)),
+    ],
     "gtfs-realtime": [
         event("bus-1", THEN, {"routeId": "15", "bearing": 90}, point(-71.06, 42.35)),
         event("bus-2", "2024-09-14T15:34:20Z", {}, point(-71.05, 42.36)),
@@ -70,7 +73,7 @@ def test_a_topic_has_its_own_mapping():
     )
 
 
-@pytest.mark.long
+@pytest.mark.acceptance
 @pytest.mark.parametrize("name", DATA)
 def test_public_data_goes_in_with_settings_alone(shared, name):
     folder, count, features = DATA[name]

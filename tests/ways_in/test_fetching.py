@@ -10,8 +10,9 @@ import pytest
 from stream_app.errors import UsageError
 from stream_app.http_client import retry_after_s
 from stream_app.settings import Settings
+from stream_app.ways_in.poll.arcgis import first_address
 from stream_app.ways_in.poll.fetching import FetchFailed, feed_address
-from stream_app.ways_in.poll.paging import fetch_all, first_address
+from stream_app.ways_in.poll.paging import fetch_all
 from stream_app.ways_in.poll.poller import pause_s
 from tests.ways_in.feeds import ArcGis, Feed
 from tests.ways_in.layers import collection
@@ -67,7 +68,7 @@ def test_gzip_is_asked_for_and_unpacked(feed, fetch, answer):
         ({"error": {"code": 498, "message": "Bad token query-secret or header-secret"}}, "498 Bad token"),
         ((302, {"Location": "/again?key=query-secret"}, b""), "redirects more than"),
         ((200, {"Link": '<http://[bad?key=query-secret>; rel="next"'}, BODY), "damaged"),
-        ((302, {"Location": "ftp:data"}, b""), "no HTTP address"),
+        ((302, {"Location": "ftp:data"}, b""), "not an HTTP address"),
         (collection({"a": 1}, links=[{"rel": "next", "href": "/same"}]), "never end"),
         (lambda request: time.sleep(3) or BODY, "raise `poll_timeout`"),
     ],
@@ -109,12 +110,12 @@ def test_a_wrong_address(address):
 def test_arcgis_gives_each_feature_once(feed, fetch, query, count):
     feed.answer = ArcGis(count)
     fetched = fetch(LAYER + query)
-    assert (sorted(ids(fetched)), fetched.doubt) == (list(range(1, count + 1)), None)
+    assert (sorted(ids(fetched)), fetched.may_have_gaps) == (list(range(1, count + 1)), False)
     assert {one.query["where"] for one in feed.requests} == {"v>0" if "where" in query else "1=1"}
 
 
 @pytest.mark.parametrize("deleted", [0, 5])
-def test_arcgis_pages_that_have_shifted_are_in_doubt(feed, fetch, deleted):
+def test_arcgis_pages_that_have_shifted_may_have_gaps(feed, fetch, deleted):
     layer = ArcGis(50)
 
     def answer(request):
@@ -124,17 +125,53 @@ def test_arcgis_pages_that_have_shifted_are_in_doubt(feed, fetch, deleted):
 
     feed.answer = answer
     fetched = fetch(LAYER)
-    assert bool(fetched.doubt) == bool(deleted) == (not set(ids(fetched)) >= set(range(1, 51)))
+    assert fetched.may_have_gaps == bool(deleted) == (not set(ids(fetched)) >= set(range(1, 51)))
 
 
-def test_an_arcgis_server_that_ignores_the_offset_fails(feed, fetch):
-    layer = ArcGis(50)
-    feed.answer = lambda request: (request.query.pop("resultOffset", 0), layer(request))[1]
-    with pytest.raises(FetchFailed, match="does not page"):
+@pytest.mark.parametrize("hidden", [range(21, 75), range(1, 45), range(15, 30), [*range(1, 21), *range(81, 101)]])
+def test_arcgis_pages_that_are_short_or_empty_are_passed(feed, fetch, hidden):
+    feed.answer = ArcGis(100, hidden=hidden)
+    assert ids(fetch(LAYER)) == [number for number in range(1, 101) if number not in hidden]
+    assert not any("returnIdsOnly" in one.query for one in feed.requests)
+
+
+NO_PAGES = {"error": {"code": 400, "message": "Pagination is not supported.", "details": []}}
+
+
+@pytest.mark.parametrize("query", ["", "/query?f=geojson"])
+@pytest.mark.parametrize("paging", ["ignored", NO_PAGES, (400, {}, NO_PAGES)], ids=["ignored", "error", "status"])
+def test_an_arcgis_service_that_cannot_page_is_read_by_its_ids(feed, fetch, paging, query):
+    feed.answer = ArcGis(50, paging=paging)
+    assert sorted(ids(fetch(LAYER + query))) == list(range(1, 51))
+
+
+def test_arcgis_is_asked_for_fewer_ids_until_they_fit_in_a_page(feed, fetch):
+    feed.answer = ArcGis(90, hidden=range(61, 91), paging=NO_PAGES)  # The first page is empty, so its size is unknown.
+    assert sorted(ids(fetch(LAYER))) == list(range(1, 61))
+
+
+@pytest.mark.parametrize("ignored", ["returnIdsOnly", "objectIds"])
+def test_an_arcgis_service_that_can_be_read_in_neither_way_fails(feed, fetch, ignored):
+    layer = ArcGis(50, paging="ignored")
+    feed.answer = lambda request: (request.query.pop(ignored, 0), layer(request))[1]
+    with pytest.raises(FetchFailed, match="narrow its `where`"):
         fetch(LAYER)
 
 
-@pytest.mark.parametrize(("matched", "doubt"), [((2, 2), None), ((3, 2), "changed while"), ((3, 3), "counts 3")])
+def test_a_server_that_repeats_one_feature_in_the_place_of_another_has_not_given_its_count(feed, fetch):
+    first = collection({"a": 1, "b": 1}, links=[{"rel": "next", "href": "?p=2"}], numberMatched=3)
+    feed.answer = lambda request: collection({"b": 1}, numberMatched=3) if request.query else first
+    assert "counts 3 features, and gave 2" in fetch().doubt
+
+
+def test_pages_in_different_crss_fail(feed, fetch):
+    first = 200, {"Link": '<?p=2>; rel="next"', "Content-Crs": "<http://www.opengis.net/def/crs/EPSG/0/4326>"}, BODY
+    feed.answer = lambda request: collection({"b": 1}) if request.query else first
+    with pytest.raises(FetchFailed, match="different CRSs"):
+        fetch()
+
+
+@pytest.mark.parametrize(("matched", "doubt"), [((2, 2), None), ((3, 2), None), ((3, 3), "counts 3")])
 def test_next_links_are_followed_and_the_count_is_checked(feed, fetch, matched, doubt):
     links = [{"rel": "next", "type": "text/html", "href": "?f=html"}]
     links += [{"rel": "next", "type": "application/geo+json", "href": "items?after=a%2Bb"}]
@@ -144,7 +181,11 @@ def test_next_links_are_followed_and_the_count_is_checked(feed, fetch, matched, 
     }
     feed.answer = lambda request: pages[request.query.get("after")]
     fetched = fetch("/collections/fires/items")
-    assert ids(fetched) == ["a", "b"] and (doubt in fetched.doubt if doubt else fetched.doubt is None)
+    assert (
+        ids(fetched) == ["a", "b"]
+        and fetched.may_have_gaps
+        and (doubt in fetched.doubt if doubt else fetched.doubt is None)
+    )
 
 
 def test_a_link_header_leads_on_too(feed, fetch):

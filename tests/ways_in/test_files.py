@@ -7,7 +7,7 @@ import sys
 import pytest
 import shapely
 
-from stream_app.errors import StreamAppError
+from stream_app.errors import StreamAppError, UsageError
 from tests.support.events import event, point
 from tests.support.instance import COMMAND
 from tests.ways_in.support import lines, read
@@ -75,7 +75,7 @@ def test_a_bad_row_has_its_line_and_spoils_no_other(tmp_path):
     rows = (
         b'id,time,note\n1,1,"two\nlines"\n2,1,"open\n3,1,x\n4,1,a,b\n5,1,caf\xe9\n6,1,' + b"x" * 5000 + b'\n7,1,"y"\n'
     )
-    events, dead_letters = read(saved(tmp_path, "in.csv", rows), max_record_size=2000)
+    events, dead_letters = read(saved(tmp_path, "in.csv", rows), max_record_size=2000, time_format="epoch")
     assert [(one["feature_id"], one["properties"]["note"]) for one in events] == [
         ("1", "two\nlines"),
         ("3", "x"),
@@ -91,14 +91,15 @@ def test_a_bad_row_has_its_line_and_spoils_no_other(tmp_path):
 
 
 def test_a_number_that_reads_two_ways_names_the_setting(tmp_path):
-    file = saved(tmp_path, "in.csv", 'id,time,n\n1,1,"1,234"\n')
-    assert "could be 1234 or 1.234: set --decimal-mark" in read(file)[1][0]["message"]
+    file = saved(tmp_path, "in.csv", 'id,time,n\n1,2024-07-13,"1,234"\n')
+    with pytest.raises(UsageError, match=r"in\.csv:2: .* could be 1234 or 1\.234: set --decimal-mark"):
+        read(file)
     assert read(file, decimal_mark=".")[0][0]["properties"] == {"n": 1234}
     assert read(file, decimal_mark=",")[0][0]["properties"] == {"n": 1.234}
 
 
 def test_codes_stay_text(tmp_path):
-    file = saved(tmp_path, "in.csv", "id,time,a,b,c,d\n1.10,1,12E3,+441632960961,89440000000000000001,15\n")
+    file = saved(tmp_path, "in.csv", "id,time,a,b,c,d\n1.10,2024-07-13,12E3,+441632960961,89440000000000000001,15\n")
     (one,), _ = read(file, text_fields="d")
     assert one["feature_id"] == "1.10"
     assert one["properties"] == {"a": "12E3", "b": "+441632960961", "c": "89440000000000000001", "d": "15"}
@@ -106,7 +107,9 @@ def test_codes_stay_text(tmp_path):
 
 def test_ids_that_a_data_frame_or_a_spreadsheet_made_numbers_of(tmp_path):
     def ids(*cells):
-        events, dead_letters = read(saved(tmp_path, "in.csv", "id,time\n" + "".join(f"{cell},1\n" for cell in cells)))
+        events, dead_letters = read(
+            saved(tmp_path, "in.csv", "id,time\n" + "".join(f"{cell},2024-07-13\n" for cell in cells))
+        )
         return [one["feature_id"] for one in events] + [dead_letter["reason"] for dead_letter in dead_letters]
 
     assert ids("1.0", "20.0") == ["1", "20"]
@@ -124,7 +127,7 @@ def test_what_is_not_json_is_named(tmp_path):
 
 def test_a_stray_word_changes_only_its_own_cell(tmp_path):
     file = saved(tmp_path, "in.csv", "id,time,n,house,land\n1,1,1.5,12,NA\n2,1,#DIV/0!,12A,NA\n3,1,2,14,NA\n")
-    assert [list(one["properties"].values()) for one in read(file)[0]] == [
+    assert [list(one["properties"].values()) for one in read(file, time_format="epoch")[0]] == [
         [1.5, "12", "NA"],
         ["#DIV/0!", "12A", "NA"],
         [2, "14", "NA"],
@@ -138,7 +141,7 @@ def test_a_table_that_ends_in_the_middle_of_a_row_does_not_erase_a_position(tmp_
 
 def test_a_table_carries_deletes_and_punctuations(tmp_path):
     file = saved(tmp_path, "in.csv", "id,time,op,punctuation\na,1,,\n,,,1\na,2,delete,\n")
-    assert read(file)[0] == [
+    assert read(file, time_format="epoch")[0] == [
         event("a", "1970-01-01T00:00:01Z"),
         {"punctuation": "1970-01-01T00:00:01Z"},
         {"feature_id": "a", "observed_at": "1970-01-01T00:00:02Z", "op": "delete"},
@@ -189,7 +192,7 @@ def test_a_damaged_file_gets_its_cause(tmp_path, name, content, cause):
         read(saved(tmp_path, name, content))
 
 
-@pytest.mark.long
+@pytest.mark.acceptance
 @pytest.mark.timeout(1200)
 def test_a_collection_of_1_gb_is_sent_in_300_mb(instance):
     instance.create_topics()

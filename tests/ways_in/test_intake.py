@@ -1,14 +1,9 @@
-import io
 import json
 import signal
 import threading
 from collections import Counter
-from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import fastavro
 import pytest
-import shapely
 
 from stream_app.core.formats.codecs import to_json
 from stream_app.core.formats.schemas import TICK, Control
@@ -16,11 +11,10 @@ from stream_app.errors import TransientError
 from stream_app.kafka.groups import describe_group
 from stream_app.kafka.local import LocalKafka
 from stream_app.kafka.writing import within
-from stream_app.ways_in.intake.punctuations import Gate, LastPunctuation, Progress
+from stream_app.ways_in.intake.punctuations import IntakeProgress, LastPunctuation, PunctuationGate
 from tests.support.events import event, point
 from tests.support.instance import Instance, cli, wait_for
 from tests.ways_in.support import Foreign, change, lines, wkb_point
-from tests.ways_out.support import example, run_example
 
 NOON, NOON_MS = "2024-07-13T12:00:00Z", 1720872000000
 
@@ -100,22 +94,6 @@ def test_each_topic_has_its_mapping_and_what_cannot_be_mapped_keeps_its_place(in
     assert [letter[name] for name in ("stage", "topic", "partition", "offset")] == ["intake", vans.name, 0, 1]
 
 
-def test_the_examples_of_the_docs(instance):
-    vans, parcels = Foreign(instance, name="fleet.vans"), Foreign(instance, name="gis.public.parcels")
-    vans.put({"time": NOON, "lon": 1, "lat": 2}, "van")
-    parcels.put(change("c", {"gid": 4, "geom": wkb_point(3, 4)}, NOON_MS, 8), {"gid": 4})
-    vans.flush(), parcels.flush()
-    (instance.folder / "stream-app.toml").write_text(example("debezium.md", "[mappings."))
-
-    run_example(instance, "intake.md", "stream-app intake")
-    run_example(instance, "debezium.md", "stream-app intake")
-
-    assert sorted(instance.records("events"), key=lambda one: one["feature_id"]) == [
-        event("parcel:4", NOON, {"gid": 4}, point(3, 4), version=8),
-        event("van", NOON, geometry=point(1, 2)),
-    ]
-
-
 def test_start_offsets_are_obeyed_once(instance):
     topic = Foreign(instance, 2)
     for number in range(6):
@@ -149,12 +127,15 @@ def test_a_punctuation_follows_the_events_of_every_partition(instance, marked):
 
 
 def test_the_member_with_the_slowest_partition_passes_a_punctuation_on():
-    partitions = {0: Progress(5, marks={"": LastPunctuation(30)}), 1: Progress(5, marks={"": LastPunctuation(10)})}
-    fast, slow = (Gate(lambda: {0: 5, 1: 9}) for _ in range(2))
+    partitions = {
+        0: IntakeProgress(5, marks={"": LastPunctuation(30)}),
+        1: IntakeProgress(5, marks={"": LastPunctuation(10)}),
+    }
+    fast, slow = (PunctuationGate(lambda: {0: 5, 1: 9}) for _ in range(2))
     assert fast.due(partitions, [0], now=0) == fast.due(partitions, [0], now=60) == []
     assert slow.due(partitions, [1], now=0) == [("", 10)]
     assert slow.due(partitions, [1], now=0) == []
-    assert Progress.committed(5, partitions[0].metadata()) == partitions[0]
+    assert IntakeProgress.committed(5, partitions[0].metadata()) == partitions[0]
 
 
 def test_a_call_that_hangs_is_given_up():
@@ -165,7 +146,7 @@ def test_a_call_that_hangs_is_given_up():
 
 
 def test_it_refuses_a_missing_topic_and_its_own(instance):
-    assert "There is no topic nowhere" in instance.cli("intake", "nowhere", status=1).stderr
+    assert "There is no topic nowhere" in instance.cli("intake", "nowhere", "--no-follow", status=1).stderr
     assert "feed itself" in instance.cli("intake", instance.settings.topic("state"), status=2).stderr
 
 
@@ -194,6 +175,7 @@ class Flow:
         assert found == Counter(range(1, self.count + 1))
 
 
+@pytest.mark.long
 def test_a_group_with_a_killed_and_a_frozen_member_takes_each_event_once(instance):
     flow = Flow(instance)
     killed = instance.spawn("intake", flow.topic.name)
@@ -217,7 +199,7 @@ def test_a_group_with_a_killed_and_a_frozen_member_takes_each_event_once(instanc
     flow.check_each_is_there_once()
 
 
-@pytest.mark.long
+@pytest.mark.acceptance
 @pytest.mark.timeout(600)
 def test_it_comes_through_broker_outages_with_each_event_once(tmp_path):
     with LocalKafka(tmp_path / "kafka") as cluster, Instance(cluster.brokers, tmp_path) as instance:
@@ -232,66 +214,3 @@ def test_it_comes_through_broker_outages_with_each_event_once(tmp_path):
         flow.until_some_are_taken()
         assert instance.stop(member) == 0
         flow.check_each_is_there_once()
-
-
-SCHEMA = {
-    "type": "record",
-    "name": "Well",
-    "fields": [
-        {"name": "id", "type": "long"},
-        {"name": "time", "type": {"type": "long", "logicalType": "timestamp-millis"}},
-        {"name": "geom", "type": ["null", "bytes"]},
-    ],
-}
-
-
-def struct(name, **fields):
-    return {"type": "record", "name": name, "fields": [{"name": one, "type": kind} for one, kind in fields.items()]}
-
-
-ROW_SCHEMA = struct("Value", id="int", depth=["null", struct("VariableScaleDecimal", scale="int", value="bytes")])
-CHANGE_SCHEMA = struct("Envelope", after=["null", ROW_SCHEMA], source=struct("Source", ts_ms="long"), op="string")
-
-
-class Registry(BaseHTTPRequestHandler):
-    """The one call of Schema Registry's API that a reader makes. Its first answer is a failure."""
-
-    def do_GET(self):
-        self.server.calls += 1
-        status, body = 404, {"error_code": 40403, "message": "Schema not found"}
-        if self.server.calls == 1:
-            status, body = 503, {"error_code": 50301, "message": "Starting"}
-        elif self.path.split("?")[0] == "/schemas/ids/1":
-            status, body = 200, {"schema": json.dumps(SCHEMA)}
-        elif self.path.split("?")[0] == "/schemas/ids/3":
-            status, body = 200, {"schema": json.dumps(CHANGE_SCHEMA)}
-        self.send_response(status)
-        self.end_headers()
-        self.wfile.write(json.dumps(body).encode())
-
-
-def test_avro_is_read_through_a_registry_whose_absence_rejects_nothing(instance):
-    data, topic = io.BytesIO(), Foreign(instance)
-    record = {"id": 4, "time": datetime(2024, 7, 13, 12, tzinfo=UTC), "geom": shapely.Point(1, 2).wkb}
-    fastavro.schemaless_writer(data, SCHEMA, record)
-    for value in (b"\0\0\0\0\1" + data.getvalue(), b"\0\0\0\0\2" + data.getvalue(), b"\0\0\0\0\1\xff"):
-        topic.put(value)
-    data, row = io.BytesIO(), {"id": 5, "depth": {"scale": 2, "value": (1234).to_bytes(2)}}
-    fastavro.schemaless_writer(data, CHANGE_SCHEMA, {"after": row, "source": {"ts_ms": NOON_MS}, "op": "c"})
-    topic.put(b"\0\0\0\0\3" + data.getvalue())
-    topic.flush()
-    with ThreadingHTTPServer(("127.0.0.1", 0), Registry) as registry:
-        registry.calls = 0
-        threading.Thread(target=registry.serve_forever, daemon=True).start()
-        address = f"http://127.0.0.1:{registry.server_port}"
-        instance.cli("intake", topic.name, "--no-follow", "--schema-registry", address, status=3)
-        registry.shutdown()
-
-    assert sorted(instance.records("events"), key=lambda one: one["feature_id"]) == [
-        event(4, NOON, geometry=point(1, 2)),
-        event(5, NOON, {"depth": 12.34}),
-    ]
-    assert sorted((one["offset"], one["reason"]) for one in instance.records("dead-letter")) == [
-        (1, "bad_avro"),
-        (2, "bad_avro"),
-    ]

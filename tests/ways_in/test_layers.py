@@ -156,12 +156,11 @@ def test_a_geopackages_curves_become_lines(tmp_path):
     assert (same, "turn curves into lines" in refused["message"]) == (events[0], True)
 
 
-def test_a_row_number_as_the_id_gets_one_warning(tmp_path, capsys):
-    file = write_layer(tmp_path / "in.gpkg", {"ship": ["a", "a"], "time": [NOON] * 2})
-    assert [one["feature_id"] for one in read(file)[0]] == [1, 2]
-    assert capsys.readouterr().err.count("(ship, time), set --id-field") == 1
-    read(file, id_field="FID")
-    assert capsys.readouterr().err == ""
+def test_a_hidden_row_number_is_not_taken_for_the_id_of_a_tracks_fixes(tmp_path):
+    file = write_layer(tmp_path / "in.gpkg", {"ship": ["a", "a"], "time": [NOON, "2024-07-14T12:00:00Z"]})
+    with pytest.raises(StreamAppError, match=r"`fid` may be a row number.* set --id-field to ship "):
+        read(file)
+    assert [one["feature_id"] for one in read(file, id_field="FID")[0]] == [1, 2]
 
 
 @pytest.mark.parametrize("part", ["in.gpkg", "in.shp", "in.dbf", "in.shx", "in.prj", "in.fgb", "in.parquet", "in.zip"])

@@ -7,6 +7,7 @@ import shapely
 from stream_app.errors import UsageError
 from stream_app.settings import Settings
 from stream_app.ways_in.ingester import Ingester, InputRecord
+from stream_app.ways_in.mapping.crs import named_epsg
 from tests.support.events import event, point
 from tests.ways_in.support import admit, change, wkb_point
 
@@ -43,7 +44,10 @@ def test_an_integer_past_64_bits_stays_whole():
 
 def test_a_missing_field_lists_those_that_are_there_and_the_flag():
     (fault,) = admit({"MMSI": 1, "at": {"when": NOON}})
-    assert fault.message == "The record has no obvious id field: set --id-field to one of MMSI, at.when."
+    assert fault.message == (
+        "The record has no obvious id field: set --id-field to one of MMSI, at.when; "
+        "or, if all records are about one feature, set --fixed-id."
+    )
     (fault,) = admit({"id": 1, "time": NOON, "E": 1, "N": 2}, lon_field="east", lat_field="N")
     assert fault.message == "The record has no field `east`: set --lon-field to one of id, time, E, N."
 
@@ -325,3 +329,18 @@ def test_random_json_gives_events_or_faults_and_never_raises():
         records = [InputRecord(n, json.dumps({"id": 1, "time": NOON} | members(2)).encode()) for n in range(10_000)]
         outcomes |= {mapped.fault and mapped.fault.reason for mapped in ingester.admit(records)}
     assert outcomes >= {None, "bad_id", "bad_time", "bad_geometry", "bad_field"}
+    assert "internal_error" not in outcomes
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "EPSG:3857",
+        "urn:ogc:def:crs:EPSG::3857",
+        "urn:ogc:def:crs:EPSG:9.9.1:3857",
+        "http://www.opengis.net/def/crs/EPSG/0/3857",
+        "http://www.opengis.net/def/crs/EPSG/9.9.1/3857",
+    ],
+)
+def test_every_form_of_a_crs_name_gives_its_code(name):
+    assert named_epsg({"type": "name", "properties": {"name": name}}) == 3857

@@ -7,23 +7,24 @@ import subprocess
 import sys
 import time
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 
 from stream_app.errors import StreamAppError
+from stream_app.operate.status.inspection import inspect_instance
 from stream_app.operate.status.polls import poll_lines, poll_rows, poll_warnings
 from stream_app.operate.status.report import status_report, status_text
-from stream_app.operate.status.snapshot import take_snapshot
 from stream_app.settings import Settings
 from stream_app.ways_in.poll.poller import Poller
 from stream_app.ways_in.poll.reports import FeedReports, PollReport, read_reports
 from stream_app.ways_in.snapshots.stored import StoredLayer
+from tests.docs.examples import example
 from tests.operate.support import fetch
 from tests.support.events import event
 from tests.support.instance import wait_for
 from tests.ways_in.feeds import ArcGis, Feed
 from tests.ways_in.layers import collection, exported, logged, numbered, save, sent, values
-from tests.ways_out.support import example
 
 
 @pytest.fixture
@@ -80,43 +81,40 @@ def test_without_snapshot_it_sends_as_send_would_in_the_servers_encoding(instanc
         polling.poll()
 
 
+@pytest.mark.parametrize("snapshot", [True, False])
+def test_the_plan_is_said_once_and_an_ambiguous_answer_fails_the_poll(instance, feed, caplog, snapshot):
+    polling, table = poller(instance, feed.url, snapshot=snapshot), {"Content-Type": "text/csv"}
+    for value in 1, 2:
+        feed.answer = 200, table, f"id,time,lon,lat,v\na,172087200{value},1,2,{value}\n".encode()
+        assert polling.poll()
+    assert caplog.text.count("position = lon, lat") == 1
+    rows = "".join(f"{number},bus{number % 2},17208721{number:02},1,2,3\n" for number in range(1, 21))
+    feed.answer = 200, table, f"id,vehicle_id,time,lon,lat,v\n{rows}".encode()
+    with pytest.raises(StreamAppError, match="--id-field"):
+        polling.poll()
+    assert sent(instance) == [("a", 1), ("a", 2)]
+    assert "--id-field" in read_reports(instance.cluster)[0].latest.failure
+
+
+def test_an_ambiguous_answer_ends_polling_only_if_it_is_the_first(instance, feed, monkeypatch):
+    rows = "".join(f"{number},bus{number % 2},1,2\n" for number in range(1, 21))
+    clear, ambiguous = b"id,lon,lat\na,1,2\n", f"id,vehicle_id,lon,lat\n{rows}".encode()
+    answers = [ambiguous, clear, ambiguous, clear]
+    feed.answer = lambda request: answers.pop(0)
+    clock = SimpleNamespace(monotonic=time.monotonic, sleep=lambda seconds: answers or sys.exit())
+    monkeypatch.setattr("stream_app.ways_in.poll.poller.time", clock)
+    with pytest.raises(StreamAppError, match="--id-field"):
+        poller(instance, feed.url).run()
+    with pytest.raises(SystemExit):
+        poller(instance, feed.url).run()
+
+
 def test_an_arcgis_layer_needs_no_mapping(instance, feed):
     polling, feed.answer = poller(instance, f"{feed.url}/rest/services/Fires/FeatureServer/0"), ArcGis(45)
     assert polling.poll()
     feed.answer.rows.remove(30)
     assert polling.poll()
     assert {name: one["v"] for name, one in logged(instance).items()} == {str(n): n for n in feed.answer.rows}
-
-
-def gtfs(second, entities, incrementality="FULL_DATASET"):
-    """Each entity has its vehicle's id, or None if it is deleted."""
-    header = {"gtfs_realtime_version": "2.0", "timestamp": 1720872000 + second, "incrementality": incrementality}
-    message = pytest.importorskip("google.transit.gtfs_realtime_pb2").FeedMessage(header=header)
-    for name, bus in entities.items():
-        vehicle = {"position": {"latitude": 42.35, "longitude": -71.06}, "trip": {"route_id": "15"}, "timestamp": 7}
-        vehicle |= {"vehicle": {"id": bus}} if bus else {}
-        message.entity.add(id=name, **({"is_deleted": True} if bus is None else {"vehicle": vehicle}))
-    message.entity.add(id="alert", alert={"effect": "DETOUR"})
-    return message.SerializeToString()
-
-
-def test_gtfs_full_datasets_replace_all_and_differences_go_by_the_entitys_id(instance, feed):
-    def poll(*content):
-        feed.answer = gtfs(*content)
-        assert poller(instance, feed.url, snapshot=False).poll()  # Each is new, as after a restart.
-        return sorted(logged(instance))
-
-    assert poll(0, {"1": "x", "2": "y", "3": "z", "4": "w", "5": ""}) == ["5", "w", "x", "y", "z"]
-    assert poll(1, {"1": "y", "2": "x", "3": "z"}) == ["x", "y", "z"]
-    assert len(sent(instance)) == 7  # An entity's new id is no event.
-    assert poll(2, {"1": None, "3": "v", "9": None}, "DIFFERENTIAL") == ["v", "x"]
-    (bus,) = [one for one in instance.records("events") if one["feature_id"] == "v"]
-    assert (bus["observed_at"], bus["geometry"]["coordinates"]) == ("2024-07-13T12:00:02Z", [-71.06, 42.35])
-    assert bus["properties"] == {"routeId": "15", "timestamp": 7}
-    feed.answer = gtfs(3, {"1": "u"})[:-30]
-    with pytest.raises(StreamAppError, match="cut short"):
-        poller(instance, feed.url).poll()
-    assert poll(4, {}) == []
 
 
 def test_the_command_waits_as_it_is_told_and_shows_its_last_success(instance, feed):
@@ -128,12 +126,12 @@ def test_the_command_waits_as_it_is_told_and_shows_its_last_success(instance, fe
 
     feed.answer = answer
     flags = "--snapshot", "--every", "200ms", "--poll-headers", "X-Key=header-secret", "--log-level", "debug"
-    process = instance.spawn("poll", f"{feed.url}/path-secret?key=query-secret", *flags)
+    process = instance.spawn("poll", f"{feed.url}/path-secret?key=query-secret", *flags, "--port", "0")
     wait_for(lambda: len(times) > 3)
     metrics = fetch(re.search(r"http://\S+/metrics", process.log.read_text())[0])[1]
     if promtool := shutil.which("promtool"):
         subprocess.run([promtool, "check", "metrics"], input=metrics.encode(), check=True)
-        alert = example("polling.md", "alert:")
+        alert = example("monitoring.md", "alert:")
         (rules := instance.folder / "alert.yml").write_text(alert)
         subprocess.run([promtool, "check", "rules", rules], check=True)
         assert all(name in metrics for name in re.findall(r"stream_app_\w+", alert))
@@ -155,7 +153,7 @@ def test_status_shows_polls_and_names_the_cure_for_ties(instance, feed):
     with pytest.raises(StreamAppError):
         Poller(instance.settings, feed.url, "lost", 30_000).poll()
     instance.settle()
-    report = status_report(take_snapshot(instance.cluster), 60_000)
+    report = status_report(inspect_instance(instance.cluster), 60_000)
     assert {"many_ties", "poll_failing"} <= {finding["code"] for finding in report["findings"]}
     assert [(one["source"], bool(one["last_success"])) for one in report["polls"]] == [(None, True), ("lost", False)]
     assert re.search(r"127.0.0.1:\d+ +- +30 s +[\d.]+ m?s ago +succeeded", status_text(report))
@@ -177,7 +175,7 @@ def test_status_warns_after_three_polls_with_no_success(success_s, failure_s, ev
     success = success_s and PollReport("example.org", "fires", -success_s * 1000, every_ms)
     failure = failure_s and PollReport("example.org", "fires", -failure_s * 1000, every_ms, "It broke.")
     feeds = [FeedReports(failure or success, success)]
-    assert [code for code, _ in poll_warnings(feeds, 0)] == codes
+    assert [finding.code for finding in poll_warnings(feeds, 0)] == codes
     assert (" ago" if success else "never") in poll_lines(poll_rows(feeds, 0))[-1]
 
 
@@ -209,7 +207,9 @@ def test_after_kills_at_random_points_export_equals_the_last_snapshot(instance, 
     def log_size():
         return sum(instance.cluster.end_offsets(instance.topic("events")).values())
 
-    for _ in range(10):
+    for number in range(40):
+        if number >= 10 and half_done >= 3:  # On a busy machine, many kills come after the snapshot is whole.
+            break
         layer, before = next(layers), log_size()
         feed.answer, kill_at = collection(layer), before + random.randrange(300)
         processes = [start("--every", "100ms") for _ in range(1 + (command == "poll"))]

@@ -12,11 +12,9 @@ from click.testing import CliRunner
 from stream_app.cli import cli
 from stream_app.errors import StreamAppError, UsageError
 from tests.support.events import box, event, point
-from tests.support.instance import Instance
 from tests.support.instance import cli as in_a_process
 from tests.ways_in.layers import DAY, collection, feature, numbered, save, values
 from tests.ways_in.support import lines
-from tests.ways_out.support import example, run_example
 
 MAPPINGS = Path(__file__).parents[2] / "config" / "mappings"
 
@@ -81,6 +79,14 @@ def test_a_features_own_time_stays_among_its_properties(call):
         ("v2_20240713_1230.json", "10:30:00"),
         ("20240713123005.json", "10:30:05"),
         ("2024-07-13T12:30:05.25+01:00.json", "11:30:05.250"),
+        ("2024-07-13_02-30-05_PM.json", "12:30:05"),
+        ("Export 2024-07-13 at 2.30.05\u202fp.m..json", "12:30:05"),
+        ("Export 2024-07-13 at 14.30.05.json", "12:30:05"),
+        ("20240713_9am.json", "07:00:00"),
+        ("20240713_230pm.json", "12:30:00"),
+        ("2024-07-13 12-15 PM.json", "10:15:00"),
+        ("2024-07-14T12-15AM.json", "22:15:00"),
+        ("2024-07-13_09-00_PM10.json", "07:00:00"),
         ("1720873805.json", "12:30:05"),
         ("at-1720873805250.json", "12:30:05.250"),
     ],
@@ -101,8 +107,10 @@ def test_files_are_taken_in_the_order_of_a_field_wherever_it_stands(call):
 @pytest.mark.parametrize(
     ("name", "time", "words"),
     [
-        ("fires.json", "name", "no one time in its name"),
-        ("20240101-to-20240102.json", "name", "no one time in its name"),
+        ("fires.json", "name", "exactly one time in its name"),
+        ("20240101-to-20240102.json", "name", "exactly one time in its name"),
+        ("2024-07-13_14-00_AM.json", "name", "exactly one time in its name"),
+        ("2024-07-13_PM_02-00.json", "name", "exactly one time in its name"),
         ("a.json", "$.generated", "has no field `.*generated`, but type"),
         ("a.json", "2200-01-01", "more than `max_future` ahead"),
         ("a.json", "metadata.generated", "`snapshot_time` is wrong"),
@@ -125,6 +133,73 @@ def test_another_layers_file_does_not_pass_max_shrink_by_coming_twice(call):
     assert values(call(collection(numbered(10)), other, other).printed).keys() >= numbered(10).keys()
 
 
+@pytest.mark.parametrize(
+    ("sizes", "options", "left"),
+    [
+        ([30, 9, 9], {}, 30),
+        ([30, 9, 9, 9], {}, 9),
+        ([30, 8, 9, 7], {}, 7),
+        ([30, 9, 9, 30, 9, 9], {}, 30),
+        ([30, 9, 9, 9], {"time": "now"}, 30),  # One file that is sent again is no new evidence.
+        ([30, 9, 9, 9], {"flags": ["--max-shrink", "0"]}, 30),
+    ],
+)
+def test_three_snapshots_that_agree_outweigh_max_shrink(call, sizes, options, left):
+    done = call(*(collection(numbered(size)) for size in sizes), **options)
+    assert (values(done.printed), done.return_value) == (numbered(left), 3 if left == 30 else 0)
+
+
+def test_a_partial_snapshot_is_no_evidence_that_a_feature_is_gone(call):
+    small, page = collection(numbered(3)), collection(numbered(3), exceededTransferLimit=True)
+    assert len(call(collection(numbered(30)), small, page, page, small).printed) == 30
+
+
+def test_delete_after_counts_from_the_first_snapshot_that_lacks_the_feature(call):
+    layers = ["ab", "a", "a", "ab", "a", "a", "a", "a"]
+    done = call(*(collection(dict.fromkeys(one, 1)) for one in layers), command=DRY, flags=["--delete-after", "2s"])
+    assert [(one["feature_id"], one["observed_at"]) for one in done.printed if "op" in one] == [("b", f"{DAY}6Z")]
+    assert len(done.printed) == 3 and "1 missing but kept for now" in done.stderr and done.return_value == 0
+
+
+def fixes(column, *times):
+    """A table for each time, in which a tram is one degree further east."""
+    return [(f"20240713T13000{n}Z.csv", f"id,lon,lat,{column}\ntram,{n},50,{at}\n") for n, at in enumerate(times, 1)]
+
+
+@pytest.mark.parametrize(
+    ("column", "times", "lon"),
+    [
+        ("Fix Time", ["2024-07-13 12:59:00", "2024-07-13 12:50:00"], 1),
+        ("ts", [1720875540000, 1720875000000, 1720875300000], 1),
+        ("time", ["2024-07-13T12:30:00Z", "2024-07-13T14:20:00+02:00"], 1),
+        ("time", ["2024-07-13T12:30:00Z"] * 2, 2),
+        ("time", [45, 30], 2),
+        ("time", ["2099-01-01T00:00:00Z", "2024-07-13T12:30:00Z"], 2),
+        ("time", ["2024-07-13T12:30:00Z", "unknown"], 2),
+        ("date", ["2024-07-12", "2024-07-11"], 2),
+    ],
+)
+def test_a_later_snapshot_with_an_older_row_moves_nothing_back_and_names_the_flag(call, column, times, lon):
+    done = call(*fixes(column, *times))
+    assert done.printed[0]["geometry"]["coordinates"] == [lon, 50]
+    assert ("--row-time" in done.stderr and column in done.stderr) == (done.return_value == 3) == (lon == 1)
+
+
+@pytest.mark.parametrize("field", ["{day} {at}", "lacking|properties.day"])
+def test_time_field_names_the_time_that_must_not_go_back(call, monkeypatch, field):
+    monkeypatch.setenv("STREAM_APP_TIME_FIELD", field)
+    done = call(*fixes("day,at", "2024-07-13,09:00", "2024-07-12,10:00"))
+    assert (done.printed[0]["geometry"]["coordinates"], done.return_value) == ([1, 50], 3)
+
+
+def test_row_time_decides_whether_an_older_row_is_a_correction(call):
+    tables = fixes("seen", f"{DAY}5Z", f"{DAY}1Z")
+    used = call(*tables, flags=["--row-time", "use", "--time-field", "seen"])
+    assert (used.printed[0]["observed_at"], used.printed[0]["revision"], used.return_value) == (f"{DAY}5Z", 1, 0)
+    ignored = call(*fixes("timestamp", f"{DAY}5Z", f"{DAY}1Z"), flags=["--row-time", "ignore"])
+    assert (ignored.printed[0]["geometry"]["coordinates"], ignored.return_value) == ([2, 50], 0)
+
+
 @pytest.mark.parametrize("geometry", [point(999, 0), "POINT (1", {"type": "Blob"}])
 def test_a_refused_row_keeps_its_feature_and_the_others_go_on(call, geometry):
     second = {"type": "FeatureCollection", "features": [feature("a", 2, geometry=geometry), feature("b", 2)]}
@@ -139,7 +214,6 @@ def test_a_refused_row_keeps_its_feature_and_the_others_go_on(call, geometry):
         (("20240714.jsonl", lines(feature("a", 1), feature("b", 1))[:-20]), "bad_json"),
         (("20240714.csv", "id,v,lon,lat\na,1,1,2\nb,1"), "bad_row"),
         (("20240714.json", [feature("a", 1), feature(None, 1)]), "missing_id"),
-        (("20240714.json", {"error": "Try later"}), "missing_id"),
         (collection({"a": 1}, exceededTransferLimit=True), "one page of several"),
         (("20240714.json", collection({"a": 1}, links=[{"rel": "next", "href": "?page=2"}])), "one page of several"),
     ],
@@ -148,6 +222,13 @@ def test_a_snapshot_that_may_be_partial_deletes_nothing_and_says_why(call, secon
     done = call(collection({"a": 1, "b": 1}), second)
     assert (values(done.printed), done.return_value) == ({"a": 1, "b": 1}, 3)
     assert why in done.stderr.partition("It deletes nothing.")[2]
+
+
+@pytest.mark.parametrize("second", [{"error": "Try later"}, [feature("a", 2, geometry=point(999, 0))]])
+def test_a_snapshot_whose_every_row_is_refused_changes_nothing(call, second):
+    done = call(collection({"a": 1, "b": 1}), second)
+    assert (values(done.printed), done.return_value) == ({"a": 1, "b": 1}, 3)
+    assert "changes nothing. Every row was refused" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -224,7 +305,7 @@ def final_properties(folder, name, polls):
     return {one["id"]: one["properties"] for one in map(json.loads, done.stdout.splitlines())}
 
 
-@pytest.mark.long
+@pytest.mark.acceptance
 def test_real_polls_of_quakes_end_as_the_last(shared, tmp_path):
     polls = read_polls(shared, "quakes-usgs")
     assert len(polls) > 400
@@ -232,7 +313,7 @@ def test_real_polls_of_quakes_end_as_the_last(shared, tmp_path):
     assert final_properties(tmp_path, "quakes-usgs", polls) == last
 
 
-@pytest.mark.long
+@pytest.mark.acceptance
 def test_real_polls_of_fires_end_as_the_last_though_edits_keep_their_time(shared, tmp_path):
     """The data has only each poll's changes. So a day's poll is made of the fires that are heard of again later."""
     changes = read_polls(shared, "fires-nsw-rfs")
@@ -249,10 +330,3 @@ def test_real_polls_of_fires_end_as_the_last_though_edits_keep_their_time(shared
         printed = {one["id"]: one["properties"] for one in map(json.loads, done.stdout.splitlines())}
         assert (printed, done.returncode) == ({fire["properties"]["guid"]: fire["properties"] for fire in fires}, 0)
     assert len(latest) == 1551
-
-
-def test_the_example_of_the_docs(tmp_path):
-    for name, words in ("fires-2024-07-13.csv", "Eden"), ("fires-2024-07-14.csv", "-35.69,Being"):
-        (tmp_path / name).write_text(example("snapshots.md", words))
-    printed = run_example(Instance("127.0.0.1:9092", tmp_path), "snapshots.md", "--snapshot-time")
-    assert printed == example("snapshots.md", '"revision":2')

@@ -134,6 +134,7 @@ def test_rivals_that_send_one_large_snapshot_send_each_event_once(instance, monk
 
 @pytest.mark.long
 def test_a_layer_is_whole_after_compaction_and_after_a_pause_that_outlasts_its_tombstones(instance):
+    instance.worker()  # A layer keeps a deleted feature's row until the workers have applied the delete.
     paused, busy = StoredLayer(instance.settings, None), StoredLayer(instance.settings, None)
     commit(instance, paused, 0, {"a": 0, "b": 0})
     paused.refresh()

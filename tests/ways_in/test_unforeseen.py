@@ -11,13 +11,12 @@ from stream_app.settings import Settings
 from stream_app.ways_in import ingester
 from stream_app.ways_in.ingester import Ingester, InputRecord
 from stream_app.ways_in.intake import decoding
-from stream_app.ways_in.mapping.mapper import Mapper
+from stream_app.ways_in.mapping.envelopes import Unwrapper
 
 STEPS = {
-    "decoding Avro": (decoding._Avro, "_read"),
     "decoding JSON": (ingester, "from_json"),
-    "opening": (Ingester, "_open"),
-    "mapping": (Mapper, "event"),
+    "opening": (Unwrapper, "is_bare"),
+    "mapping": (ingester.Stamp, "on"),
     "writing": (ingester, "to_json"),
 }
 
@@ -39,14 +38,15 @@ def message(offset, key, value, headers=None):
 
 
 def three_records():
-    values = (json.dumps({"id": name, "time": 1}).encode() for name in ("before", "poison", "after"))
+    values = (json.dumps({"id": name, "time": 1720872000}).encode() for name in ("before", "poison", "after"))
     return [message(offset, None, value) for offset, value in enumerate(values)]
 
 
 @pytest.fixture
 def decoder():
-    """Its registry is never called, since no record is Avro."""
-    return decoding.Decoder(Settings.load(schema_registry="http://127.0.0.1:9"), "vans")
+    made = decoding.TopicDecoder(Settings.load(), "vans")
+    made.ingester.stamp = ingester.Stamp("north")  # The mapper is compiled, so a fault is injected just after it.
+    return made
 
 
 @pytest.mark.parametrize("step", STEPS)
@@ -72,7 +72,7 @@ def test_a_fault_of_the_machine_is_never_a_dead_letter(decoder, monkeypatch, ste
 
 
 def test_an_exception_over_a_tombstone_is_its_dead_letter(decoder, monkeypatch):
-    fail_on_poison(monkeypatch, Mapper, "tombstone", KeyError())
+    fail_on_poison(monkeypatch, Ingester, "_tombstone", KeyError())
     (mapped,), _ = decoder.admit([message(0, b"poison", None, [("observed_at", b"1")])])
     assert mapped.fault.reason == "internal_error"
 

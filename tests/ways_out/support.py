@@ -1,13 +1,10 @@
 """Writes `state` as a worker does, so that most tests of the ways out need no worker."""
 
 import json
-import os
 import re
-import subprocess
 import sys
 import uuid
 from collections import Counter
-from pathlib import Path
 
 from stream_app.kafka.clients import new_producer
 from stream_app.kafka.topics import describe_topics
@@ -80,13 +77,6 @@ def exported(instance, *flags):
     return {feature["id"]: feature for feature in map(json.loads, lines)}
 
 
-def example(page, containing):
-    """The one code block of a page of the docs that has this text."""
-    text = (Path(__file__).parents[2] / "docs" / page).read_text()
-    (block,) = (block for block in re.findall(r"^```\w+\n(.*?)^```", text, re.S | re.M) if containing in block)
-    return block
-
-
 def keep_deletes_for(instance, ms):
     instance.alter_topic("state", {"delete.retention.ms": ms})
     wait_for(lambda: instance.topic("state").config["delete.retention.ms"] == str(ms))
@@ -97,17 +87,6 @@ def remake_state(instance):
     instance.admin.delete_topics([name])[name].result()
     wait_for(lambda: not describe_topics(instance.admin, [name]))
     instance.create_topics()
-
-
-def run_example(instance, page, containing, **env):
-    """Run a block of the docs to its end, as Python or, if it starts with the command, in a shell."""
-    block = example(page, containing)
-    command = ["sh", "-ec", block] if block.startswith("stream-app") else [sys.executable, "-c", block]
-    path = os.pathsep.join([str(Path(sys.executable).parent), env.pop("PATH", os.environ["PATH"])])
-    env = os.environ | instance.env | env | {"PATH": path}
-    done = subprocess.run(command, cwd=instance.folder, env=env, capture_output=True, text=True, timeout=120)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def spawn_python(instance, code, *arguments):

@@ -1,7 +1,9 @@
 import asyncio
 import json
 import signal
+import time
 from random import Random
+from types import SimpleNamespace
 from urllib.error import HTTPError
 
 import pytest
@@ -10,14 +12,18 @@ from aiohttp.test_utils import TestClient, TestServer
 from confluent_kafka import TopicPartition
 
 from stream_app import Settings
+from stream_app.kafka import clients
 from stream_app.kafka.local.cluster import free_port
-from stream_app.ways_out.feed import snapshots
-from stream_app.ways_out.feed.pages import Gone, Pages
+from stream_app.ways_out.elected_writer import ensure_copy_topic
+from stream_app.ways_out.feed import dumps
+from stream_app.ways_out.feed.pages import FeedPages, PageGone
 from stream_app.web import feed
+from stream_app.web.mounting import mount
+from tests.docs.examples import run_example
 from tests.support.instance import wait_for
 from tests.ways_out import feed_consumer as consumer
 from tests.ways_out.feed_consumer import status_of
-from tests.ways_out.support import State, address, exported, remake_state, run_example
+from tests.ways_out.support import State, address, exported, remake_state
 
 
 def revisions(server):
@@ -88,6 +94,33 @@ def test_pages_grow_are_sealed_and_then_never_change(instance, state):
 
 
 @pytest.mark.long
+def test_the_feed_begins_at_its_first_request_and_any_server_then_keeps_it_going_unasked(instance, state):
+    def is_copied(feature_id):
+        return any(f'"id":"{feature_id}"'.encode() in message.value() for message in instance.messages("feed"))
+
+    state.put("early")
+    asked, other = instance.spawn("serve"), instance.spawn("serve")
+    assert wait_for(lambda: status_of(f"{address(asked)}/features/early") == 200) and address(other)
+    assert instance.cluster.find_topic(instance.settings.topic("feed")) is None
+    ensure_copy_topic(instance.cluster, instance.settings.topic("feed"))  # As an administrator might.
+    time.sleep(3)
+    assert instance.messages("feed") == []
+
+    since, features = consumer.snapshot(address(asked))  # It waits for the feed, and gets no 503.
+    assert features == state.features
+    instance.stop(asked)
+    state.put("by the other")
+    wait_for(lambda: is_copied("by the other"))
+    instance.stop(other)
+    state.delete("early")
+    state.put("after a restart")
+    restarted = instance.spawn("serve")
+    wait_for(lambda: is_copied("after a restart"))
+    assert consumer.apply(features, consumer.entities(address(restarted), since)) == state.features
+    assert sorted(revisions(address(restarted))) == sorted(state.written)
+
+
+@pytest.mark.long
 def test_two_servers_agree_and_a_frozen_or_killed_writer_loses_and_repeats_nothing(instance, state):
     instance.config |= {"feed_page_size": 3000, "session_timeout": "2s"}
     random, taken = Random(2), []
@@ -132,19 +165,19 @@ def test_a_consumer_that_may_have_missed_a_delete_cannot_resume(instance, state,
     old = list(consumer.pages(server))
 
     # A snapshot stays as it was while its features change, until it expires.
-    pages = Pages(instance.settings)
-    kept = snapshots.Snapshots(instance.settings, pages)
+    pages = FeedPages(instance.settings)
+    kept = dumps.FeedDumps(instance.settings, pages)
     index = kept.newest()
     before = kept.page(index.chain, index.number, *index.pages[0])
     state.delete("a")
     wait_until_fed(server, state)
     kept.newest()
     assert kept.page(index.chain, index.number, *index.pages[0]) == before
-    monkeypatch.setattr(snapshots, "KEPT_MS", -1000)
+    monkeypatch.setattr(dumps, "KEPT_MS", -1000)
     state.delete("b")
     wait_until_fed(server, state)
     assert len(kept.newest().pages) == 1
-    with pytest.raises(Gone):
+    with pytest.raises(PageGone):
         kept.page(index.chain, index.number, *index.pages[0])
 
     place = TopicPartition(pages.topic, 0, int(old[2].links["self"].rsplit("-", 1)[1]))
@@ -169,11 +202,12 @@ def test_the_example_runs_behind_the_token(instance, state):
     state.churn(Random(3), 50)
     server = address(instance.spawn("serve", "--token", "open"))
     login = {"Authorization": "Bearer open"}
-    wait_for(lambda: status_of(f"{server}/snapshot", **login) == 200)
+    assert status_of(f"{server}/feed") == 401
+    assert instance.cluster.find_topic(instance.settings.topic("feed")) is None
+    assert json.loads(run_example(instance, "http.md", "feed_client.py", SERVER=server, TOKEN="open")) == state.features
     links = [consumer.get(f"{server}/feed", **login)[0]["Link"][1:].split(">")[0]]
     links += json.loads(consumer.get(f"{server}/snapshot", **login)[1])["pages"]
     assert {status_of(url) for url in (f"{server}/feed", f"{server}/snapshot", *links)} == {401}
-    assert json.loads(run_example(instance, "feed.md", "urlopen", SERVER=server, TOKEN="open")) == state.features
 
 
 def test_a_quiet_feed_can_still_be_entered_and_links_follow_feed_url(instance):
@@ -187,9 +221,15 @@ def test_a_quiet_feed_can_still_be_entered_and_links_follow_feed_url(instance):
     assert {entity.feature["id"] for entity in consumer.page(f"{server}/feed").entities} == {""}
 
 
-def test_the_routes_answer_503_while_kafka_is_away():
+def test_the_routes_answer_503_while_kafka_is_away(monkeypatch):
+    def impatient_admin(*arguments, new_admin=clients.new_admin):
+        admin = new_admin(*arguments)
+        return SimpleNamespace(list_topics=lambda timeout: admin.list_topics(timeout=timeout / 20), poll=admin.poll)
+
+    monkeypatch.setattr(clients, "new_admin", impatient_admin)
+
     async def ask():
-        app = web.Application()
+        app = mount({"features": web.Application()})
         feed.setup(app, Settings.load(brokers=f"127.0.0.1:{free_port()}"))
         async with TestClient(TestServer(app)) as client:
             responses = await asyncio.gather(client.get("/feed"), client.get("/snapshot"))

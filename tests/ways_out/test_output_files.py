@@ -18,7 +18,7 @@ import pyogrio
 import pytest
 import shapely
 
-from stream_app.ways_out.archive.wkb import from_wkb
+from stream_app.core.geometry.wkb import from_wkb
 from stream_app.ways_out.files import layer
 from stream_app.ways_out.files.output import output_file
 from tests.history.support import archived
@@ -96,6 +96,7 @@ def comparable(features):
     return sorted((one(f["geometry"], f["properties"]) for f in features), key=lambda row: row["feature_id"])
 
 
+@pytest.mark.long
 @needs_ogr
 def test_gdal_reads_back_each_format_equal_to_export(instance, state):
     state.put("007", geometry=point(-73.98571234567891, 0.1), name='Süd, "alt"\nline', speed=1.5, seats=2**40, on=True)
@@ -146,7 +147,7 @@ def test_a_column_has_the_one_type_that_loses_nothing(tmp_path, monkeypatch, end
         "past a float": ("json", 0.5, 2**53 + 1),
         "past 64 bits": ("json", 1, 2**63),
         "nested": ("json", {"a": [1, None]}, []),
-        "nul": ("json", "a", "a\0b"),
+        "nul or number": ("json", 1, "a\0b"),
     }
     properties = [{name: one[n] for name, one in columns.items()} for n in (1, 2)]
     [notice] = write(path := tmp_path / f"a.{ending}", with_properties(*properties))
@@ -156,6 +157,20 @@ def test_a_column_has_the_one_type_that_loses_nothing(tmp_path, monkeypatch, end
         assert ("string" if (kind, ending) == ("json", "fgb") else kind) in str(schema.field(name).type)
     as_json = [name for name, (kind, *_) in columns.items() if kind == "json"]
     assert [{name: row.get(name) for name in columns} for row in rows_of(path, as_json)] == properties
+
+
+@pytest.mark.parametrize("ending", [*TABLES, "csv"])
+def test_a_nul_changes_no_other_row_and_is_not_lost(tmp_path, ending):
+    features = [feature("a\0b", 1, point(1), {"note": "x\0"}), feature("c", 1, point(2), {"note": "y"})]
+    write(path := tmp_path / f"a.{ending}", features)
+    rows = list(csv.DictReader(path.open(encoding="utf-8-sig"))) if ending == "csv" else table_of(path).to_pylist()
+    odd, plain = sorted(rows, key=lambda row: row["feature_id"])
+    assert (plain["feature_id"], plain["note"]) == ("c", "y") and not plain.get("overflow")
+    if ending == "parquet":
+        assert (odd["feature_id"], odd["note"]) == ("a\0b", "x\0")
+    else:
+        assert (odd["feature_id"], odd["note"]) == ("a\ufffdb", "x\ufffd")
+        assert json.loads(odd["overflow"]) == {"feature_id": "a\0b", "properties": {"note": "x\0"}}
 
 
 @pytest.mark.parametrize("ending", TABLES)
@@ -264,12 +279,12 @@ def test_history_tracks_stays_and_the_past_as_files(tmp_path):
     a = {"feature_id": "a"}
     first, _, last = rows("history a")
     assert first == a | {"observed_at": 10, "valid_from": 10, "valid_until": 20, "v": 1, "geometry": point(1)}
-    assert last == a | {"observed_at": 30, "valid_from": 30, "op": "delete"}
+    assert last == a | {"observed_at": 30, "valid_from": 30, "valid_until": 30, "op": "delete"}
     assert rows("history --all", "geojson")[1]["valid_until"] == "1970-01-01T00:00:30Z"
     [track] = rows("history a --track", "fgb")
     assert (track["start"], track["end"], len(track["times"]), track["geometry"]["type"]) == (10, 20, 2, "LineString")
     assert rows("export --as-of 25", "parquet") == [a | {"observed_at": 20, "v": 2, "geometry": point(5)}]
-    stay = a | {"fence": "yard", "entered_at": 10, "exited_at": 20, "seconds": 10}
+    stay = a | {"fence": "yard", "entered_at": 10, "exited_at": 20, "seconds": 10, "seconds_in_range": 10}
     assert rows("visits --fences fences.geojson") == [stay]
     before = (tmp_path / "a.gpkg").read_bytes()
     assert cli("history", "b", "-o", "a.gpkg", cwd=tmp_path).returncode == 1
@@ -280,13 +295,14 @@ def test_history_tracks_stays_and_the_past_as_files(tmp_path):
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_stays_are_a_table_in_every_format(tmp_path, ending):
     stay = {"id": "a", "fence": "yard", "entered_at": TIME, "exited_at": None, "seconds": 1.5}
+    stay |= {"seconds_in_range": 1.5, "fence_properties": {"customer": "acme"}}
     with output_file(path := tmp_path / f"a.{ending}", layer.STAYS, print) as file:
         file.write(compact(stay).encode() + b"\n")
     if ending == "jsonl":
         assert json.loads(path.read_text()) == stay
     else:
         [row] = table_of(path).to_pylist()
-        assert (row["feature_id"], row["fence"], float(row["seconds"])) == ("a", "yard", 1.5)
+        assert (row["feature_id"], row["fence"], float(row["seconds"]), row["customer"]) == ("a", "yard", 1.5, "acme")
 
 
 @pytest.mark.parametrize(
@@ -296,6 +312,7 @@ def test_stays_are_a_table_in_every_format(tmp_path, ending):
         ("run in.csv --output link.csv", "would overwrite an input"),
         ("run in.csv --output a.json --report a.json", "or each other"),
         ("run in.csv --output a.shp", "end it with .gpkg"),
+        ("run in.csv --audit a.csv", "end it with .jsonl"),
         ("run in.csv --output open.gpkg", "open in another program"),
         ("export --output none/a.csv", "There is no folder"),
         ("export --output a.gpkg --format jsonl", "another format than --format"),
@@ -310,7 +327,7 @@ def test_a_wrong_output_is_refused_before_any_work(tmp_path, call, why):
     assert sorted(os.listdir(tmp_path)) == ["in.csv", "link.csv", "open.gpkg-wal"]  # noqa: PTH208
 
 
-@pytest.mark.parametrize("ending", TABLES + ENDINGS[3:5])
+@pytest.mark.parametrize("ending", [*ENDINGS[:-1], "gpx", "kml"])
 def test_a_write_that_fails_anywhere_leaves_the_old_file(tmp_path, ending):
     """A limit on the size of files stands for a full disk."""
     features = with_properties(*({"n": n} for n in range(150)))

@@ -6,14 +6,16 @@ from random import Random
 
 import psycopg
 import pytest
+from confluent_kafka import TopicPartition
 
 from stream_app import StreamAppError
 from stream_app.ways_out.postgis.sink import Sink
-from stream_app.ways_out.postgis.table import FeatureTable, Overtaken
-from tests.support.events import box, point
+from stream_app.ways_out.postgis.table import FeatureTable, TableChanged
+from tests.docs.examples import run_example
+from tests.support.events import box, event, point
 from tests.support.instance import wait_for
 from tests.ways_out.postgis import rows_of, table_rows
-from tests.ways_out.support import State, compact, feature, keep_deletes_for, remake_state, run_example
+from tests.ways_out.support import State, compact, feature, keep_deletes_for, remake_state
 
 
 def load(instance, database, *, schema=None, table="features", start_over=False):
@@ -33,7 +35,7 @@ def test_the_example_makes_the_extension_and_an_indexed_table(instance, state, p
     state.delete("gone")
     state.abort("never")
     path = f"{postgis.programs}{os.pathsep}{os.environ['PATH']}"
-    printed = run_example(instance, "postgis.md", "psql", DSN=database.dsn, PATH=path)
+    printed = run_example(instance, "reading.md", "psql", DSN=database.dsn, PATH=path)
     assert "a | 2 | POINT(3 4) (1 row)" in " ".join(printed.split())
     assert database.run("SELECT srid FROM geometry_columns WHERE f_table_name = 'features'") == [(4326,)]
     assert database.run("SELECT count(*) FROM pg_indexes WHERE indexdef LIKE '%features USING gist (geom)'") == [(1,)]
@@ -89,7 +91,7 @@ def test_a_sink_that_was_overtaken_cannot_bring_back_a_deleted_row(instance, sta
         state.put("a")
         state.delete("a")
         load(instance, database)
-        with pytest.raises(Overtaken):
+        with pytest.raises(TableChanged):
             frozen.write([compact(feature("a", 2, None, {})).encode()], position, print, replace=False)
     assert table_rows(database) == {}
 
@@ -125,6 +127,69 @@ def test_it_starts_over_when_its_position_no_longer_holds(instance, state, datab
     assert is_current(database, state)
 
 
+@pytest.mark.parametrize("rewrite", ["CLUSTER features USING features_pkey", "VACUUM FULL features"])
+def test_a_table_that_is_written_anew_keeps_the_users_rows_and_its_own(instance, state, database, rewrite):
+    state.put("same", "changed", "gone")
+    load(instance, database)
+    database.run("INSERT INTO features VALUES ('mine', now(), NULL, NULL, now(), 1)")
+    untouched = "SELECT * FROM features WHERE feature_id IN ('mine', 'same') ORDER BY 1"
+    before = database.run(untouched)
+    database.run(rewrite)
+    state.put("changed")
+    state.delete("gone")
+    load(instance, database)
+    assert database.run(untouched) == before and len(before) == 2
+    assert {name: row[0] for name, row in table_rows(database).items()} == {"same": 1, "changed": 2, "mine": 1}
+    assert load(instance, database).read == 0
+
+
+@pytest.mark.long
+def test_after_a_restore_only_former_features_go_though_their_tombstones_are_gone(instance, database):
+    worker = instance.worker()
+    instance.produce(event("kept", 1), event("former", 1))
+    instance.settle()
+    load(instance, database)
+    database.run("INSERT INTO features VALUES ('mine', now(), NULL, NULL, now(), 7)")
+    database.run("CREATE TABLE backup (LIKE features INCLUDING ALL); INSERT INTO backup SELECT * FROM features")
+    instance.produce(event("former", 2, op="delete"))
+    instance.settle()
+    load(instance, database)
+    ends = instance.cluster.end_offsets(instance.topic("state"))
+    instance.produce(event("kept", 3))
+    instance.settle()
+    instance.stop(worker)
+    instance.alter_topic("state", {"cleanup.policy": "delete"})  # Then Kafka drops records as compaction would.
+    cuts = [TopicPartition(instance.settings.topic("state"), *place) for place in ends.items()]
+    for request in instance.admin.delete_records(cuts).values():
+        request.result()
+    assert [line["id"] for line in instance.records()] == ["kept"]
+    for restore in (
+        "TRUNCATE features; INSERT INTO features SELECT * FROM backup",
+        "DROP TABLE features; ALTER TABLE backup RENAME TO features",
+    ):
+        database.run(restore)
+        load(instance, database)
+        assert {name: row[0] for name, row in table_rows(database).items()} == {"kept": 2, "mine": 7}
+
+    keep_deletes_for(instance, 2000)
+    time.sleep(2)
+    assert load(instance, database).read == 1 and set(table_rows(database)) == {"kept", "mine"}
+    load(instance, database, start_over=True)
+    assert set(table_rows(database)) == {"kept"}
+
+
+@pytest.mark.parametrize("path", ["public", "''"])
+def test_postgis_may_be_in_a_schema_outside_the_search_path(instance, state, postgis, path):
+    database = postgis.new_database("template0")
+    database.run('CREATE SCHEMA "My GIS"; CREATE EXTENSION postgis SCHEMA "My GIS"')
+    database.run(f"ALTER DATABASE {database.name} SET search_path = {path}")
+    for x in 1, 3:
+        state.put("a", geometry=point(x, 2))
+        load(instance, database)
+        assert database.run('SELECT "My GIS".ST_AsText(geom) FROM public.features') == [(f"POINT({x} 2)",)]
+
+
+@pytest.mark.long
 def test_it_outlasts_a_kill_a_frozen_twin_and_a_database_crash(instance, state, database):
     random = Random(2)
     load(instance, database)

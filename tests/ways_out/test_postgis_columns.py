@@ -5,6 +5,7 @@ import pytest
 from stream_app import Settings, StreamAppError
 from stream_app.errors import UsageError
 from stream_app.ways_out.postgis.sink import Sink
+from tests.support.events import box, point
 from tests.ways_out.postgis import rows_of, table_rows
 
 
@@ -72,3 +73,29 @@ def test_a_trigger_sees_only_the_last_revision_of_a_batch(instance, state, datab
     state.commit([*[("bus", None, {})] * 88, ("brief", None, {}), ("brief", None, None)])
     load(instance, database)
     assert database.run("SELECT * FROM seen") == [("bus", 88)]
+
+
+def test_each_kind_has_a_view_that_follows_the_columns_and_does_not_pin_the_table(instance, state, database):
+    nested = {"type": "GeometryCollection", "geometries": [box(0, 0, 1, 1), box(2, 2, 3, 3)]}
+    state.put("fire", geometry={"type": "GeometryCollection", "geometries": [point(0, 0), nested]}, ha=3)
+    state.put("plane", geometry={"type": "Point", "coordinates": [1, 2, 900]})
+    state.put("nowhere", geometry=None)
+    database.run("CREATE TABLE features_lines (own text)")
+    load(instance, database)
+    assert database.run("SELECT feature_id, ST_AsText(geom) FROM features_points ORDER BY 1") == [
+        ("fire", "MULTIPOINT((0 0))"),
+        ("plane", "MULTIPOINT((1 2))"),
+    ]
+    listed = "SELECT f_table_name, type, srid FROM geometry_columns WHERE f_table_name <> 'features' ORDER BY 1"
+    assert database.run(listed) == [
+        ("features_points", "MULTIPOINT", 4326),
+        ("features_polygons", "MULTIPOLYGON", 4326),
+    ]
+    assert database.run("SELECT own FROM features_lines") == []
+
+    load(instance, database, ha="integer")
+    assert database.run("SELECT feature_id, ha, ST_Area(geom) FROM features_polygons") == [("fire", 3, 2)]
+    database.run("ALTER TABLE features DROP COLUMN ha")
+    database.run("DROP TABLE features")
+    load(instance, database, ha="text")
+    assert database.run("SELECT feature_id, ha FROM features_polygons") == [("fire", None)]

@@ -77,7 +77,7 @@ def by_feature(revisions):
     return sorted(revisions, key=lambda revision: revision[0])
 
 
-@pytest.mark.long
+@pytest.mark.acceptance
 @pytest.mark.timeout(1800)
 def test_every_killed_consumer_ends_equal_to_export(instance, database, shared):
     folder, port = instance.folder, free_port()

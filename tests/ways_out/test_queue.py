@@ -7,8 +7,9 @@ import pytest
 from confluent_kafka import AcknowledgeType
 
 from stream_app import StreamAppError, WorkQueue
+from tests.docs.examples import example
 from tests.support.instance import wait_for
-from tests.ways_out.support import example, spawn_python
+from tests.ways_out.support import spawn_python
 
 # Holds its first job until the file named by its argument exists.
 HOLDER = """
@@ -45,7 +46,7 @@ def test_consumers_share_one_batch_a_revision_at_a_time(instance, state):
 def test_the_example_dead_letters_after_the_last_attempt(instance, state):
     state.put("good", address="Main Street")
     state.put("bad")
-    consumer = spawn_python(instance, example("queue.md", "WorkQueue"))
+    consumer = spawn_python(instance, example("reading.md", "WorkQueue"))
     (letter,) = wait_for(lambda: instance.records("dead-letter"))
     assert (letter["reason"], letter["stage"], letter["queue"]) == ("attempts_exhausted", "queue", "geocode")
     assert "after attempt 3 (it has no 'address')" in letter["message"]
@@ -53,6 +54,7 @@ def test_the_example_dead_letters_after_the_last_attempt(instance, state):
     assert wait_for(consumer.log.read_text) == "good Main Street attempt 1\n"
 
 
+@pytest.mark.long
 def test_a_frozen_and_a_killed_consumer_lose_nothing(instance, state):
     state.put("a")
     frozen = spawn_python(instance, HOLDER, "thaw")

@@ -6,8 +6,11 @@ import time
 import pytest
 
 from stream_app import LiveView, StreamAppError, WorkQueue, read_revisions
-from stream_app.kafka.topic_ids import read_by_workers
-from stream_app.runtime.repair.repair import repair
+from stream_app.instance.topic_ids import read_by_workers
+from stream_app.kafka.reading import PositionLost
+from stream_app.operate.repair.repair import repair
+from stream_app.ways_out.following import lost_topics
+from stream_app.ways_out.following.steps import StatePosition
 from tests.operate.support import fetch
 from tests.support.events import event, point
 from tests.support.instance import wait_for
@@ -17,6 +20,25 @@ from tests.ways_out.support import address, exported
 
 T = 1_780_000_000
 IDS = {f"v{n}" for n in range(9)}
+
+
+def test_a_waiting_reader_outlasts_a_changelog_that_is_deleted_under_its_check(instance, monkeypatch):
+    state, faults = instance.create_topics()["state"], [PositionLost("The changelog is gone.")]
+
+    def last_commits(cluster):
+        if faults:
+            raise faults.pop()
+        return {}
+
+    monkeypatch.setattr(lost_topics, "last_commits", last_commits)
+    monkeypatch.setattr(lost_topics, "_IDLE_STEPS", 1)
+    waiting = lost_topics.await_complete(
+        instance.cluster, "state", StatePosition("an earlier id", {}, 0), may_wait=True
+    )
+    assert next(waiting).messages == []
+    with pytest.raises(StopIteration) as ended:
+        next(waiting)
+    assert ended.value.value.id == state.id
 
 
 @pytest.mark.long
@@ -74,7 +96,7 @@ def test_every_way_out_keeps_its_features_until_the_repair(instance, database, r
         for command in ["export"], ["sink", "postgis", database.dsn, "--until-caught-up", "--start-over"]:
             assert "`stream-app repair`" in instance.cli(*command, status=1).stderr
         for start in "start", reader.bookmark:
-            with pytest.raises(StreamAppError, match="state was deleted or made again"):
+            with pytest.raises(StreamAppError, match=f"{roles[-1]} was deleted or made again"):
                 list(read_revisions(instance.settings, start=start, on_start_over=pytest.fail))
 
         instance.cli("repair")

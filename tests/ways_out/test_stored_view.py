@@ -14,6 +14,7 @@ from stream_app.ways_out.following import StatePosition, Step
 from stream_app.ways_out.view import queries, stored
 from stream_app.ways_out.view.queries import Selection
 from stream_app.ways_out.view.stored import StoredView
+from stream_app.ways_out.view.thinning import numbers_in
 from tests.support.events import box, point
 from tests.ways_out.support import TIME, compact, feature
 from tests.ways_out.test_view import delete, put, step
@@ -61,7 +62,7 @@ def test_a_box_gives_what_a_test_of_every_geometry_gives(tmp_path, monkeypatch, 
             inside = [name for name, shape in truth.items() if (shape.intersects(area) if shape else with_unplaced)]
             expected = sorted(name for name in inside if name > after)
             assert ids(view, Selection((west, south, east, south + 20.2), with_unplaced), after) == expected
-            assert view.database.count == len(truth)
+            assert view.store.count == len(truth)
             found += len(expected)
     assert found > 300
 
@@ -107,7 +108,7 @@ def test_a_folder_that_cannot_be_made_is_replaced_by_a_temporary_one(tmp_path, c
     with closing(StoredView(tmp_path / "file" / "data")) as view:
         view.apply(step(put("a", 1)))
         assert ids(view) == ["a"] and "set `data_dir`" in caplog.text
-    assert not view.database.path.parent.exists()
+    assert not view.store.path.parent.exists()
 
 
 @pytest.mark.parametrize("restarts", [False, True])
@@ -137,6 +138,24 @@ def test_an_erased_feature_leaves_no_bytes_in_any_file(tmp_path, monkeypatch, re
         (view := StoredView(tmp_path)).apply(step())
     with closing(view):
         kept = {n for n in before if n % 2}
-        assert left() == (kept, False) and view.position is not None and not view.database.has_erased
+        assert left() == (kept, False) and view.position is not None and not view.store.has_erased
         assert ids(view, Selection((-180, -90, 180, 90))) == sorted(f"f{n}" for n in kept)
-        assert view.database.count == len(kept)
+        assert view.store.count == len(kept)
+
+
+def test_features_that_creep_away_from_their_entries_in_the_index_are_found_where_they_are(tmp_path):
+    random, found = Random(4), 0
+    places = {str(number): (random.uniform(0, 0.03), random.uniform(0, 0.03)) for number in range(60)}
+    with closing(StoredView(tmp_path)) as view:
+        for _ in range(60):
+            places = {name: (x + random.uniform(-0.001, 0.002), y - 0.0005) for name, (x, y) in places.items()}
+            view.apply(step(*(placed(name, point(*place)) for name, place in places.items())))
+            (x, y), reach = random.choice(list(places.values())), random.choice([0.0001, 0.003, 0.01])
+            area = x - reach, y - reach, x + reach, y + reach
+            inside = sorted(name for name, (a, b) in places.items() if max(abs(a - x), abs(b - y)) <= reach)
+            assert ids(view, Selection(area)) == inside
+            with view.reading() as read:
+                assert sorted(one.id for one in read.with_numbers(numbers_in(read, area, 100)[0])) == inside
+                assert read.extent() == shapely.MultiPoint(list(places.values())).bounds
+            found += len(inside)
+    assert found > 300

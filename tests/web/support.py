@@ -13,9 +13,9 @@ class Server:
         self.instance, self.process = instance, instance.spawn("serve", "--no-feed", *flags)
         self.address = address_of(self.process)
 
-    def get(self, path, status=200, headers=None, data=None):
+    def get(self, path, status=200, headers=None, data=None, method=None):
         """The body, parsed if it is JSON. The path may be a whole link. With no `status`, any will do."""
-        request = Request(self.address + path.removeprefix(self.address), data, headers or {})
+        request = Request(self.address + path.removeprefix(self.address), data, headers or {}, method=method)
         try:
             response = build_opener(ProxyHandler({})).open(request, timeout=90)
         except HTTPError as error:
@@ -23,7 +23,7 @@ class Server:
         with response:
             body, self.status, self.headers = response.read(), response.status, response.headers
         assert status is None or response.status == status, body
-        return json.loads(body) if "json" in self.headers["Content-Type"] else body.decode()
+        return json.loads(body) if "json" in self.headers.get("Content-Type", "") else body.decode()
 
     def pages(self, path):
         while path:

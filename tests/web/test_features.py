@@ -1,12 +1,18 @@
 """`/features`, of now and of the past, from a server that runs the archiver itself."""
 
-import re
+import asyncio
 from urllib.parse import quote
 
 import pytest
+from aiohttp import web
 
+from stream_app.archive.reading.served import ServedHistory
+from stream_app.settings import Settings
+from stream_app.web.past import ArchiveReader, NotOwnArchive
 from tests.support.events import point
+from tests.support.instance import Instance
 from tests.web.conftest import MARKUP, TOKEN
+from tests.web.support import Server
 
 
 def test_a_feature_is_found_by_any_id_until_it_is_deleted(server):
@@ -24,9 +30,16 @@ def test_features_come_in_pages_and_by_box(server):
     assert ids("bbox=0,0,1,1") == [[]]
 
 
-@pytest.mark.parametrize("query", ["bbox=1,2,3", "bbox=nan,0,1,1", "limit=0", "limit=10001", "limit=x", "box=1,2,3,4"])
-def test_a_wrong_query_gets_a_sentence(server, query):
-    assert re.search("box|limit", server.get(f"/features?{query}", 400)["error"])
+@pytest.mark.parametrize(
+    ("query", "why"),
+    [
+        *((f"bbox={box}", f"'{box}' is no box: ") for box in ("1,2,3", "nan,0,1,1")),
+        *((f"limit={limit}", "`limit` is wrong: give a whole number from 1 to 10000.") for limit in (0, 10_001, "x")),
+        ("box=1,2,3,4", "Unknown parameter 'box': "),
+    ],
+)
+def test_a_wrong_query_gets_a_sentence(server, query, why):
+    assert why in server.get(f"/features?{query}", 400)["error"]
 
 
 def test_datetime_gives_the_map_as_it_was(server):
@@ -86,3 +99,27 @@ def test_a_server_with_no_archive_says_so(guarded):
         assert "has no archive: start it with --archive" in guarded.get(path, 404, TOKEN)["error"]
     assert guarded.get("/features/local/history", 200, TOKEN)["properties"]["kind"] == "museum"
     assert not (guarded.instance.folder / "none").exists()
+
+
+def test_a_server_never_answers_from_another_instances_archive(server):
+    """Both names have the default `archive_path`, in one folder."""
+    vans = server.instance
+    with Instance(vans.config["brokers"], vans.folder) as fires:
+        fires.create_topics()
+        other = Server(fires, "--data-dir", "fires")
+        why = f"is that of {vans.config['name']}, not of {fires.config['name']}"
+        for path in (
+            *("/features?datetime=now", "/features/bus?datetime=now", "/features/bus/history"),
+            *("/collections/timelines", "/collections/timelines/items", "/map/past/features?time=now"),
+            "/collections/features/items?datetime=2026-07-14T00:00:00Z",
+        ):
+            assert why in other.get(path, 404)["error"], path
+        assert why in other.get("/map/past")["why"] and "fixes" not in other.get("/map/past/track?id=bus")
+        assert {one["id"].split("_")[0] for one in other.get("/collections")["collections"]} == {"features", "fences"}
+
+
+def test_nor_does_a_server_with_the_default_name_that_is_given_its_path(server):
+    past = ArchiveReader(web.Application(), Settings.load(archive_path=server.instance.folder / "archive"))
+    with pytest.raises(NotOwnArchive) as refusal:
+        asyncio.run(past.read(ServedHistory.extent))
+    assert "not of features" in refusal.value.message

@@ -85,6 +85,7 @@ def by_owslib(url, collection, **query):
         query["after"] = page["features"][-1]["id"]
 
 
+@pytest.mark.long
 def test_ogrinfo_gets_the_ships(fleet, gdal):
     url = fleet.server.address
     summary = ogrinfo("-so", f"OAPIF:{url}", "features")
@@ -99,7 +100,9 @@ def test_ogrinfo_gets_the_ships(fleet, gdal):
 def test_owslib_gets_the_ships(fleet):
     url = fleet.server.address
     client = Features(url)
-    assert client.feature_collections() == ["features", "fences", "timelines"] and client.api()["openapi"] == "3.0.3"
+    assert (
+        client.feature_collections()[:3] == ["features", "fences", "timelines"] and client.api()["openapi"] == "3.0.3"
+    )
     assert "SOG" in client.collection_queryables("features")["properties"]
     fleet.check(found := by_owslib(url, "features"))
     assert len(found) == SHIPS

@@ -11,12 +11,13 @@ from openapi_spec_validator import OpenAPIV30SpecValidator
 
 from tests.support.events import box, point
 from tests.support.instance import wait_for
-from tests.web.conftest import LIVING, MARKUP, TOKEN
+from tests.web.conftest import EVENTS, LIVING, MARKUP, TOKEN
 from tests.web.support import links, ogrinfo
 
 FEATURES, FENCES, TIMELINES = (f"/collections/{name}/items" for name in ("features", "fences", "timelines"))
 DAY = "2026-07-13T"
 NOWHERE = "local/history"
+NOT_OGC = ["/features", "/features/{id}", "/stream", "/webhooks/spatial-update", "/in/osmand", "/in/owntracks"]
 BROWSER = {"Accept": "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8"}
 
 
@@ -42,8 +43,12 @@ def test_the_root_leads_to_the_definition_the_classes_and_the_collections(server
     page = server.get(found["service-doc"])
     assert f"GET {TIMELINES}" in page and "<img" not in page and "&lt;img" in page
     classes = server.get(found["conformance"])["conformsTo"]
-    assert [one.rpartition("1.0/conf/")[2] for one in classes] == ["core", "geojson", "oas30"]
-    assert [one["id"] for one in server.get(found["data"])["collections"]] == ["features", "fences", "timelines"]
+    assert [one.rpartition("1.0/conf/")[2] for one in classes][:3] == ["core", "geojson", "oas30"]
+    assert "http://www.opengis.net/spec/ogcapi-features-5/1.0/conf/schemas" in classes
+    assert [one["id"] for one in server.get(found["data"])["collections"]] == [
+        *("features", "fences", "timelines", "features_points", "features_lines", "features_polygons"),
+        *("fences_polygons", "timelines_points", "timelines_lines", "timelines_polygons"),
+    ]
     assert (
         'id="map"' in server.get("/?anything", headers=BROWSER) and server.get("/?f=json", headers=BROWSER) == landing
     )
@@ -58,8 +63,9 @@ def test_each_operation_answers_as_the_definition_says(fenced):
         schema = response["content"][fenced.headers["Content-Type"].removesuffix("; charset=utf-8")]["schema"]
         OAS30Validator(schema | {"components": api["components"]}).validate(answer)
 
-    assert len(api["paths"]) == 19
-    for template, item in api["paths"].items():
+    paths = {path: item for path, item in api["paths"].items() if path not in NOT_OGC and "_lines" not in path}
+    assert len(paths) == 52
+    for template, item in paths.items():
         asked = {"200": template, "400": f"{template}?unknown=1"}
         if "{featureId}" in template:
             first = quote(fenced.ids(template.removesuffix("/{featureId}"))[0], safe="")
@@ -70,6 +76,17 @@ def test_each_operation_answers_as_the_definition_says(fenced):
             check(api["components"]["responses"][status] if "$ref" in response else response)
         fenced.get(f"{asked['200']}?f=xml", 400)
     fenced.get("/collections/nothing", 404), fenced.get("/collections/nothing/items", 404)
+
+
+def test_openapi_json_is_the_same_definition_without_the_filters_of_properties(server):
+    bare, api = server.get("/openapi.json"), server.get("/api")
+    OpenAPIV30SpecValidator(bare).validate()
+    assert bare["components"] == api["components"] and bare["paths"].keys() == api["paths"].keys()
+    assert all(bare["paths"][path] == api["paths"][path] for path in NOT_OGC)
+    names = [{one["name"] for one in document["paths"][FEATURES]["get"]["parameters"]} for document in (bare, api)]
+    assert "stop" in names[1] - names[0] and "feature_id" in names[0]
+    event = OAS30Validator(api["components"]["schemas"]["event"])
+    assert all(map(event.is_valid, EVENTS)) and not event.is_valid(EVENTS[0] | {"op": "move"})
 
 
 def test_the_parameters_are_defined_as_the_standard_has_them(server):
@@ -163,16 +180,24 @@ def test_features_are_selected_by_box_time_and_value(server, query, expected):
 
 
 @pytest.mark.parametrize(
-    "query",
+    ("query", "why"),
     [
-        *("bbox=1,2,3", "bbox=1,2,3,4,5", "bbox=0,0,9,1,1,1", "bbox=0,0,1,1&bbox=2,2,3,3", "limit=0", "limit=-1"),
-        *("datetime=", "datetime=../..", "datetime=soon", "datetime=2027-01-01/2026-01-01", "tags=a", "stopp=3"),
+        ("bbox=1,2,3", "'1,2,3' is no box: "),
+        ("bbox=1,2,3,4,5", "'1,2,3,4,5' is no box: "),
+        ("bbox=0,0,9,1,1,1", "The heights of `bbox` are wrong: "),
+        ("bbox=0,0,1,1&bbox=2,2,3,3", "`bbox` is given twice: "),
+        ("limit=0", "`limit` is wrong: give a whole number of 1 or more."),
+        ("limit=-1", "`limit` is wrong: give a whole number of 1 or more."),
+        ("datetime=", "`datetime` is wrong: "),
+        ("datetime=../..", "`datetime` is wrong: "),
+        ("datetime=soon", "'soon' is not a time"),
+        ("datetime=2027-01-01/2026-01-01", "`datetime` ends before it begins: "),
+        ("tags=a", "Unknown parameter 'tags': "),
+        ("stopp=3", "Unknown parameter 'stopp': "),
     ],
 )
-def test_a_wrong_parameter_is_named(server, query):
-    name, _, value = query.partition("=")
-    error = server.get(f"{FEATURES}?{query}", 400)["error"]
-    assert name in error or (value or "time") in error
+def test_a_wrong_parameter_is_named(server, query, why):
+    assert why in server.get(f"{FEATURES}?{query}", 400)["error"]
 
 
 def test_queryables_list_the_columns_with_their_types(server):
@@ -239,7 +264,7 @@ def test_links_have_the_address_that_a_proxy_passes_on(server):
     for path in "/", "/collections", "/collections/features", f"{FEATURES}?limit=1", f"{FEATURES}/bus":
         found += links(server.get(path, headers=proxy)).values()
         assert server.headers["Cache-Control"] == "no-store"
-    assert len(found) == 16 and all(
+    assert len(found) == 17 and all(
         url.startswith("https://geo.example/fleet/") and url.count("//") == 1 for url in found
     )
     assert "X-Forwarded-Prefix" in server.get("/", 400, {"X-Forwarded-Prefix": "no slash"})["error"]
@@ -264,7 +289,10 @@ def test_the_token_may_be_a_password_but_only_to_read(guarded, gdal):
 
 
 def test_with_no_archive_there_are_no_timelines_and_an_instant_says_what_it_lacks(guarded):
-    assert [one["id"] for one in guarded.get("/collections", 200, TOKEN)["collections"]] == ["features", "fences"]
+    assert {one["id"].split("_")[0] for one in guarded.get("/collections", 200, TOKEN)["collections"]} == {
+        "features",
+        "fences",
+    }
     for path in "/collections/timelines", TIMELINES:
         assert "--archive" in guarded.get(path, 404, TOKEN)["error"]
     page = guarded.get(f"{FEATURES}?datetime={DAY}08:20:00Z", 200, TOKEN)

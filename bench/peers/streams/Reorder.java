@@ -19,8 +19,8 @@ import org.apache.kafka.streams.state.KeyValueStore;
 import org.apache.kafka.streams.state.Stores;
 
 /**
- * The job in Kafka Streams, exactly once. Arguments: brokers, input topic, output topic, folder, and the delay in
- * milliseconds. With a delay of 0 it holds nothing, and commits at the default interval.
+ * The job in Kafka Streams, exactly once. Arguments: brokers, input topic, output topic, folder, the delay, and the
+ * commit interval, both in milliseconds. With a delay of 0 it holds nothing.
  *
  * <p>Held events are also kept in a heap, so their store is never scanned.
  */
@@ -126,7 +126,7 @@ public class Reorder implements Processor<byte[], byte[], byte[], byte[]> {
     settings.put("bootstrap.servers", brokers);
     settings.put("state.dir", folder);
     settings.put("processing.guarantee", "exactly_once_v2");
-    if (delayMs > 0) settings.put("commit.interval.ms", "1000");
+    settings.put("commit.interval.ms", arguments[5]);
     settings.put("statestore.cache.max.bytes", "134217728");
     settings.put("producer.batch.size", "262144");
     settings.put("producer.compression.type", "lz4");

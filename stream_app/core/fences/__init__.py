@@ -1,1 +1,1 @@
-"""Fences, and the crossings of them that a feature's revisions make. Only `fence.py` loads without GEOS."""
+"""Fences, and the crossings that features make. Every module here but `fence.py` and `extents.py` loads GEOS."""

@@ -1,100 +1,108 @@
-"""The crossings that a revision makes, or a change of a fence: found first, and recorded once nothing can fail."""
+"""Finds the crossings that a revision or a changed fence causes.
+
+Finding them changes nothing and may fail. `CrossingDetector.record` updates the feature afterwards, and cannot fail.
+"""
 
 from typing import Final
 
-from ..event import DELETE, UPSERT, Event, Location
+from mypy_extensions import mypyc_attr
+
+from ..event import DELETE, UPSERT, Event
 from ..formats.codecs import NULL, to_json
 from ..formats.messages import feature_json
-from ..formats.times import NS_PER_MS, format_time
+from ..formats.times import EARLIEST_NS, NS_PER_MS, format_time
 from ..geometry.globe import step_between
 from ..geometry.points import point_of
-from ..geometry.shapes import Shape, to_shape
+from ..geometry.shapes import Shape
 from ..records import Message
 from ..rules import MIB, Rules
 from ..state.features import Feature
 from ..state.stored import Stays
+from .area import Area, Subject
 from .fence import STAYS_MAX
 from .fences import Fences
-from .index import Area, FenceIndex
+from .index import has_left, meets, shape_of
 from .work import within_budget
 
-# Each crossing repeats its feature. Past this many bytes, the rest of a revision's are written without content.
+# Each crossing's record repeats its feature. Once one revision's crossings pass this size, the rest have no content.
 _WHOLE_BYTES_MAX: Final = 8 * MIB
 _NO_STAYS: Final[Stays] = {}
 
 
-class Crossing:
+class FenceCrossing:
     def __init__(self, kind: str, fence_id: str, entered_ns: int | None) -> None:
         self.kind, self.fence_id, self.entered_ns = kind, fence_id, entered_ns
-        self.message: Message = None, None, None  # Until it is written.
+        self.message: Message = None, None, None  # Set by `CrossingDetector._write`.
 
 
+@mypyc_attr(acyclic=True)
 class Move:
-    """What is to be recorded for one feature."""
+    """One feature's crossings and new place, which have been found but not yet recorded."""
 
-    def __init__(self, cause: str, location: Location | None, *, has_moved: bool) -> None:
-        self.cause, self.location, self.has_moved = cause, location, has_moved
-        self.crossings: list[Crossing] = []
-        self.withheld = 0  # The enters past STAYS_MAX.
+    def __init__(self, cause: str, place: Event | None, *, has_moved: bool) -> None:
+        self.cause, self.has_moved = cause, has_moved
+        self.place = place  # The state to which the feature has moved. None if it has ended.
+        self.shape: Shape = None if place is None else shape_of(place)
+        self.crossings: list[FenceCrossing] = []
+        self.withheld = 0  # How many enters were dropped because the feature is in STAYS_MAX fences.
+        self.before_tie: tuple[int, bytes] | None = None  # For `Tracking.before_tie`, if the move loses a tie.
 
 
-class Crossings:
+class CrossingDetector:
     def __init__(self, fences: Fences, rules: Rules) -> None:
         self.fences = fences
-        self._changed: tuple[Area, FenceIndex] | None = None  # The fence that changed last, in an index of its own.
-        self.take_up(rules)
+        self.set_rules(rules)
 
-    def take_up(self, rules: Rules) -> None:
+    def set_rules(self, rules: Rules) -> None:
         self._margin_m = rules.fence_margin_m
         self._dwell_ns = None if rules.fence_dwell_ms is None else rules.fence_dwell_ms * NS_PER_MS
         self._pass_ns = None if rules.fence_pass_ms is None else rules.fence_pass_ms * NS_PER_MS
 
-    def of_revision(self, feature: Feature, state: Event, is_expired: bool) -> Move:
-        """Of the feature's next revision: its exits, passes, enters and dwells, each in the order of fence ids."""
-        before, stays = feature.shown(), _stays_of(feature)
-        if is_expired or state.op >= DELETE:
-            move = Move("expired" if is_expired else "deleted", None, has_moved=True)
-            move.crossings = [Crossing("exit", fence_id, stays[fence_id][0]) for fence_id in sorted(stays)]
-        elif before is not None and before.geometry == state.geometry:
-            move, state.location = Move("moved", None, has_moved=False), None
-        else:
-            location = self.fences.location_of(state)
-            move = Move("moved", location, has_moved=True)
-            if location is not None and (stays or location.fence_ids or self._pass_ns is not None):
-                self._follow(move, stays, location.fence_ids, before, state)
-        if self._dwell_ns is not None and move.cause == "moved":
-            self._add_dwells(move, stays, state.observed_ns - self._dwell_ns)
+    def of_revision(self, feature: Feature, state: Event, revision: int, is_expired: bool) -> Move:
+        """The crossings of a revision of the feature, each with its record for the `crossings` topic."""
+        move = self.find(feature, state, is_expired)
         if move.crossings:
-            self._write(move, state, feature.revision + 1)
+            self._write(move, state, revision)
         return move
 
-    def meeting(self, fence_id: str, features: list[Feature]) -> list[bool]:
-        """Whether each of these features meets a fence as it now is."""
-        area = self.fences.areas.get(fence_id)
-        if area is None:
-            return [False] * len(features)
-        if self._changed is None or self._changed[0] is not area:
-            self._changed = area, FenceIndex({fence_id: area})
-        index = self._changed[1]
-        geometries = [NULL if feature.current is None else feature.current.geometry for feature in features]
-        points = {at: point for at, geometry in enumerate(geometries) if (point := point_of(geometry)) is not None}
-        found, _ = index.meeting_points([one[0] for one in points.values()], [one[1] for one in points.values()])
-        places, meets = list(points), [False] * len(features)
-        for nth in found:
-            meets[places[nth]] = True
-        for at, geometry in enumerate(geometries):
-            if at not in points and geometry != NULL:
-                with within_budget():
-                    meets[at] = bool(index.meeting(to_shape(geometry)))
-        return meets
+    def of_loser(self, feature: Feature, state: Event) -> Move:
+        """A fix that loses a tie gives no crossing. The winner's are found as if the loser had never been published."""
+        move, before = Move("moved", state, has_moved=True), feature.live_state()
+        # A geometry that is too costly to test is rejected all the same.
+        self.fences.index.met_by(state, move.shape, state.observed_ns)
+        # With no fence left, a restarted engine has no detector. What is stored must not depend on that restart.
+        if self.fences.areas and feature.before_tie() is None:
+            is_point = before is not None and before.is_point()
+            move.before_tie = (before.observed_ns, before.geometry) if before and is_point else (0, NULL)
+        return move
 
-    def after_change(self, fence_id: str, feature: Feature, meets: bool) -> Move:
-        """The crossing, if any, of a feature that stands still. A second call finds none."""
-        state, stays, move = feature.shown(), _stays_of(feature), Move("fence_changed", None, has_moved=False)
+    def find(self, feature: Feature, state: Event, is_expired: bool) -> Move:
+        """The exits, passes, enters and dwells of a change to `state`: in that order, and each sorted by fence id."""
+        before, stays = feature.live_state(), _stays_of(feature)
+        if is_expired or state.op >= DELETE:
+            move = Move("expired" if is_expired else "deleted", None, has_moved=True)
+            move.crossings = [FenceCrossing("exit", fence_id, stays[fence_id][0]) for fence_id in sorted(stays)]
+        elif before is not None and self._is_unmoved(before, state) and feature.before_tie() is None:
+            move = Move("moved", None, has_moved=False)
+        else:
+            move = Move("moved", state, has_moved=True)
+            met = self.fences.index.met_by(state, move.shape, state.observed_ns)
+            if stays or met or (met is not None and self._pass_ns is not None):
+                self._follow(move, stays, _sorted_ids(met or []), feature, state)
+        if self._dwell_ns is not None and move.cause == "moved":
+            self._add_dwells(move, stays, state.observed_ns - self._dwell_ns)
+        return move
+
+    def after_change(self, fence_id: str, feature: Feature) -> Move:
+        """The enter or exit, if any, that a changed fence causes for a feature. None is found once it is recorded."""
+        state, stays, move = feature.live_state(), _stays_of(feature), Move("fence_changed", None, has_moved=False)
         if state is None:
             return move
-        if meets:
-            self._add_enters(move, stays, [fence_id], state)
+        area = self.fences.areas.get(fence_id)
+        if area is not None and area.applies_to(Subject(state, state.observed_ns)) and meets(area, state):
+            # A fence with no `valid_from` counts from when it was set, however long the feature has stood there.
+            entered_ns = max(state.observed_ns, self.fences.changed_ns if area.from_ns == EARLIEST_NS else area.from_ns)
+            self._add_enters(move, stays, [fence_id], entered_ns)
         elif fence_id in stays:
             self._add_exits(move, stays, [fence_id], state)
         if move.crossings:
@@ -102,12 +110,11 @@ class Crossings:
         return move
 
     def record(self, feature: Feature, move: Move) -> None:
-        extents, location = self.fences.extents, move.location
+        extents = self.fences.extents
         if extents is not None and move.has_moved:
-            if location is None:
-                extents.drop(feature.id)
-            else:
-                extents.put(feature.id, location.west, location.south, location.east, location.north)
+            extents.put(feature.id, move.place, move.shape)
+        if move.before_tie is not None:
+            feature.tracked().before_tie = move.before_tie
         if not move.crossings:
             return
         stays = feature.tracked().stays or {}
@@ -122,42 +129,50 @@ class Crossings:
                     extents.enter(feature.id, crossing.fence_id)
         feature.tracked().stays = stays or None
 
-    def _follow(self, move: Move, stays: Stays, inside: list[str], before: Event | None, state: Event) -> None:
-        kept = len([fence_id for fence_id in inside if fence_id in stays])
+    def _is_unmoved(self, before: Event, state: Event) -> bool:
+        """With a scope, a feature can enter or exit a fence where it stands."""
+        return before.geometry == state.geometry and not self.fences.index.scoped
+
+    def _follow(self, move: Move, stays: Stays, inside: list[str], feature: Feature, state: Event) -> None:
+        kept = sum(fence_id in stays for fence_id in inside)
         if kept < len(stays):
             self._add_exits(move, stays, sorted(stays.keys() - inside), state)
-        if self._pass_ns is not None and before and abs(state.observed_ns - before.observed_ns) <= self._pass_ns:
-            passed = self._on_the_way(before, state) - stays.keys() - set(inside)
-            move.crossings += [Crossing("pass", fence_id, None) for fence_id in sorted(passed)]
+        if self._pass_ns is not None:
+            passed = self._on_the_way(feature, state, self._pass_ns) - stays.keys() - set(inside)
+            move.crossings += [FenceCrossing("pass", fence_id, None) for fence_id in sorted(passed)]
         if kept < len(inside):
-            self._add_enters(move, stays, inside, state)
+            self._add_enters(move, stays, inside, state.observed_ns)
 
     def _add_exits(self, move: Move, stays: Stays, unmet: list[str], state: Event) -> None:
-        """`unmet` are fences that the feature is in, and does not meet."""
-        if self._margin_m or point_of(state.geometry) is None:
-            shape = None if state.geometry == NULL else to_shape(state.geometry)
+        """The feature was in the `unmet` fences. It stays in those that apply to it, and whose margin it is within."""
+        if self._margin_m or not state.is_point():
+            subject = Subject(state, state.observed_ns)
             with within_budget():
-                unmet = [fence_id for fence_id in unmet if self._has_left(fence_id, shape)]
-        move.crossings += [Crossing("exit", fence_id, stays[fence_id][0]) for fence_id in unmet]
+                unmet = [fence_id for fence_id in unmet if self._has_left(fence_id, state, subject)]
+        move.crossings += [FenceCrossing("exit", fence_id, stays[fence_id][0]) for fence_id in unmet]
 
-    def _has_left(self, fence_id: str, shape: Shape) -> bool:
-        """A null or empty geometry leaves only a fence that is removed."""
+    def _has_left(self, fence_id: str, state: Event, subject: Subject) -> bool:
         area = self.fences.areas.get(fence_id)
-        if area is None or shape is None or shape.is_empty:
-            return area is None
-        return not (self._margin_m and area.is_within(shape, self._margin_m))
+        return area is None or not area.applies_to(subject) or has_left(area, state, self._margin_m)
 
-    def _on_the_way(self, before: Event, state: Event) -> set[str]:
-        start, end = point_of(before.geometry), point_of(state.geometry)
-        if start is None or end is None or start[:2] == end[:2]:
+    def _on_the_way(self, feature: Feature, state: Event, pass_ns: int) -> set[str]:
+        before = feature.live_state()
+        if before is None:
             return set()
-        lines = step_between(start[0], start[1], end[0], end[1])
-        return {fence_id for line in lines for fence_id in self.fences.index.meeting(line)}
+        since_ns, geometry = feature.before_tie() or (before.observed_ns, before.geometry)
+        if abs(state.observed_ns - since_ns) > pass_ns:
+            return set()
+        start = point_of(geometry)
+        if start is None or not state.is_point() or start[:2] == [state.lon, state.lat]:
+            return set()
+        lines = step_between(start[0], start[1], state.lon, state.lat)
+        subject = Subject(state, state.observed_ns)
+        return {area.id for line in lines for area in self.fences.index.meeting(line, subject)}
 
-    def _add_enters(self, move: Move, stays: Stays, inside: list[str], state: Event) -> None:
+    def _add_enters(self, move: Move, stays: Stays, inside: list[str], entered_ns: int) -> None:
         entered = [fence_id for fence_id in inside if fence_id not in stays]
         room = STAYS_MAX - len(stays) + len([one for one in move.crossings if one.kind == "exit"])
-        move.crossings += [Crossing("enter", fence_id, state.observed_ns) for fence_id in entered[:room]]
+        move.crossings += [FenceCrossing("enter", fence_id, entered_ns) for fence_id in entered[:room]]
         move.withheld = max(0, len(entered) - room)
 
     def _add_dwells(self, move: Move, stays: Stays, entered_by_ns: int) -> None:
@@ -167,10 +182,11 @@ class Crossings:
         for fence_id in sorted(waiting):
             entered_ns = waiting[fence_id]
             if entered_ns is not None and entered_ns <= entered_by_ns:
-                move.crossings.append(Crossing("dwell", fence_id, entered_ns))
+                move.crossings.append(FenceCrossing("dwell", fence_id, entered_ns))
 
     def _write(self, move: Move, state: Event, revision: int) -> None:
         key, size = state.feature_id.encode(), 0
+        changed = b',"changed_at":"%b"' % format_time(self.fences.changed_ns) if move.cause == "fence_changed" else b""
         if state.op >= DELETE:
             state = state.rewritten(state.observed_ns, UPSERT, NULL, NULL, state.extras())
         for one in move.crossings:
@@ -182,11 +198,18 @@ class Crossings:
             members = b"".join([
                 b',"crossing":"', one.kind.encode(), b'","cause":"', move.cause.encode(),
                 b'","fence":{"id":', to_json(one.fence_id), b',"properties":', properties,
-                b'},"entered_at":', entered, cut,
+                b'},"entered_at":', entered, changed, cut,
             ])  # fmt: skip
             value = feature_json(state, revision, members)
             one.message = key, value, None
             size += len(value)
+
+
+def _sorted_ids(areas: list[Area]) -> list[str]:
+    fence_ids = [area.id for area in areas]
+    if len(fence_ids) > 1:
+        fence_ids.sort()
+    return fence_ids
 
 
 def _stays_of(feature: Feature) -> Stays:

@@ -1,125 +1,139 @@
-"""Which fences a geometry meets, the edge included. Points are tested together, since a call to GEOS is dear."""
+"""Finds the fences that a geometry meets, edges included."""
 
-from typing import Any
+from math import floor, frexp, ldexp
+from typing import Final
 
-import numpy as np
 import shapely
 
-from ..geometry.globe import box_around, metres, metres_apart
+from ..event import Event
+from ..formats.codecs import NULL
 from ..geometry.shapes import Shape, to_shape
 from . import work
-from .fence import Bounds, Fence
+from .area import Area, Subject
 
-
-class Area:
-    """A fence in memory. GEOS reads it when something first comes near, so a restart with many fences is quick."""
-
-    __slots__ = ("_geometry", "_shape", "bounds", "centre", "digest", "id", "properties", "radius_m", "size")
-
-    def __init__(self, fence: Fence) -> None:
-        self.id, self.properties, self.radius_m = fence.id, fence.properties, fence.radius_m
-        self.size, self.digest = fence.size, fence.digest
-        self._geometry, self._shape = fence.geometry, None
-        self.centre = fence.bounds[:2]  # Of a circle.
-        self.bounds: Bounds = box_around(*self.centre, self.radius_m) if self.radius_m else fence.bounds
-
-    def shape(self) -> Shape:
-        if self._shape is None:
-            self._shape, self._geometry = to_shape(self._geometry), b""
-        return self._shape
-
-    def outline(self) -> Shape:
-        """The polygon, or the box of a circle."""
-        return shapely.box(*self.bounds) if self.radius_m else self.shape()
-
-    def has_boundary_of(self, other: "Area") -> bool:
-        return (self.bounds, self.radius_m) == (other.bounds, other.radius_m) and bool(self.shape() == other.shape())
-
-    def is_within(self, shape: Shape, margin_m: float) -> bool:
-        """Whether the shape is no further from it than the margin."""
-        work.spend_on_distance(shape, self.shape())
-        return metres_apart(self.shape(), shape) <= self.radius_m + margin_m
+# The smallest cell is 2 to this power of a degree wide, which is about 13 m.
+_LEVEL_MIN: Final = -13
+_CELLS_PER_ROW: Final = 1 << 24
 
 
 class FenceIndex:
-    """The fences that changed lately are in a small tree of their own, so that a change seldom costs a whole index."""
+    """Grids whose cells double in size. A fence is listed in at most four cells, of the finest grid that allows it."""
 
-    def __init__(self, areas: dict[str, Area]) -> None:
-        """Tell `on_change` of each change to `areas`."""
-        self._areas = areas
-        self._trees: list[_Tree] = []
-        self._main: _Tree | None = None
-        self._changed = set(areas)  # Since the main tree was built.
+    def __init__(self) -> None:
+        self._grids: list[_Grid] = []
+        self.scoped = 0  # How many of the fences have a scope.
 
-    def on_change(self, fence_id: str) -> None:
-        if self._main is not None:
-            self._main.drop(fence_id)
-        self._changed.add(fence_id)
-        self._trees = []
+    def add(self, area: Area) -> None:
+        self.scoped += area.scope is not None
+        grid = self._grid_for(area)
+        for cell in grid.cells_of(area.west, area.south, area.east, area.north):
+            grid.cells.setdefault(cell, []).append(area)
 
-    def meeting_points(self, lons: list[float], lats: list[float]) -> tuple[list[int], list[str]]:
-        """A point's index and a fence's id for each pair that meets, in no order."""
-        x, y = np.array(lons), np.array(lats)
-        points = shapely.points(x, y)
-        indexes: list[int] = []
-        fence_ids: list[str] = []
-        for tree in self._current_trees():
-            found, slots = tree.meeting_points(points, x, y)
-            indexes += found.tolist()
-            fence_ids += tree.ids[slots].tolist()
-        return indexes, fence_ids
+    def remove(self, area: Area) -> None:
+        self.scoped -= area.scope is not None
+        grid = self._grid_for(area)
+        for cell in grid.cells_of(area.west, area.south, area.east, area.north):
+            grid.cells[cell].remove(area)
+            if not grid.cells[cell]:
+                del grid.cells[cell]
+        if not grid.cells:
+            self._grids.remove(grid)
 
-    def meeting(self, shape: Shape) -> list[str]:
-        """The ids of the fences that any shape meets, in their order. It spends from the record's budget."""
-        near = sorted([area for tree in self._current_trees() for area in tree.near(shape)], key=lambda area: area.id)
-        if not near:
-            return []
-        work.spend_on_fences(shape, len(near))
-        outlines = [area.outline() for area in near]
-        work.spend_on_meeting(shape, outlines)
-        shapely.prepare(shape)
-        met = [area for area, meets in zip(near, shapely.intersects(shape, outlines), strict=True) if meets]
-        return [area.id for area in met if not area.radius_m or area.is_within(shape, 0)]
+    def met_by(self, state: Event, shape: Shape, time_ns: int) -> list[Area] | None:
+        """The fences that a state is in at this time, or None if it has no place. `shape` is its `shape_of`."""
+        if shape is not None:
+            with work.within_budget():
+                return self.meeting(shape, Subject(state, time_ns))
+        if not state.is_point():
+            return None
+        met: list[Area] = []
+        subject = Subject(state, time_ns) if self.scoped else None
+        for grid in self._grids:
+            areas = grid.cells.get(grid.cell_of(state.lon, state.lat))
+            if areas is not None:
+                for area in areas:
+                    if subject is not None and not (
+                        area.has_in_bounds(state.lon, state.lat) and area.applies_to(subject)
+                    ):
+                        continue
+                    if area.covers(state.lon, state.lat):
+                        met.append(area)
+        return met
 
-    def _current_trees(self) -> list["_Tree"]:
-        if not self._trees:
-            if len(self._changed) ** 2 > 4 * len(self._areas):
-                self._main, self._changed = _Tree(list(self._areas.values())), set()
-            late = [self._areas[fence_id] for fence_id in self._changed if fence_id in self._areas]
-            self._trees = [tree for tree in (self._main, _Tree(late) if late else None) if tree is not None]
-        return self._trees
+    def meeting(self, shape: Shape, subject: Subject) -> list[Area]:
+        """The fences that apply to the subject, and that a shape of any type meets. This spends from the budget."""
+        west, south, east, north = shape.bounds
+        near = [area for area in self.near(west, south, east, north) if area.applies_to(subject)]
+        return _meeting(shape, sorted(near, key=lambda area: area.id))
+
+    def near(self, west: float, south: float, east: float, north: float) -> set[Area]:
+        """The fences whose bounds meet this box."""
+        return {area for grid in self._grids for area in grid.near(west, south, east, north)}
+
+    def _grid_for(self, area: Area) -> "_Grid":
+        level = frexp(max(area.east - area.west, area.north - area.south, ldexp(1.0, _LEVEL_MIN - 1)))[1]
+        grid = next((grid for grid in self._grids if grid.level == level), None)
+        if grid is None:
+            self._grids.append(grid := _Grid(level))
+        return grid
 
 
-class _Tree:
-    def __init__(self, areas: list[Area]) -> None:
-        self._areas = areas
-        self._slots = {area.id: slot for slot, area in enumerate(areas)}
-        self.ids = np.array(list(self._slots), object)
-        # A box's diagonal has its bounds, and takes less memory.
-        self._tree = shapely.STRtree(shapely.linestrings(np.array([area.bounds for area in areas]).reshape(-1, 2, 2)))
-        self._centres = np.array([area.centre for area in areas])
-        self._radii_m = np.array([area.radius_m for area in areas])
-        self._is_kept = np.ones(len(areas), bool)
-        self._polygons = np.full(len(areas), None)  # Prepared, from when a point first comes near.
-        self._is_unread = self._radii_m == 0
+class _Grid:
+    def __init__(self, level: int) -> None:
+        self.level, self._cells_per_degree = level, ldexp(1.0, -level)
+        self.cells: dict[int, list[Area]] = {}
 
-    def drop(self, fence_id: str) -> None:
-        if fence_id in self._slots:
-            self._is_kept[self._slots[fence_id]] = False
+    def cell_of(self, lon: float, lat: float) -> int:
+        return self._step(lat) * _CELLS_PER_ROW + self._step(lon)
 
-    def near(self, shape: Shape) -> list[Area]:
-        slots = self._tree.query(shape)
-        return [self._areas[slot] for slot in slots[self._is_kept[slots]].tolist()]
+    def cells_of(self, west: float, south: float, east: float, north: float) -> list[int]:
+        columns = range(self._step(west), self._step(east) + 1)
+        rows = range(self._step(south), self._step(north) + 1)
+        return [row * _CELLS_PER_ROW + column for row in rows for column in columns]
 
-    def meeting_points(self, points: Any, x: Any, y: Any) -> tuple[Any, Any]:
-        pairs = self._tree.query(points)
-        found, slots = pairs[:, self._is_kept[pairs[1]]]
-        for slot in set(slots[self._is_unread[slots]].tolist()):
-            self._polygons[slot], self._is_unread[slot] = self._areas[slot].shape(), False
-            shapely.prepare(self._polygons[slot])
-        x, y, radii_m = x[found], y[found], self._radii_m[slots]
-        meets = shapely.intersects_xy(self._polygons[slots], x, y)
-        if len(circles := np.flatnonzero(radii_m)):
-            lons, lats = self._centres[slots[circles]].T
-            meets[circles] = metres(lons, lats, x[circles], y[circles]) <= radii_m[circles]
-        return found[meets], slots[meets]
+    def near(self, west: float, south: float, east: float, north: float) -> list[Area]:
+        """The fences whose bounds meet this box. A fence may be repeated."""
+        count = (self._step(east) - self._step(west) + 1) * (self._step(north) - self._step(south) + 1)
+        cells = self.cells_of(west, south, east, north) if count < len(self.cells) else list(self.cells)
+        return [area for cell in cells for area in self.cells.get(cell, []) if _is_near(area, west, south, east, north)]
+
+    def _step(self, degrees: float) -> int:
+        return floor(degrees * self._cells_per_degree)
+
+
+def shape_of(state: Event) -> Shape:
+    """The geometry for GEOS. None for a point, which needs no shape, and for a null or empty geometry."""
+    shape = None if state.is_point() or state.geometry == NULL else to_shape(state.geometry)
+    return None if shape is None or shape.is_empty else shape
+
+
+def has_left(area: Area, state: Event, margin_m: float) -> bool:
+    """For a state that does not meet the fence: whether it is beyond the margin. With no place, it is not."""
+    if state.is_point() and not margin_m:
+        return True
+    shape = None if state.geometry == NULL else to_shape(state.geometry)
+    return shape is not None and not shape.is_empty and not (margin_m and area.is_within(shape, margin_m))
+
+
+def meets(area: Area, state: Event) -> bool:
+    """Whether the geometries meet, whatever the fence's scope."""
+    shape = shape_of(state)
+    if shape is None:
+        return state.is_point() and area.covers(state.lon, state.lat)
+    with work.within_budget():
+        return _is_near(area, *shape.bounds) and bool(_meeting(shape, [area]))
+
+
+def _is_near(area: Area, west: float, south: float, east: float, north: float) -> bool:
+    return area.west <= east and west <= area.east and area.south <= north and south <= area.north
+
+
+def _meeting(shape: Shape, near: list[Area]) -> list[Area]:
+    if not near:
+        return []
+    work.spend_on_fences(shape, len(near))
+    outlines = [area.outline() for area in near]
+    work.spend_on_meeting(shape, outlines)
+    shapely.prepare(shape)
+    met = [area for area, is_met in zip(near, shapely.intersects(shape, outlines), strict=True) if is_met]
+    return [area for area in met if not area.radius_m or area.is_within(shape, 0)]

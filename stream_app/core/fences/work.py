@@ -1,6 +1,7 @@
-"""The bound on testing a geometry against fences.
+"""The cost of testing a geometry against fences, in the steps of `geometry/budget.py`.
 
-A point, or the step between two, is never refused: its work grows only with the fences, which have their own limit.
+A point, or the line between two fixes, is never rejected. Its cost grows only with the fences, which have their own
+limits.
 """
 
 from collections.abc import Iterator
@@ -11,23 +12,23 @@ import shapely
 
 from ..faults import InvalidEvent, Reason
 from ..geometry import budget
-from ..geometry.edges import Edges
-from ..geometry.shapes import Shape
+from ..geometry.edges import CROWDED, Edges
+from ..geometry.shapes import Shape, simple_parts
 
 _FREE_POSITIONS = 2
-_FENCE_STEPS = 2500  # GEOS may have to read it first.
+_FENCE_STEPS = 2500  # For each fence, since GEOS may have to parse it first.
 _POSITION_STEPS = 15
 _CLOSE_PAIR_STEPS = 4
 _DISTANCE_STEPS = 12_000
 _PAIRS_IN_A_STEP = 2
-# Up to so many pairs of positions, each is paid for: a search for the close ones would cost more than GEOS.
+# Up to this many pairs of positions, every pair is charged: a search for the close ones would cost more than the test.
 _PAIRS_MAX = 20_000_000
 _MANY = "so many fences or positions"
 
 
 @contextmanager
 def within_budget() -> Iterator[None]:
-    """Finding a revision's fences has one budget, and measuring its margins another."""
+    """Gives the enclosed work a budget. Finding a revision's fences has one, and measuring its margins has another."""
     try:
         with budget.for_one_record():
             yield
@@ -50,10 +51,10 @@ def spend_on_meeting(shape: Shape, outlines: list[Shape]) -> None:
         return
     budget.spend((own + theirs) * _POSITION_STEPS, _MANY)
     paths = _paths(shape)
-    # GEOS asks of each path's first position whether it is in each fence, and reads all of the fence to tell.
+    # GEOS tests each path's first position against each fence, and each test reads the whole fence.
     budget.spend(len(paths) * (theirs + 10 * len(outlines)) // _PAIRS_IN_A_STEP, "so many parts")
     for pairs, _ in Edges(np.concatenate((paths, _paths(outlines)))).close_pairs():
-        budget.spend(len(pairs) * _CLOSE_PAIR_STEPS, "so many edges close to each other")
+        budget.spend(len(pairs) * _CLOSE_PAIR_STEPS, CROWDED)
 
 
 def spend_on_distance(shape: Shape, fence: Shape) -> None:
@@ -63,8 +64,6 @@ def spend_on_distance(shape: Shape, fence: Shape) -> None:
 
 
 def _paths(shapes: Shape) -> Shape:
-    """Their rings, lines and points."""
-    parts = shapely.get_parts(shapes)
-    while (shapely.get_type_id(parts) >= shapely.GeometryType.MULTIPOINT).any():
-        parts = shapely.get_parts(parts)
+    """The rings, lines and points of a shape or of an array of shapes."""
+    parts = simple_parts(shapes)
     return np.concatenate((shapely.get_rings(parts), parts[shapely.get_dimensions(parts) < 2]))

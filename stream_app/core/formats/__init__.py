@@ -1,1 +1,1 @@
-"""The bytes of the records that the core reads and writes."""
+"""Parsing and encoding the records that the core reads and writes."""

@@ -1,4 +1,4 @@
-"""The workers' own records. Anyone may write to the log, so they are checked as an event is."""
+"""Parses the control records that workers write. Any producer can write to the log, so they are validated too."""
 
 from typing import Final
 
@@ -6,15 +6,15 @@ import msgspec
 
 from ..faults import InvalidEvent, Reason, too_large
 from .codecs import to_json
-from .schemas import ENVELOPE_BYTES, Control, View
+from .schemas import ENVELOPE_BYTES, TELL_PREFIX, Control, ReferenceView
 from .values import decode_object, to_feature_id
 
 _decode_control: Final = msgspec.json.Decoder(Control).decode
 
 
 def is_tell(value: bytes, size_max: int) -> bool:
-    """Whether it could be a worker's `tell`, whose view is JSON within a string and so up to twice its own size."""
-    return value.startswith(b'{"control":"tell"') and len(value) <= 2 * (size_max + ENVELOPE_BYTES)
+    """Whether an oversized record could be a worker's `tell`. Escaping can double the size of the view inside it."""
+    return value.startswith(TELL_PREFIX) and len(value) <= 2 * (size_max + ENVELOPE_BYTES)
 
 
 def to_control(value: bytes, size_max: int) -> Control:
@@ -36,11 +36,11 @@ def bad_control() -> InvalidEvent:
 
 
 def _checked_view(text: bytes, size_max: int) -> bytes:
-    """The view as it is stored and published. Written again, a number such as 1e15 can be four times as long."""
+    """The view, validated and encoded again. Encoding can lengthen a number such as 1e15, so the size is rechecked."""
     if len(text) > size_max + ENVELOPE_BYTES:
         raise too_large("The referenced feature", len(text), size_max)
     try:
-        view = msgspec.convert(decode_object(text), View)
+        view = msgspec.convert(decode_object(text), ReferenceView)
     except (msgspec.ValidationError, InvalidEvent):
         raise bad_control() from None
     if (size := len(to_json(view.properties))) > size_max:

@@ -1,11 +1,12 @@
-"""The bytes of revisions, audit records and dead letters."""
+"""Encodes revisions, events, punctuations, audit records and dead letters."""
 
 from base64 import b64encode
-from typing import Any, Final
+from typing import Any, Final, Literal
 
+from librt.strings import BytesWriter
 from msgspec import Raw
 
-from ..event import DELETE, ERASED, OP_NAMES, Event
+from ..event import DELETE, ERASED, OP_NAMES, RESET, UPSERT, Event
 from ..faults import InvalidEvent
 from ..records import Headers, Message
 from .codecs import NULL, from_json, to_json
@@ -13,13 +14,19 @@ from .revisions import revision_bytes_max
 from .times import format_time
 
 _KEY_BYTES_MAX: Final = 4096
+_CAUSES: Final = {DELETE: b"", RESET: b"reset", ERASED: b"erased"}
 
 
 def revision_message(event: Event, revision: int, references: bytes = b"") -> Message:
-    """A GeoJSON Feature, or a tombstone for a delete."""
+    """A GeoJSON Feature, or a tombstone for a delete, a reset or an erasure."""
     if event.op < DELETE:
         return event.feature_id.encode(), feature_json(event, revision, references), None
-    return tombstone(event, revision, b"erased" if event.op == ERASED else b"")
+    return tombstone(event, revision, _CAUSES[event.op])
+
+
+def op_of_tombstone(cause: object) -> Literal["delete", "reset"]:
+    """The operation that a tombstone with this `cause`, or its printed line, has when it is sent as an event."""
+    return "reset" if cause == "reset" else "delete"
 
 
 def tombstone(event: Event, revision: int, cause: bytes = b"") -> Message:
@@ -32,18 +39,23 @@ def tombstone(event: Event, revision: int, cause: bytes = b"") -> Message:
 
 
 def feature_json(event: Event, revision: int | None, more: bytes = b"") -> bytes:
+    """A state as a GeoJSON Feature. `more` is further encoded members, each with its leading comma."""
+    out = BytesWriter()
+    out.write(b'{"type":"Feature","id":')
+    out.write(to_json(event.feature_id))
+    out.write(b',"geometry":')
+    out.write(event.geometry)
+    out.write(b',"properties":')
+    out.write(event.properties)
+    out.write(b',"observed_at":"')
+    out.write(format_time(event.observed_ns))
+    out.write(b'","revision":')
+    out.write(to_json(revision))
     if event.has_extras:
-        more = _optional_members(event) + more
-    if event.op >= DELETE:
-        more += b',"op":"delete"'
-    return b"".join([
-        b'{"type":"Feature","id":', to_json(event.feature_id),
-        b',"geometry":', event.geometry,
-        b',"properties":', event.properties,
-        b',"observed_at":"', format_time(event.observed_ns),
-        b'","revision":', to_json(revision),
-        more, b"}",
-    ])  # fmt: skip
+        out.write(_optional_members(event))
+    out.write(more)
+    out.write(b',"op":"delete"}' if event.op >= DELETE else b"}")
+    return out.getvalue()
 
 
 def revision_line(key: bytes | None, value: bytes | None, headers: Headers | None) -> bytes:
@@ -54,12 +66,20 @@ def revision_line(key: bytes | None, value: bytes | None, headers: Headers | Non
     line: dict[str, Any] = {"type": "Feature", "id": (key or b"").decode(), "geometry": None, "properties": None}
     line["observed_at"] = found.get("observed_at")
     line |= {name: int(found[name]) for name in ("revision", "version") if name in found}
+    if "feature_id" in found:  # The tombstone of a reducer's result.
+        line["feature_id"] = found["feature_id"]
     line["op"] = "delete"
     return to_json(line | {"cause": found["cause"]} if "cause" in found else line)
 
 
-def event_json(event: Event, geometry: bytes | None = None, epsg: int | None = None) -> bytes:
-    """An event in the input format, with the geometry that it came with if that is given."""
+def event_json(
+    event: Event, geometry: bytes | None = None, epsg: int | None = None, default_rule: str = "lww"
+) -> bytes:
+    """An event in the input format. For a repaired event, pass the `geometry` and `epsg` that it was sent with.
+
+    For an event that will be read again, `default_rule` is the `resolution` of the instance that will read it.
+    """
+    is_plain = event.resolution == "lww" and (default_rule == "lww" or event.op != UPSERT)
     members = {
         "feature_id": event.feature_id,
         "observed_at": format_time(event.observed_ns).decode(),
@@ -69,11 +89,17 @@ def event_json(event: Event, geometry: bytes | None = None, epsg: int | None = N
         "version": event.version if event.versioned else None,
         "source": event.source,
         "idempotency_key": event.idempotency_key,
-        "resolution_hint": None if event.resolution == "lww" else event.resolution,
+        "resolution_hint": None if is_plain else event.resolution,
         "version_vector": event.vector,
         "crs_epsg": epsg,
     }
     return to_json({name: value for name, value in members.items() if value is not None})
+
+
+def punctuation_json(time_ns: int, source: str | None) -> bytes:
+    """A punctuation in the input format. Both "" and None stand for the unnamed source."""
+    members = {"punctuation": format_time(time_ns).decode()}
+    return to_json(members | {"source": source} if source else members)
 
 
 def audit_message(
@@ -95,9 +121,9 @@ def audit_message(
 
 
 def dead_letter(fault: InvalidEvent, record: Message, *, stage: str, place: dict[str, Any], size_max: int) -> Message:
-    """The refused record with its reason. `place` has its `topic`, `partition` and `offset`, or its `file` and `line`.
+    """The rejected record with its reason. `place` has its `topic`, `partition` and `offset`, or its `file` and `line`.
 
-    Bytes go in as text, or under `<name>_base64` where they are not UTF-8. Only what is past `size_max` is cut.
+    Bytes are written as text, or under `<name>_base64` if they are not UTF-8. They are cut off at `size_max`.
     """
     key, value, headers = record
     letter: dict[str, Any] = {"reason": fault.reason, "message": fault.message[:2000], "stage": stage}
@@ -111,7 +137,7 @@ def dead_letter(fault: InvalidEvent, record: Message, *, stage: str, place: dict
     if room < 0 or max(len(key or b""), len(value or b"")) > size_max:
         body |= {"cut": True, "size": len(value or b"")}
     written = to_json(letter | body | {"headers": kept})
-    if len(written) > revision_bytes_max(size_max):  # Many short headers, once escaped.
+    if len(written) > revision_bytes_max(size_max):  # Escaping can make many short headers this large.
         written = to_json(letter | body | {"cut": True, "size": len(value or b""), "headers": []})
     return key and key[:_KEY_BYTES_MAX], written, None
 
@@ -130,7 +156,7 @@ def _bytes_member(name: str, value: bytes | None, size_max: int) -> dict[str, An
 
 
 def reference_view(event: Event | None) -> bytes:
-    """What the features that refer to this one are published with."""
+    """The view of this state that its referrers are published with. Null if the feature is deleted."""
     if event is None or event.op >= DELETE:
         return NULL
     observed_at, version = format_time(event.observed_ns).decode(), event.version if event.versioned else None
@@ -139,6 +165,7 @@ def reference_view(event: Event | None) -> bytes:
 
 
 def cut_view(view: bytes) -> bytes:
+    """A view without its properties, for a revision that would otherwise be too large."""
     return view if view == NULL else to_json(from_json(view) | {"properties": None, "cut": True})
 
 

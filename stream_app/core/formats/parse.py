@@ -1,54 +1,71 @@
-"""The event format: from a record's bytes to what it means, or to why it is refused."""
+"""Parses a record of the log into an event or another kind of record, or into the reason to reject it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, Final
 
 import msgspec
 
-from ..event import DELETE, OP_NAMES, PATCH, RESET, UPSERT, Erasure, Event, Extras, Punctuation, Repaired, checksum_of
+from ..event import DELETE, OP_NUMBERS, PATCH, RESET, UPSERT, Erasure, Event, Extras, Punctuation, Repaired, checksum_of
 from ..faults import InvalidEvent, Reason, as_fault, shown, too_large
-from ..fences.fence import MEMBERS, Fence, to_fence
+from ..fences.fence import MEMBERS, Fence, to_fence, to_scope
 from ..geometry.screen import Screen
 from ..geometry.structure import decode_geometry, to_geometry
 from ..records import LogRecord, Record
 from ..rules import Rules
 from .codecs import NULL, canonical_json, to_json
 from .control import bad_control, is_tell, to_control
+from .messages import op_of_tombstone
 from .revisions import revision_members
-from .schemas import OPTIONAL_MEMBERS, Control, Count, Members, decode_members
+from .schemas import OPTIONAL_MEMBERS, STAND_INS, Control, Count, EventMembers, Members, decode_members, members_decoder
 from .times import EARLIEST_NS, LATEST_NS, NS_PER_MS, format_time, parse_time
 from .values import MAX_DEPTH, check_depth, decode_object, to_feature_id, too_deep
 
-__all__ = ["MAX_DEPTH", "Parsed", "Parser", "bad_control", "decode_object", "to_feature_id", "too_deep"]
+__all__ = ["MAX_DEPTH", "Parsed", "Parser", "bad_control", "decode_object", "event_of", "to_feature_id", "too_deep"]
 
-# msgspec leaves up to half as much again unused behind its output, so content past this size is copied.
+# msgspec's output buffers can be half as large again as their content. Content above this size is copied, to free that
+# spare room.
 _TRIM_BYTES: Final = 512
-_OPS: Final = {None: UPSERT} | {name: op for op, name in enumerate(OP_NAMES)}
+# A decoder is made for at most this many other members. `cause` is never among them, since it can change `op`.
+_OTHER_MEMBERS_MAX: Final = 32
+_NOT_OTHER: Final = frozenset(EventMembers.__struct_fields__) | {"cause"}
+_OPS: Final = {None: UPSERT} | OP_NUMBERS
 
 Parsed = Event | Repaired | Punctuation | Control | Fence | Erasure | InvalidEvent
 
 
+def event_of(parsed: Parsed) -> Event | None:
+    """The event in a parsed record, whether or not its geometry was repaired. None for any other kind of record."""
+    if isinstance(parsed, Repaired):
+        return parsed.event
+    return parsed if isinstance(parsed, Event) else None
+
+
 class Parser:
-    """Reads records under one set of rules."""
+    """Parses records under one set of rules."""
 
     def __init__(self, rules: Rules) -> None:
         self.rules = rules
-        self.warnings: set[str] = set()  # For the caller to take.
+        self.warnings: set[str] = set()  # The caller removes these as it reports them.
         self._screen = Screen()
-        self._source: str | None = None  # Events of one source in a row share this string.
+        self._source: str | None = None  # Consecutive events of one source share this string.
         self._zone = rules.zone
         self._by_version = rules.order_by == "version"
         self._resolution = rules.resolution
         self._size_max = rules.max_record_bytes
-        self._append_ms, self._future_ns = 0, rules.max_future_ms * NS_PER_MS  # The latest time that is taken then.
+        self._append_ms, self._future_ns = 0, rules.latest_accepted_ns(0)  # Cached for the last append time.
+        self._slow_count = 0  # How many events have taken the slow path.
+        self._other_members: frozenset[str] = frozenset()
+        self._decode_with_others: Callable[[bytes], Any] | None = None
 
     def parse(self, records: Sequence[Record]) -> list[Parsed]:
-        """What each record means. An event's arrival is left for the engine to fill in."""
+        """One item for each record. The engine sets an event's `arrival` later."""
         try:
             return self._parse_together(records)
         except Exception as error:
             fault = as_fault(error)
-        # The screen is shared, so what was not foreseen is blamed on a record only when that record raises it alone.
+        # Geometries are checked together, so an unexpected error is blamed on a record only if it recurs when that
+        # record is parsed alone.
         return [fault] if len(records) == 1 else [self.parse([record])[0] for record in records]
 
     def _parse_together(self, records: Sequence[Record]) -> list[Parsed]:
@@ -60,7 +77,7 @@ class Parser:
             except InvalidEvent as fault:
                 parsed.append(fault.with_traceback(None))
         if doubtful := self._screen.doubtful():
-            return [self._look_closer(item, doubtful) if isinstance(item, Event) else item for item in parsed]
+            return [self._check_geometry(item, doubtful) if isinstance(item, Event) else item for item in parsed]
         return parsed
 
     def _parse(self, record: Record) -> Parsed:
@@ -70,17 +87,34 @@ class Parser:
         size = len(value)
         if size > self._size_max:
             return self._oversized(value, record)
+        if self._decode_with_others is not None:
+            try:
+                return self._event(self._decode_with_others(value), record, size)
+            except (ValueError, RecursionError, InvalidEvent):
+                pass  # The reason for a rejection must not depend on which decoder this parser happens to have.
         try:
             members: Members = decode_members(value)
         except (ValueError, RecursionError):
             document = self._document(value)
-            if _first(document, "feature_id", "id") is None:
+            if _member(document, "feature_id") is None:
                 return self._not_an_event(document, value, record)
             members = self._members(document)
+            self._expect_members_of(document)
         return self._event(members, record, size)
 
+    def _expect_members_of(self, document: dict[str, Any]) -> None:
+        """Make a decoder for events like this one. That is slow, so it is done ever more rarely."""
+        self._slow_count += 1
+        if self._slow_count >= 16 and self._slow_count.bit_count() == 1:
+            own = frozenset(document.keys() - _NOT_OTHER)
+            both = own | (self._other_members - {*STAND_INS.values()})
+            if len(own) <= _OTHER_MEMBERS_MAX:
+                with suppress(ValueError):  # msgspec refuses a name that JSON has to escape.
+                    names = both if len(both) <= _OTHER_MEMBERS_MAX else own
+                    self._decode_with_others, self._other_members = members_decoder(names), names
+
     def _oversized(self, value: bytes, record: Record) -> Parsed:
-        """A `tell` and a revision wrap a feature that may itself be at the limit. Any other record is refused."""
+        """A `tell` or a revision wraps a feature, and so may exceed the limit. Any other record is rejected."""
         if is_tell(value, self._size_max):
             return to_control(value, self._size_max)
         if (document := revision_members(value, self._size_max)) is None:
@@ -103,36 +137,47 @@ class Parser:
             return to_control(value, self._size_max)
         if "fence" in document and document.keys() <= MEMBERS and document.get("op") in (None, "upsert", "delete"):
             return self._fence(document, record)
-        if document.keys() == {"erase"} and (record.key or b"") == str(document["erase"]).encode():
-            return Erasure(to_feature_id(document["erase"]))
+        if document.keys() - {"until"} == {"erase"} and (record.key or b"") == str(document["erase"]).encode():
+            return self._erasure(document, record.timestamp)
         raise InvalidEvent(Reason.MISSING_ID, "The event has no `feature_id` or `id`: add one.")
 
+    def _erasure(self, document: dict[str, Any], append_ms: int) -> Erasure:
+        """An erasure that `intake` has copied carries its original `until`, so that it spares the events sent since."""
+        until_ns = parse_time(document["until"], self._zone) if "until" in document else append_ms * NS_PER_MS
+        latest_ns = min(self.rules.latest_accepted_ns(append_ms), LATEST_NS)
+        return Erasure(to_feature_id(document["erase"]), min(max(until_ns, EARLIEST_NS), latest_ns))
+
     def _fence(self, document: dict[str, Any], record: Record) -> Fence:
-        """It is checked and repaired as an event is, though it has no time."""
+        """A fence is parsed and repaired as an event is. It has no time or version, so it is given dummies for that."""
         value = to_json(document | {"feature_id": document["fence"], "observed_at": 0, "version": 0})
         parser = Parser(self.rules)
-        (event,) = parser.parse([LogRecord(record.offset, record.timestamp, None, value)])
+        (parsed,) = parser.parse([LogRecord(record.offset, record.timestamp, None, value)])
         self.warnings |= parser.warnings
-        if isinstance(event, InvalidEvent):
-            raise event
-        assert isinstance(event, Event | Repaired)
-        return to_fence(event.event if isinstance(event, Repaired) else event)
+        if isinstance(parsed, InvalidEvent):
+            raise parsed
+        event = event_of(parsed)
+        assert event is not None
+        fence = to_fence(event)
+        fence.scope, fence.set_ms = None if event.op == DELETE else to_scope(document, self._zone), record.timestamp
+        return fence
 
     def _members(self, document: dict[str, Any]) -> Members:
-        """Of an event that `decode_members` refused: it has other names or foreign members, or it is wrong."""
-        observed_at = _first(document, "observed_at", "updated_at")
+        """The slow path, for an event with stand-ins, unknown members or errors, which the decoders refuse."""
+        observed_at = _member(document, "observed_at")
         if observed_at is None:
             raise InvalidEvent(Reason.MISSING_TIME, "The event has no `observed_at` or `updated_at`: add one.")
         optional = {name: document.get(name) for name in OPTIONAL_MEMBERS}
-        optional["version"] = _first(document, "version", "revision")
+        optional["version"] = _member(document, "version")
+        if optional["op"] == "delete":
+            optional["op"] = op_of_tombstone(document.get("cause"))
         try:
             members = msgspec.convert({"feature_id": "", "observed_at": 0} | optional, Members)
         except msgspec.ValidationError as error:
             raise InvalidEvent(Reason.BAD_FIELD, f"A member is wrong ({str(error)[:200]}): correct it.") from None
         if document.get("geometry") is not None and _OPS[members.op] < DELETE:
             members.geometry = to_geometry(document["geometry"])
-        members.feature_id = to_feature_id(_first(document, "feature_id", "id"))
-        parse_time(observed_at, self._zone)  # It refuses the types that the member cannot hold.
+        members.feature_id = to_feature_id(_member(document, "feature_id"))
+        parse_time(observed_at, self._zone)  # This rejects any type that `Members.observed_at` cannot hold.
         members.observed_at = observed_at
         return members
 
@@ -167,7 +212,7 @@ class Parser:
             feature_id, version if self._by_version else observed_ns, observed_ns, version, op, to_json(geometry),
             properties, record.offset, size, self._extras(members, op),
         )  # fmt: skip
-        self._seal(event, "The event, written out,")
+        self._check_and_checksum(event, "The event, written out,")
         if geometry is not None:
             self._screen.add(event, geometry, members.crs_epsg)
         return event
@@ -175,7 +220,7 @@ class Parser:
     def _observed_ns(self, observed_at: object, append_ms: int) -> int:
         observed_ns = parse_time(observed_at, self._zone)
         if append_ms != self._append_ms:
-            self._append_ms, self._future_ns = append_ms, (append_ms + self.rules.max_future_ms) * NS_PER_MS
+            self._append_ms, self._future_ns = append_ms, self.rules.latest_accepted_ns(append_ms)
         if observed_ns > self._future_ns:
             raise InvalidEvent(
                 Reason.FUTURE_TIME,
@@ -198,7 +243,7 @@ class Parser:
             self._source = source
         return members.version is not None, self._source, None if key is None else str(key), resolution, vector or None
 
-    def _seal(self, event: Event, what: str) -> None:
+    def _check_and_checksum(self, event: Event, what: str) -> None:
         """Check the size of an event's content, and give it its checksum."""
         content = event.geometry + event.properties
         if len(content) > self._size_max:
@@ -207,7 +252,7 @@ class Parser:
             event.geometry, event.properties = content[: len(event.geometry)], content[len(event.geometry) :]
         event.checksum = checksum_of(event, content)
 
-    def _look_closer(self, event: Event, doubtful: dict[Event, int | None]) -> Parsed:
+    def _check_geometry(self, event: Event, doubtful: dict[Event, int | None]) -> Parsed:
         try:
             return self._normalised(event, doubtful[event]) if event in doubtful else event
         except InvalidEvent as fault:
@@ -226,7 +271,7 @@ class Parser:
                 self.warnings.add(warning)
         geometry, repairs = repair(geometry, split_antimeridian=self.rules.split_antimeridian)
         event.geometry = to_json(geometry)
-        self._seal(event, "The event, once normalised,")
+        self._check_and_checksum(event, "The event, once normalised,")
         return Repaired(event, original, repairs, epsg) if repairs else event
 
 
@@ -243,12 +288,12 @@ def _tombstone(record: Record) -> Members:
     except UnicodeDecodeError:
         raise InvalidEvent(Reason.BAD_ID, f"The key {shown(record.key)} is not UTF-8: send the feature id.") from None
     try:
-        version = msgspec.convert(_first(headers, "version", "revision"), Count | None, strict=False)
+        version = msgspec.convert(_member(headers, "version"), Count | None, strict=False)
     except msgspec.ValidationError:
         raise InvalidEvent(Reason.BAD_FIELD, "The version header is not a whole number from 0: correct it.") from None
-    return Members(feature_id, headers["observed_at"], op="delete", version=version)
+    return Members(feature_id, headers["observed_at"], op=op_of_tombstone(headers.get("cause")), version=version)
 
 
-def _first(members: dict[str, Any], name: str, stand_in: str) -> Any:
+def _member(members: dict[str, Any], name: str) -> Any:
     value = members.get(name)
-    return members.get(stand_in) if value is None else value
+    return members.get(STAND_INS[name]) if value is None else value

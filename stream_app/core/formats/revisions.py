@@ -1,28 +1,29 @@
-"""A revision as an event. It is longer and deeper than the feature in it, so the limits apply to that feature."""
+"""Parses a revision that is sent as an event.
 
-from typing import Any, Final
+A revision is longer and more deeply nested than the feature inside it, so the limits are applied to that feature.
+"""
+
+from typing import Any
 
 import msgspec
 
 from .codecs import to_json
-from .schemas import ENVELOPE_BYTES, Revision
+from .schemas import ENVELOPE_BYTES, RevisionSchema, decode_revision
 from .values import decode_object
-
-_decode_revision: Final = msgspec.json.Decoder(Revision).decode
 
 
 def revision_bytes_max(size_max: int) -> int:
-    """A feature, its version vector and its references, which may be twice the limit."""
+    """The largest revision: a feature and its version vector at the limit each, and references at twice the limit."""
     return 4 * size_max + ENVELOPE_BYTES
 
 
 def is_revision(value: bytes, size_max: int) -> bool:
-    """Whether it is a record of `state` whose feature is within the size limit."""
+    """Whether the value is a record of `state` whose feature is within the size limit."""
     return _revision(value, size_max) is not None
 
 
 def revision_members(value: bytes, size_max: int) -> dict[str, Any] | None:
-    """Such a record's members, but for its references, which are never decoded. None for any other record."""
+    """A revision's members, without decoding its references. None if the value fails `is_revision`."""
     revision = _revision(value, size_max)
     if revision is None:
         return None
@@ -31,11 +32,11 @@ def revision_members(value: bytes, size_max: int) -> dict[str, Any] | None:
     return decode_object(to_json(members))
 
 
-def _revision(value: bytes, size_max: int) -> Revision | None:
+def _revision(value: bytes, size_max: int) -> RevisionSchema | None:
     if len(value) > revision_bytes_max(size_max):
         return None
     try:
-        revision = _decode_revision(value)
+        revision = decode_revision(value)
     except (ValueError, RecursionError):
         return None
     size = max(len(revision.geometry) + len(revision.properties), len(revision.version_vector))

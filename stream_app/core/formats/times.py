@@ -1,4 +1,4 @@
-"""Event time: from the spellings that senders use to integer nanoseconds since 1970, and back."""
+"""Parses and formats event times. Inside the core, a time is an integer of nanoseconds since 1970."""
 
 import math
 import re
@@ -10,7 +10,7 @@ from ..faults import InvalidEvent, Reason, shown
 
 NS_PER_MS: Final = 1_000_000
 NS_PER_SECOND: Final = 1_000_000_000
-# What 64 bits hold: 1677-09-21 to 2262-04-11.
+# The range of 64-bit nanoseconds: 1677-09-21 to 2262-04-11.
 EARLIEST_NS: Final = -(2**63)
 LATEST_NS: Final = 2**63 - 1
 
@@ -30,7 +30,7 @@ def parse_time(value: object, zone: tzinfo = UTC) -> int:
     """
     if type(value) is str:
         if len(value) <= 64:
-            # Neighbouring events share their second and their tail, so two look-ups replace a parse.
+            # Nearby events share their date and second, and often their fraction and zone. So both halves are cached.
             wall_ns = _wall_ns(value[:19])
             tail_ns = _tail_ns(value[19:]) if zone is UTC or value.endswith("Z") else None
             if wall_ns is not None and tail_ns is not None:
@@ -64,7 +64,7 @@ def _wall_ns(head: str) -> int | None:
 
 @lru_cache(maxsize=4096)
 def _tail_ns(tail: str) -> int | None:
-    """The decimals less the offset from UTC."""
+    """The fraction of a second minus the zone's offset from UTC. None if the text is not of the usual form."""
     found = _TAIL.fullmatch(tail)
     if found is None:
         return None
@@ -92,7 +92,8 @@ def _from_epoch(number: int | float) -> int:
     >>> _from_epoch(10**17 - 1), _from_epoch(10**17), _from_epoch(10**400) == 10**400
     (99999999999999999000, 100000000000000000, True)
     """
-    size = abs(int(number))  # Compiled, `abs(number)` would make a float of an integer, and round or refuse it.
+    # When compiled, `abs(number)` would convert an integer to a float, and round it or overflow.
+    size = abs(int(number))
     unit_ns = 10**9 if size < 10**11 else 10**6 if size < 10**14 else 10**3 if size < 10**17 else 1
     if isinstance(number, int):
         return number * unit_ns

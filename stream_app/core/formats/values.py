@@ -1,4 +1,4 @@
-"""The checks that every kind of record shares: it is a JSON object, it nests within the limit, and its ids are ids."""
+"""The checks that all kinds of record share: a JSON object, nested within the limit, with valid ids."""
 
 from typing import Any, Final
 
@@ -10,7 +10,7 @@ MAX_DEPTH: Final = 128
 
 
 def decode_object(value: bytes) -> dict[str, Any]:
-    """A JSON object that nests no deeper than the limit."""
+    """Decode a JSON object. Raises InvalidEvent for anything else, or if it nests deeper than the limit."""
     try:
         members = from_json(value)
     except RecursionError:
@@ -24,7 +24,7 @@ def decode_object(value: bytes) -> dict[str, Any]:
 
 
 def to_feature_id(value: object) -> str:
-    """An integer id is the same feature as its decimal text."""
+    """A valid id as text. An integer names the same feature as its decimal text."""
     text = value if type(value) is str else str(value) if type(value) is int else ""
     if 0 < len(text) <= MAX_NAME_LENGTH:
         return text
@@ -35,6 +35,7 @@ def to_feature_id(value: object) -> str:
 
 
 def check_depth(value: object, text: bytes, limit: int) -> None:
+    """Raises if `value` nests deeper than `limit`. `text` is its JSON, by which most values pass without a walk."""
     if text.count(b"[") + text.count(b"{") < MAX_DEPTH:
         return
     level = [value]

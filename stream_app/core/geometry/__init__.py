@@ -1,4 +1,4 @@
-"""Geometry: its GeoJSON structure, its normalisation and its set operations.
+"""Geometry: GeoJSON's structure, validation and repair, and the set operations of merges.
 
-Only `structure` and `screen` are imported for a stream of points; the rest bring in NumPy, GEOS and PROJ.
+A stream of points imports only `structure`, `screen` and `points`. Most other modules load NumPy, GEOS or PROJ.
 """

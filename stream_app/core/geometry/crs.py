@@ -1,4 +1,4 @@
-"""Transformation to EPSG:4326: x then y, and never over the network."""
+"""Transforms coordinates to EPSG:4326. Axes are always x then y, and PROJ never uses the network."""
 
 import math
 import warnings
@@ -14,7 +14,7 @@ pyproj.network.set_network_enabled(False)  # type: ignore[attr-defined]
 
 
 def transform(geometry: Geometry, epsg: int) -> str | None:
-    """Move a geometry to longitude and latitude in place, Z untouched. Returns a warning if that is inexact."""
+    """Transform to longitude and latitude in place, leaving Z as it is. Returns a warning if that is inexact."""
     found = _transformer(epsg)
     if isinstance(found, str):
         raise InvalidEvent(Reason.UNKNOWN_CRS, found)
@@ -33,7 +33,7 @@ def transform(geometry: Geometry, epsg: int) -> str | None:
 
 @lru_cache(maxsize=256)
 def _transformer(epsg: int) -> tuple[pyproj.Transformer, str | None] | str:
-    """The transformer and its warning, or why there is none."""
+    """The transformer and its warning, or an error message. The message is returned so that it is cached too."""
     try:
         crs = pyproj.CRS.from_epsg(epsg)
     except pyproj.exceptions.CRSError:
@@ -53,7 +53,8 @@ def _missing_grids(crs: pyproj.CRS, epsg: int) -> str | None:
     try:
         with warnings.catch_warnings(action="ignore"):
             group = TransformerGroup(crs, 4326, always_xy=True)
-    except IndexError:  # pyproj takes the best operation's first grid, and one that PROJ cannot run may have none.
+    # pyproj reads the best operation's first grid, and an operation that PROJ cannot run may have none.
+    except IndexError:
         return f"Positions in EPSG:{epsg} may be metres off, as PROJ cannot run its most exact transformation."
     if group.best_available:
         return None

@@ -1,7 +1,8 @@
-"""Which edges of some shapes lie close together. These are the pairs that GEOS would test, found as it finds them.
+"""Finds the pairs of edges that lie close together. GEOS tests the same pairs, so their number predicts its work.
 
-A run is a stretch of a path that keeps one direction in x and one in y, so its two ends give its box. Runs whose boxes
-overlap are halved until single edges are left. The search spends from the record's budget as it goes.
+A *run* is a monotone chain: a part of a path that keeps one direction in x and one in y, so that its two ends give its
+bounding box. Runs whose boxes overlap are halved until single edges remain. The search itself is charged to the
+record's budget.
 """
 
 from collections.abc import Iterator
@@ -37,7 +38,7 @@ class Edges:
         self._starts = np.flatnonzero(~is_last | self.is_first)
 
     def level_with(self, ys: Array, among: Array = None) -> Array:
-        """How many edges a horizontal line meets at each y. GEOS tests those to tell whether a point is inside."""
+        """How many edges a horizontal line meets at each y. A point-in-polygon test in GEOS visits those edges."""
         starts = self._starts if among is None else self._starts[among[self._starts]]
         return _overlaps(self._y[starts], self._y[self.end[starts]], ys, ys)
 
@@ -82,7 +83,7 @@ def box_pairs(corners: Array, opposites: Array, margin: float = 0.0) -> Iterator
         return
     low, high = np.minimum(corners, opposites) - margin / 2, np.maximum(corners, opposites) + margin / 2
     most = np.minimum(*(_overlaps(low[:, axis], high[:, axis], low[:, axis], high[:, axis]) for axis in (0, 1)))
-    # Boxes that hold one point all overlap. So the worst shapes are refused before any pair is listed.
+    # All boxes that contain one point overlap each other. This rejects the worst shapes before any pair is listed.
     centre = (low[most.argmax()] + high[most.argmax()]) / 2
     stacked = int(((low <= centre) & (centre <= high)).all(axis=1).sum())
     budget.require(stacked * (stacked - 1) // 2 * _PAIR_STEPS, CROWDED)
@@ -104,6 +105,6 @@ def box_pairs(corners: Array, opposites: Array, margin: float = 0.0) -> Iterator
 
 
 def _overlaps(ends: Array, other_ends: Array, lows: Array, highs: Array) -> Array:
-    """For each range from a low to a high, how many of the intervals between two ends it meets."""
+    """For each range from `lows` to `highs`, how many of the intervals between `ends` and `other_ends` it meets."""
     begun = np.searchsorted(np.sort(np.minimum(ends, other_ends)), highs, side="right")
     return begun - np.searchsorted(np.sort(np.maximum(ends, other_ends)), lows, side="left")

@@ -1,4 +1,4 @@
-"""What it costs GEOS to lay shapes over each other, as a merge and a repair do. It is paid before the call is made."""
+"""Estimates the cost of an overlay in GEOS, as merges and repairs need, and charges it before the call is made."""
 
 from typing import Any
 
@@ -17,21 +17,21 @@ _POSITION_STEPS = 20
 _PATH_STEPS = 500
 _CLOSE_PAIR_STEPS = 14
 _CONTACT_STEPS = 50  # Two edges share an end.
-_CROSSING_STEPS = 700  # An edge is cut in two. This weight is set by the memory that it takes.
+_CROSSING_STEPS = 700  # An edge is cut in two. This weight reflects the memory that takes, rather than the time.
 _UNITED_PART_STEPS = 2500
 _HOLE_TESTS_MAX = 100_000  # Past this, a polygon is repaired rather than checked again.
 _SCATTERED = "so many parts or holes"
 
 
 def spend_on_merge(shapes: list[Any], overlays: int) -> Array:
-    """Pay for overlaying the shapes so many times. Returns the positions that may lie on another shape's edge."""
+    """Charge for this many overlays of the shapes. Returns the positions that may lie on another shape's edge."""
     if _paid_as_small(shapes, 50, 10 * overlays):
         return shapely.get_coordinates(shapes)
     return _Layers(shapes).spend(overlays)
 
 
 def spend_on_union_of_parts(shape: Any) -> None:
-    """GEOS unites parts two by two, and then the results, so each edge is overlaid once for each doubling."""
+    """Charge for a unary union. GEOS unites parts pairwise in a tree, so each edge is overlaid once per level."""
     parts = shapely.get_parts(shape)
     if shapely.get_dimensions(shape) < 2:  # Lines and points are overlaid all at once.
         spend_on_merge([shape], 1)
@@ -44,7 +44,7 @@ def spend_on_union_of_parts(shape: Any) -> None:
 
 
 def parts_to_repair(parts: Array) -> Array:
-    """Whether each polygon is invalid or meets another. The shape's validity must have been paid for."""
+    """Whether each polygon is invalid or meets another. The caller must already have charged for `is_valid`."""
     sizes, bounds = shapely.get_num_coordinates(parts), shapely.bounds(parts)
     is_suspect = sizes * shapely.get_num_interior_rings(parts) > _HOLE_TESTS_MAX
     is_suspect[~is_suspect] = ~shapely.is_valid(parts[~is_suspect])
@@ -58,7 +58,7 @@ def parts_to_repair(parts: Array) -> Array:
 
 
 def intersects(a: Any, b: Any) -> bool:
-    """As `a.intersects(b)`, which reads all of one shape for each part of the other."""
+    """Like `a.intersects(b)`, but within the budget. GEOS would read all of one shape for each part of the other."""
     if a.is_empty or b.is_empty:
         return False
     if _paid_as_small([a, b], 200, 1):
@@ -83,7 +83,7 @@ def intersects(a: Any, b: Any) -> bool:
 
 
 def _paid_as_small(shapes: list[Any], positions_max: int, pair_steps: int) -> bool:
-    """Small shapes pay for every pair of their edges, since a search for the close ones would cost more than GEOS."""
+    """If the shapes are small, charge for every pair of edges and return True: a search would cost more."""
     positions = int(shapely.get_num_coordinates(shapes).sum())
     if positions <= positions_max:
         budget.spend(positions**2 * pair_steps, CROWDED)
@@ -96,7 +96,7 @@ class _Layers:
         budget.spend(_CALL_STEPS + shapely.get_num_geometries(shapes).sum() * _PATH_STEPS // 5, _SCATTERED)
         paths, are_holes = zip(*map(_paths, shapes), strict=True)
         self.paths, self._is_hole = np.concatenate(paths), np.concatenate(are_holes)
-        self.owner = np.repeat(np.arange(len(shapes)), list(map(len, paths)))  # Which shape each path is of.
+        self.owner = np.repeat(np.arange(len(shapes)), list(map(len, paths)))  # The index of each path's shape.
         self.edges = Edges(self.paths)
         self.firsts = self.edges.xy[self.edges.is_first]
 
@@ -104,7 +104,8 @@ class _Layers:
         edges, shapes = self.edges, len(self._dimensions)
         budget.spend(times * len(edges.xy) * _POSITION_STEPS, "so many positions")
         holes = int(self._is_hole.sum())
-        hole_tests = holes * (len(self.paths) - holes) // POSITIONS_READ_IN_A_STEP  # Each is tried in each shell.
+        # GEOS tests each hole against each shell.
+        hole_tests = holes * (len(self.paths) - holes) // POSITIONS_READ_IN_A_STEP
         budget.spend(times * hole_tests + np.count_nonzero(self._dimensions[self.owner]) * _PATH_STEPS, _SCATTERED)
         crossings, on_edges, crossed = np.zeros(shapes**2, int), [np.empty(0, int)], [np.empty(0, int)]
         for p, q in edges.close_pairs(2 * SNAP_DEGREES):
@@ -130,7 +131,7 @@ class _Layers:
         return edges.xy[np.concatenate(on_edges)]
 
     def spend_on_placing(self, times: int) -> None:
-        """GEOS asks of each path whether its first position is in each other shape."""
+        """Charge for GEOS's test of whether each path's first position is inside each other shape."""
         for index, dimension in enumerate(self._dimensions.tolist()):
             is_own, others = self.owner[self.edges.path] == index, self.owner != index
             if dimension == 2:
@@ -142,7 +143,7 @@ class _Layers:
 
 
 def _paths(shape: Any) -> tuple[Array, Array]:
-    """Its rings, lines or points, and whether each is a hole."""
+    """The shape's rings, lines or points, and whether each is a hole."""
     parts = shapely.get_parts(shape)
     parts = parts[~shapely.is_empty(parts)]
     if shapely.get_dimensions(shape) < 2:
@@ -154,13 +155,15 @@ def _paths(shape: Any) -> tuple[Array, Array]:
 def _contacts(edges: Edges, p: Array, q: Array) -> tuple[Array, Array, Array]:
     """For pairs of edges: whether they cross, and whether they share an end.
 
-    Then four rows, for the pair's four ends: the end's index if it lies on the other edge but is no end of it, else -1.
+    The third array has a row for each of a pair's four ends. It holds the end's index if that end lies on the other
+    edge without being one of its ends, and otherwise -1.
     """
     ends = np.stack((p, edges.end[p], q, edges.end[q]))
-    z = edges.xy.view(complex)[:, 0][ends]  # Each position as one number.
-    start, end = z[[2, 2, 0, 0]], z[[3, 3, 1, 1]]  # Of the other edge.
+    z = edges.xy.view(complex)[:, 0][ends]  # Each position as one complex number.
+    start, end = z[[2, 2, 0, 0]], z[[3, 3, 1, 1]]  # The ends of the pair's other edge.
     along, offset = end - start, z - start
-    # Real arithmetic, since a complex product may be fused, and then rounds differently from one machine to the next.
+    # This uses real arithmetic, since a complex product may use fused multiply-add, which rounds differently between
+    # machines.
     side = along.real * offset.imag - along.imag * offset.real
     ahead = along.real * offset.real + along.imag * offset.imag
     length = np.sqrt(along.real**2 + along.imag**2)

@@ -1,4 +1,4 @@
-"""A point's position from its canonical JSON, with no geometry library."""
+"""Reads a point's position from its canonical JSON, without a geometry library."""
 
 from typing import Final
 
@@ -9,7 +9,7 @@ _decode: Final = msgspec.json.Decoder(list[float]).decode
 
 
 def point_of(geometry: bytes) -> list[float] | None:
-    """None for any other geometry, and for an empty point.
+    """The position, or None for an empty point or any other type of geometry.
 
     >>> point_of(b'{"type":"Point","coordinates":[13.4,52.5]}'), point_of(b"null")
     ([13.4, 52.5], None)

@@ -1,4 +1,4 @@
-"""The close look at one geometry: refuse it, mend it, or leave its coordinates untouched."""
+"""The full check of one geometry, which rejects it, repairs it, or leaves its coordinates untouched."""
 
 from contextlib import suppress
 
@@ -21,7 +21,7 @@ _PASS_STEPS = 10_000
 
 
 class _Collapsed(InvalidEvent):
-    """It has no length or area, so a collection loses nothing by dropping it."""
+    """The geometry has no length or area left. A collection can drop such a member and lose nothing."""
 
 
 def repair(geometry: Geometry, *, split_antimeridian: bool) -> tuple[Geometry, list[str]]:
@@ -30,7 +30,7 @@ def repair(geometry: Geometry, *, split_antimeridian: bool) -> tuple[Geometry, l
     _check_positions(geometry, repairs)
     try:
         with budget.for_one_record(), np.errstate(all="ignore"):
-            return _mend(geometry, repairs, split_antimeridian), list(dict.fromkeys(repairs))
+            return _repaired(geometry, repairs, split_antimeridian), list(dict.fromkeys(repairs))
     except budget.TooComplex as error:
         raise InvalidEvent(
             Reason.BAD_GEOMETRY,
@@ -68,9 +68,9 @@ def _clamp(position: structure.Position) -> None:
     position[:2] = max(-180.0, min(x, 180.0)), max(-90.0, min(y, 90.0))
 
 
-def _mend(geometry: Geometry, repairs: list[str], split: bool) -> Geometry:
+def _repaired(geometry: Geometry, repairs: list[str], split: bool) -> Geometry:
     if isinstance(geometry, GeometryCollection):
-        return _mend_members(geometry, repairs, split)
+        return _repaired_members(geometry, repairs, split)
     if isinstance(geometry, structure.Point | structure.MultiPoint) or not geometry.coordinates:
         return geometry
     dimension = _dimension(geometry)
@@ -93,24 +93,24 @@ def _mend(geometry: Geometry, repairs: list[str], split: bool) -> Geometry:
     return from_shape(repaired)
 
 
-def _mend_members(collection: GeometryCollection, repairs: list[str], split: bool) -> Geometry:
+def _repaired_members(collection: GeometryCollection, repairs: list[str], split: bool) -> Geometry:
     """A member that has collapsed is dropped, if another keeps the collection's dimension."""
     budget.spend(len(collection.geometries) * _MEMBER_STEPS, "so many members")
-    mended, first_fault = GeometryCollection([]), None
+    repaired, first_fault = GeometryCollection([]), None
     for member in collection.geometries:
         try:
-            mended.geometries.append(_mend(member, repairs, split))
+            repaired.geometries.append(_repaired(member, repairs, split))
         except _Collapsed as fault:
             first_fault = first_fault or fault
-    if first_fault and _dimension(mended) < _dimension(collection):
+    if first_fault and _dimension(repaired) < _dimension(collection):
         raise first_fault
     if first_fault:
         repairs.append("drop_collapsed")
-    return mended
+    return repaired
 
 
 def _dimension(geometry: Geometry) -> int:
-    """-1 if it is empty."""
+    """0 for points, 1 for lines, 2 for polygons, and -1 for an empty geometry."""
     if isinstance(geometry, GeometryCollection):
         return max(map(_dimension, geometry.geometries), default=-1)
     if not geometry.coordinates:
@@ -167,7 +167,8 @@ def _one_pass(shape: Shape, dimension: int) -> Shape:
     budget.spend(_PASS_STEPS, "so many members to repair")
     sound = []
     if dimension == 2:
-        # GEOS would unite a mainland with its islands, and read it again for each doubling of their number.
+        # Repair only the faulty parts. GEOS would unite a mainland with all its islands, and read the mainland again
+        # each time their number doubles.
         if shapely.get_num_geometries(shape) > _PARTS_UNITED_MAX:
             parts = shapely.get_parts(shape)
             is_suspect = overlay.parts_to_repair(parts)

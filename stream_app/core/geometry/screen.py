@@ -1,15 +1,13 @@
-"""The first look at a batch's geometries. It passes those that are plainly sound, and refuses nothing."""
+"""A fast first check of a batch's geometries. It passes the plainly valid ones, and leaves the rest to `repair`."""
 
 from typing import Final
 
 import msgspec
 
 from ..event import Event
-from .structure import Geometry, MultiPolygon, Path, Point, Polygon
+from .structure import POSITION_BYTES, Geometry, MultiPolygon, Path, Point, Polygon
 
-# MessagePack gives a position of two floats these many bytes, and NumPy reads that faster than it reads lists.
-POSITION_BYTES: Final = 19
-# However its edges lie, a geometry of this size is far within the budget. A larger one's work must be counted first.
+# A geometry of this size is far within the budget, however its edges lie. A larger one needs its work estimated first.
 _POSITIONS_MAX: Final = 3000
 _pack: Final = msgspec.msgpack.Encoder().encode
 
@@ -19,11 +17,11 @@ def is_on_earth(lon: float, lat: float) -> bool:
 
 
 class Screen:
-    """Polygons are gathered, so that GEOS checks them all in one call."""
+    """Collects a batch's polygons, so that GEOS can check them all in one call."""
 
     def __init__(self) -> None:
         self._doubtful: dict[Event, int | None] = {}
-        self._gathered: list[tuple[Event, int | None]] = []  # Those whose rings are below.
+        self._gathered: list[tuple[Event, int | None]] = []  # The events whose rings are in `_rings`.
         self._rings: list[bytes] = []
         self._ring_ends, self._polygon_ends, self._geometry_ends = [0], [0], [0]
 
@@ -32,6 +30,7 @@ class Screen:
         if is_in_degrees and isinstance(geometry, Point):
             position = geometry.coordinates
             if 1 < len(position) < 4 and is_on_earth(position[0], position[1]):
+                event.set_position(position[0], position[1])
                 return
         if is_in_degrees and self._gather(geometry):
             self._gathered.append((event, epsg))
@@ -39,7 +38,7 @@ class Screen:
             self._doubtful[event] = epsg
 
     def doubtful(self) -> dict[Event, int | None]:
-        """The events whose geometry needs `repair`'s closer look, each with its EPSG code."""
+        """The events whose geometry needs the full check, each with its EPSG code."""
         if not self._gathered:
             return self._doubtful
         from .shapes import check_packed_polygons
@@ -52,7 +51,7 @@ class Screen:
         return self._doubtful
 
     def _gather(self, geometry: Geometry) -> bool:
-        """Take a geometry if it is polygons of modest size, whose rings are closed and have no Z."""
+        """Collect a modest polygon or multipolygon whose rings are closed and have no Z. False for anything else."""
         polygons: list[list[Path]] = []
         if isinstance(geometry, Polygon):
             polygons = [geometry.coordinates]
@@ -73,7 +72,7 @@ class Screen:
 
 
 def _packed(ring: Path) -> bytes:
-    """A closed ring's positions; or nothing, if it is open, too short or has Z."""
+    """A ring's packed positions. Empty if the ring is open, too short or has Z."""
     if len(ring) < 4 or ring[0] != ring[-1]:
         return b""
     packed = _pack(ring)

@@ -38,7 +38,7 @@ def split(geometry: Simple) -> MultiLineString | MultiPolygon:
 
 
 def _spend(paths: list[Path]) -> int:
-    """Returns the number of crossings."""
+    """Charge for splitting these paths. Returns how often they cross the antimeridian."""
     count = sum(map(crossings, paths))
     steps = sum(map(len, paths)) * _POSITION_STEPS + (len(paths) + count) * _PIECE_STEPS
     budget.spend(steps, "so much to split at the antimeridian")
@@ -46,7 +46,7 @@ def _spend(paths: list[Path]) -> int:
 
 
 def _split_polygon(rings: list[Path]) -> list[list[Path]]:
-    """A ring of either winding means the side without the poles. One that circles a pole has its area on the left."""
+    """Whatever its winding, a ring encloses the side without the poles. A ring around a pole encloses its left side."""
     shell, *holes = rings
     turns, area = _winding(shell) if any(map(crossings, rings)) else (0, 0.0)
     shell = _on_one_side(shell[::-1] if area < 0 and not turns else shell)
@@ -82,7 +82,8 @@ def _on_one_side(ring: Path) -> Path:
             x, before = math.copysign(180, x), (moved or ring)[-1][0]
             x = -x if abs(rest[0]) != 90 and abs(before + x) <= 0.0018 else x
         else:
-            x = (x + 180) % 360 - 180  # This only rounds. Without it, a replay would not give the published digits.
+            # This only rounds. It must stay, or a replay would not give the digits that were published.
+            x = (x + 180) % 360 - 180
         moved.append([x, *rest])
     return moved
 
@@ -97,7 +98,7 @@ def _distinct(path: Path) -> Path:
 
 
 def _cut(path: Path) -> list[Path]:
-    """The stretches between its crossings, or none if it does not cross."""
+    """The parts of a path between its crossings of the antimeridian. Empty if it does not cross."""
     path = _distinct(path)
     arcs = [[path[0]]]
     for start, end in pairwise(path):
@@ -121,7 +122,7 @@ def _crossing(east: Position, west: Position) -> list[float]:
 
 
 def _joined(arcs: list[Path]) -> list[Path]:
-    """Rings. With the area on the left, an arc's end leads north on 180°, or south on -180°, to the next start."""
+    """Join arcs into rings. With the area on the left, an arc continues north along 180°, or south along -180°."""
     following: dict[int, int] = {}
     over_the_pole: dict[float, list[int]] = {}
     unreached: dict[float, list[int]] = {}
@@ -151,7 +152,7 @@ def _joined(arcs: list[Path]) -> list[Path]:
 
 
 def _with_holes(shells: list[Path], holes: list[Path]) -> list[list[Path]]:
-    """A hole that is in no shell goes to the first, and is repaired as any hole outside its shell is."""
+    """Assign each hole to its shell. A hole outside all shells goes to the first, and `repair` then deals with it."""
     polygons = [[shell] for shell in shells]
     if not (shells and holes):
         return polygons

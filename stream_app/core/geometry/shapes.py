@@ -1,4 +1,4 @@
-"""Between GeoJSON and GEOS, and the set operations of a merge. Results are canonical: equal inputs, equal bytes."""
+"""Conversion between GeoJSON and GEOS, and the set operations of merges. Equal inputs always give equal bytes."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,8 +11,7 @@ from shapely.affinity import translate
 
 from ..formats.codecs import NULL, to_json
 from . import budget, overlay
-from .screen import POSITION_BYTES
-from .structure import Geometry, decode_geometry
+from .structure import POSITION_BYTES, Geometry, decode_geometry
 from .validity import is_valid
 
 Shape = Any  # A shapely geometry; the library has no type information.
@@ -37,7 +36,7 @@ def to_shape_within_budget(geometry: bytes) -> Shape:
 
 
 def from_shape(shape: Shape) -> Geometry:
-    """In normal form, with outer rings counter-clockwise as RFC 7946 asks. It spends from the record's budget."""
+    """The shape in normal form, with outer rings counter-clockwise as RFC 7946 asks. This spends from the budget."""
     budget.spend(_WRITE_STEPS * shapely.get_num_coordinates(shape), _MANY)
     if not np.isfinite(shapely.get_coordinates(shape, include_z=True)).all():
         # An operand had no Z, and JSON has no NaN. `force_2d` leaves a shape alone if its first position has no Z.
@@ -48,7 +47,7 @@ def from_shape(shape: Shape) -> Geometry:
 def check_packed_polygons(rings: list[bytes], *ends: list[int]) -> list[tuple[bool, list[float]]]:
     """Whether each geometry that a `Screen` has gathered is valid, and its bounds."""
     packed = b"".join(rings)
-    # Each number has a tag of one byte before it, and so has each position.
+    # MessagePack puts a one-byte tag before each position and before each number.
     xy = np.ndarray((len(packed) // POSITION_BYTES, 2), ">f8", packed, 2, (POSITION_BYTES, 9)).astype(float)
     shapes = shapely.from_ragged_array(shapely.GeometryType.MULTIPOLYGON, xy, tuple(map(np.array, ends)))
     with np.errstate(all="ignore"):
@@ -64,7 +63,7 @@ def of_dimension(shape: Shape, dimension: int) -> Shape:
 
 @contextmanager
 def _within_budget() -> Iterator[None]:
-    """A limit that is passed fails an operation as a fault of GEOS does."""
+    """Raises GEOSException for a budget that runs out, so that callers handle it like any failure of GEOS."""
     try:
         with budget.for_one_record(), np.errstate(all="ignore"):  # GEOS divides by lengths that may round to zero.
             budget.spend(_OPERATION_STEPS, _MANY)
@@ -75,7 +74,7 @@ def _within_budget() -> Iterator[None]:
 
 @_within_budget()
 def meet(first: bytes, second: bytes) -> bool:
-    """Whether they touch or overlap, also across the antimeridian."""
+    """Whether two geometries touch or overlap, also across the antimeridian."""
     a, b = _operand(first), _operand(second)
     if a.is_empty or b.is_empty:
         return False
@@ -102,7 +101,7 @@ def subtract(state: bytes, cut: bytes) -> bytes:
 
 @_within_budget()
 def merge_three_ways(ancestor: bytes, first: bytes, second: bytes) -> bytes:
-    """What either side added to the ancestor is there, and what either side removed is gone."""
+    """The ancestor with whatever either side added, and without whatever either side removed."""
     if first in (second, ancestor):
         return second
     if second == ancestor:
@@ -120,9 +119,10 @@ def _operands(first: bytes, second: bytes) -> list[Shape]:
 
 
 def _snapped(shapes: list[Shape], overlays: int) -> list[Shape]:
-    """Each with the others' vertices that lie on its outline, and the overlays of them all paid for.
+    """Add to each shape the other shapes' vertices that lie on its outline, and charge for the overlays to come.
 
-    A vertex put on a slanted edge is a rounding error off it, which would leave a hairline crack or spike.
+    A vertex that an editor put on a slanted edge misses it by a rounding error, which would leave a hairline crack or
+    spike.
     """
     on_edges = set(_as_numbers(overlay.spend_on_merge(shapes, overlays)))
     if on_edges:
@@ -160,7 +160,7 @@ def _operand(geometry: bytes) -> Shape:
     shape = to_shape_within_budget(geometry)
     if shape.geom_type != "GeometryCollection" or shape.is_empty:
         return shape
-    members = _highest(shape)  # They may overlap, which an operand's parts may not.
+    members = _highest(shape)  # A collection's members may overlap, but an operand's parts must not.
     overlay.spend_on_union_of_parts(members)
     return shapely.union_all(_parts(members))
 
@@ -170,7 +170,7 @@ def _highest(shape: Shape) -> Shape:
 
 
 def _result(shape: Shape, *operands: Shape) -> bytes:
-    """The parts of the operands' highest dimension, so that a polygon grows no stray lines or points."""
+    """Encode a result. Only parts of the operands' highest dimension are kept, so a polygon gains no stray lines."""
     if not shape.is_empty:
         shape = of_dimension(shape, max(shapely.get_dimensions(each) for each in operands if not each.is_empty))
     if shape.is_empty:
@@ -180,9 +180,15 @@ def _result(shape: Shape, *operands: Shape) -> bytes:
     return to_json(from_shape(shape))
 
 
-def _parts(shape: Shape) -> Any:
-    """An array of its points, lines and polygons that are not empty, in order."""
-    parts = shapely.get_parts(shape)
+def simple_parts(shapes: Shape) -> Any:
+    """An array of the points, lines and polygons in a shape or in an array of shapes, however deeply they nest."""
+    parts = shapely.get_parts(shapes)
     while (shapely.get_type_id(parts) >= shapely.GeometryType.MULTIPOINT).any():
         parts = shapely.get_parts(parts)
+    return parts
+
+
+def _parts(shape: Shape) -> Any:
+    """`simple_parts`, without the empty ones."""
+    parts = simple_parts(shape)
     return parts[~shapely.is_empty(parts)]

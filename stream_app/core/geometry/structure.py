@@ -1,7 +1,7 @@
 """GeoJSON geometries as types, so that the JSON decoder checks their structure."""
 
 from collections.abc import Callable, Iterator
-from typing import Annotated, get_args
+from typing import Annotated, Final, get_args
 
 import msgspec
 from msgspec import Meta, Struct
@@ -10,6 +10,9 @@ from ..faults import InvalidEvent, Reason, shown
 
 Position = Annotated[list[float], Meta(min_length=2)]
 Path = list[Position]
+Bounds = tuple[float, float, float, float]  # West, south, east and north.
+# The size of a position of two floats in MessagePack. NumPy reads packed positions faster than it reads lists.
+POSITION_BYTES: Final = 19
 
 
 class _Geometry(Struct, tag=True, forbid_unknown_fields=True, gc=False):
@@ -49,8 +52,9 @@ Geometry = Simple | GeometryCollection
 
 _TYPES = {kind.__name__: kind for kind in get_args(Geometry)}
 
-# For a geometry that the core has written itself.
+# Use this only on geometry that the core has encoded. `to_geometry` validates a sender's.
 decode_geometry: Callable[[bytes | str], Geometry] = msgspec.json.Decoder(Geometry).decode
+decode_geometries: Callable[[bytes], list[Geometry | None]] = msgspec.json.Decoder(list[Geometry | None]).decode
 
 
 def to_geometry(value: object) -> Geometry:
@@ -77,10 +81,10 @@ def to_geometry(value: object) -> Geometry:
 
 
 def paths(geometry: Geometry) -> Iterator[Path]:
-    """Each run of positions: the rings, the lines, or the points."""
+    """Each list of positions in a geometry: its rings, its lines, or its points."""
     match geometry:
         case Point():
-            if len(geometry.coordinates) == 1:  # The type lets it by, since an empty Point is legal.
+            if len(geometry.coordinates) == 1:  # The schema cannot refuse this, since it must allow an empty Point.
                 raise InvalidEvent(Reason.BAD_GEOMETRY, "A position has one number: send [longitude, latitude].")
             yield [geometry.coordinates] if geometry.coordinates else []
         case MultiPoint() | LineString():

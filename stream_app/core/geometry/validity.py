@@ -1,4 +1,4 @@
-"""Whether a shape is valid, within the record's budget."""
+"""Checks a shape's validity within the record's budget."""
 
 from collections import defaultdict
 from typing import Any
@@ -9,18 +9,18 @@ import shapely
 from . import budget
 from .edges import CROWDED, Array, Edges, box_pairs
 
-# Up to this size it is cheaper to pay for every pair of edges than to look for the close ones.
+# Up to this size, every pair of edges is charged for, since that is cheaper than finding the close pairs.
 _SMALL_POSITIONS = 150
 _POSITION_STEPS = 15
 _RING_STEPS = 150
-# To place a point in a ring that it has not indexed, GEOS reads this many of the ring's positions in a step.
+# How many of a ring's positions GEOS reads in one step, when it tests a point against a ring that has no index.
 POSITIONS_READ_IN_A_STEP = 8
 _NESTED = "so many rings inside the bounds of others"
 _WORLD = shapely.linearrings([(-999, -999), (999, -999), (999, 999), (-999, 999)])
 
 
 def is_valid(shape: Any) -> bool:
-    """For points, lines or polygons, but no collection."""
+    """The shape may be of any type but a GeometryCollection."""
     positions = int(shapely.get_num_coordinates(shape))
     if shapely.get_dimensions(shape) < 2:
         return bool(shape.is_valid)
@@ -38,7 +38,7 @@ class _Rings:
         self._rings, self._polygon = shapely.get_rings(parts[~shapely.is_empty(parts)], return_index=True)
         budget.spend(len(self._rings) * _RING_STEPS, "so many rings")
         self._is_shell = np.diff(self._polygon, prepend=-1) != 0
-        self._shell = np.flatnonzero(self._is_shell)[self._polygon]  # Of each ring's polygon.
+        self._shell = np.flatnonzero(self._is_shell)[self._polygon]  # The index of each ring's shell.
         self._sizes = shapely.get_num_coordinates(self._rings)
         self._edges = Edges(self._rings)
         self._firsts = self._edges.xy[self._edges.is_first]
@@ -46,8 +46,9 @@ class _Rings:
     def are_valid(self) -> bool:
         close = self._close_rings()
         may_hold_a_shell = self._nesting()
-        # GEOS reads the whole shell for each hole: seconds, for a coast with its lakes. A hole that no chain of close
-        # rings ties to the shell lies wholly inside or outside it, so one indexed test tells which.
+        # GEOS reads the whole shell for each hole, which takes seconds for a coast with its lakes. A hole is *tied* if
+        # a chain of close rings connects it to a shell. Any other hole is wholly inside or outside its shell, and one
+        # indexed test decides which.
         is_tied = _tied(self._is_shell | may_hold_a_shell, close)
         tied_holes = is_tied & ~self._is_shell
         budget.spend(self._sizes[self._shell[tied_holes]].sum() // POSITIONS_READ_IN_A_STEP, _NESTED)
@@ -69,7 +70,7 @@ class _Rings:
         return [divmod(pair, count) for pair in np.unique(np.concatenate(found)).tolist()]
 
     def _nesting(self) -> Array:
-        """Whether each ring's box covers a shell's. GEOS places a ring in each ring whose box covers its own."""
+        """Whether each ring's box covers a shell's. Also charges for GEOS's tests of which rings are nested."""
         bounds = shapely.bounds(self._rings)
         level = self._edges.level_with(self._firsts[:, 1])
         read, covers_a_shell = np.zeros(len(bounds), int), np.zeros(len(bounds), bool)
@@ -87,7 +88,7 @@ class _Rings:
         return covers_a_shell
 
     def _are_valid_apart(self, is_tied: Array) -> bool:
-        """Checks the shape without its loose holes, the holes among themselves, and each loose hole in its shell."""
+        """Check the shape without its untied holes, the holes among themselves, and each untied hole in its shell."""
         tied = shapely.polygons(self._rings[is_tied], indices=self._polygon[is_tied])
         if not shapely.multipolygons(tied).is_valid:
             return False
@@ -101,7 +102,7 @@ class _Rings:
 
 
 def _tied(is_tied: Array, close: list[tuple[int, int]]) -> Array:
-    """Also the rings that a chain of close pairs leads to."""
+    """Extend `is_tied` to every ring that a chain of close pairs connects to a tied one."""
     neighbours = defaultdict(list)
     for a, b in close:
         neighbours[a].append(b)

@@ -1,1 +1,1 @@
-"""A partition's state: in memory, and as it is stored."""
+"""A partition's state: its form in memory, and its stored form in the table."""

@@ -1,4 +1,8 @@
-"""Held events in the table. A batch's are written as one segment, since a key for each would double the writes."""
+"""Stores the held events in the table.
+
+The events that one batch adds are written together as a *segment*, since a key for each event would double the writes.
+When some of them are settled, only a list of their arrival numbers is written.
+"""
 
 from bisect import bisect_right
 from typing import Final
@@ -7,14 +11,13 @@ import msgspec
 
 from ..event import SETTLED, Event, StoredEvent, from_stored
 from ..faults import CorruptState
-from .features import Features
 from .held import Held
 from .stored import GONE, LEAVING_KEY, SEGMENT, Change, Checkpoint, Table, pack, unpack
 
 _SEGMENT_BYTES: Final = 512 * 1024
-# A segment is rewritten once this share of it has left, so that a few stragglers do not keep the rest on disk.
+# A segment is rewritten once this share of it is settled, so that a few stragglers do not keep the rest on disk.
 _REWRITE_SHARE: Final = 7 / 8
-_ID_AT: Final = 9  # In a stored event.
+_ID_AT: Final = 9  # The index of the feature id in a `StoredEvent`.
 
 _events: Final = msgspec.msgpack.Decoder(list[StoredEvent])
 _arrivals: Final = msgspec.msgpack.Decoder(list[int])
@@ -22,20 +25,20 @@ _arrivals: Final = msgspec.msgpack.Decoder(list[int])
 
 class _Segment:
     def __init__(self, first: int, events: list[Event], gone: list[int]) -> None:
-        self.first, self.end = first, events[-1].arrival + 1  # The arrivals that it covers. `first` is its name.
+        self.first, self.end = first, events[-1].arrival + 1  # Its range of arrivals. `first` is also its key.
         self.count = len(events)
-        self.gone = gone  # The arrivals of those of its events that have been settled.
+        self.gone = gone  # The arrival numbers of its settled events.
         self.has_gone_key = bool(gone)
 
 
 class HeldSegments:
-    def __init__(self, held: Held, features: Features, checkpoint: Checkpoint, table: Table) -> None:
-        """Fills the empty buffer from the table."""
+    def __init__(self, held: Held, checkpoint: Checkpoint, table: Table) -> None:
+        """Loads the stored events into `held`, which must be empty."""
         self._held, self._checkpoint, self._table = held, checkpoint, table
         self._erased: set[str] = set()  # The features that this batch has erased.
-        self._firsts: list[int] = []  # Sorted.
+        self._firsts: list[int] = []  # The segments' keys, sorted.
         self._segments: dict[int, _Segment] = {}
-        self._struck: dict[int, _Segment] = {}  # Those whose `gone` has grown in this batch.
+        self._shrunk: dict[int, _Segment] = {}  # The segments whose `gone` has grown in this batch.
         self._first_unstored = checkpoint.counts.read
         events = self._load(table)
         (value,) = table.get_many([LEAVING_KEY])
@@ -47,39 +50,41 @@ class HeldSegments:
             if event.arrival in is_leaving:
                 held.add_leaving(event)
             else:
-                held.add(event, features.held_of(event.feature_id))
-        held.leaving[:] = [events[arrival] for arrival in leaving]
-        self._last_leaving = leaving[-1] if leaving else None  # The last arrival under LEAVING_KEY.
+                held.add(event)
+        held.restore_leaving([events[arrival] for arrival in leaving])
+        self._last_leaving = leaving[-1] if leaving else None  # The last entry stored under LEAVING_KEY.
 
     def note_settled(self, events: list[Event]) -> None:
+        segment: _Segment | None = None
         for event in events:
-            event.stage = SETTLED
+            event.stage, event.feature = SETTLED, None
             if event.arrival < self._first_unstored:
-                first = self._firsts[bisect_right(self._firsts, event.arrival) - 1]
-                segment = self._struck[first] = self._segments[first]
+                if segment is None or not segment.first <= event.arrival < segment.end:
+                    first = self._firsts[bisect_right(self._firsts, event.arrival) - 1]
+                    segment = self._shrunk[first] = self._segments[first]
                 segment.gone.append(event.arrival)
 
     def note_erased(self, feature_id: str) -> None:
         self._erased.add(feature_id)
 
     def flush(self, changes: list[Change], next_arrival: int, erasing_bytes_max: int) -> None:
-        """Bring the table up to date with the buffer, at the end of a batch."""
+        """At the end of a batch, append to `changes` whatever brings the table up to date with the buffer."""
         leaving = self._held.leaving
         last_leaving = leaving[-1].arrival if leaving else None
         if last_leaving != self._last_leaving:
-            # The list is written once, however many batches the release takes. The checkpoint counts what is left.
+            # The list is written once, however many batches it takes to settle. The checkpoint counts how many remain.
             changes.append((LEAVING_KEY, pack([event.arrival for event in leaving]) if leaving else None))
             self._last_leaving = last_leaving
-        for segment in self._struck.values():
-            self._strike(segment, changes)
-        self._struck.clear()
+        for segment in self._shrunk.values():
+            self._store_gone(segment, changes)
+        self._shrunk.clear()
         if self._erased or self._checkpoint.erasing:
             self._drop_erased(changes, erasing_bytes_max)
         self._write(self._held.between(self._first_unstored, next_arrival), changes)
         self._first_unstored = next_arrival
 
     def _load(self, table: Table) -> dict[int, Event]:
-        """The held and leaving events by their arrival, and in that order."""
+        """The stored held and leaving events, keyed and ordered by arrival."""
         found: dict[int, Event] = {}
         gone = {key[1:]: unpack(_arrivals, value) for key, value in table.scan(GONE)}
         for key, value in table.scan(SEGMENT):
@@ -101,7 +106,7 @@ class HeldSegments:
                 changes.append(_change(self._add(members[0].arrival, members, []), members))
                 start, size = index + 1, 0
 
-    def _strike(self, segment: _Segment, changes: list[Change]) -> None:
+    def _store_gone(self, segment: _Segment, changes: list[Change]) -> None:
         if len(segment.gone) < segment.count * _REWRITE_SHARE:
             segment.has_gone_key = True
             changes.append((_key(GONE, segment), pack(segment.gone)))
@@ -109,9 +114,9 @@ class HeldSegments:
             self._rewrite(segment, changes)
 
     def _drop_erased(self, changes: list[Change], bytes_max: int) -> None:
-        """A segment keeps the events that have left it, so each that has an erased feature's is written again.
+        """Rewrite each segment that has an erased feature's events, since a segment still contains its settled events.
 
-        One batch writes about `bytes_max` of them, and the checkpoint lists the rest.
+        One batch rewrites about `bytes_max` of segments. The checkpoint lists the rest for the next batches.
         """
         firsts = set(self._checkpoint.erasing)
         if self._erased:
@@ -119,7 +124,7 @@ class HeldSegments:
                 if any(event[_ID_AT] in self._erased for event in unpack(_events, value)):
                     firsts.add(int.from_bytes(key[1:]))
             self._erased.clear()
-        # One that has lost no event since it was written has only those that came after the erasure.
+        # If none of a segment's events is settled, then all of them survived the erasure, and it needs no rewrite.
         waiting = sorted(first for first in firsts if first in self._segments and self._segments[first].gone)
         size = 0
         while waiting and size <= bytes_max:

@@ -1,4 +1,4 @@
-"""Stored timers on one clock. Only the earliest are in memory, so there may be one for each of millions of features."""
+"""Stored timers on one clock. Only the earliest are kept in memory, so millions of features can each have one."""
 
 from heapq import heappop, heappush
 from itertools import islice
@@ -11,18 +11,18 @@ _SET: Final = b"\x01"
 
 
 class Timers:
-    """They fire in the order of their times, and then of their ids. None is cancelled: its owner ignores it."""
+    """Timers fire in order of time, and then of feature id. None can be cancelled: the caller ignores obsolete ones."""
 
     def __init__(self, table: Table, prefix: bytes) -> None:
         self._table, self._prefix = table, prefix
         self._changes: dict[bytes, bytes | None] = {}
         self._earliest: list[bytes] = []  # A heap of every key up to `_horizon`.
-        self._horizon: bytes | None = prefix  # None while all are in memory.
-        self.next_ms: int | None = None  # When the first is due.
+        self._horizon: bytes | None = prefix  # None while every timer is in memory.
+        self.next_ms: int | None = None  # When the earliest timer is due.
         self._find_next()
 
     def add(self, due_ms: int, feature_id: str) -> None:
-        """`due_ms` is not negative."""
+        """`due_ms` must not be negative."""
         key = self._prefix + due_ms.to_bytes(8, "big") + feature_id.encode()
         self._changes[key] = _SET
         if self._horizon is None or key <= self._horizon:
@@ -31,9 +31,9 @@ class Timers:
                 self.next_ms = due_ms
 
     def pop(self) -> str:
-        """Remove the first, and return its feature's id."""
+        """Remove the earliest timer, and return its feature's id."""
         key = heappop(self._earliest)
-        while self._earliest and self._earliest[0] == key:  # It was added twice.
+        while self._earliest and self._earliest[0] == key:  # The same timer was added twice.
             heappop(self._earliest)
         self._changes[key] = None
         self._find_next()

@@ -31,7 +31,7 @@ def free_port() -> int:
 
 
 class LocalKafka:
-    """Keeps its data in `folder`, and finds it there again at the next start."""
+    """A local cluster. Its data is kept in `folder`, and is reused at the next start."""
 
     def __init__(
         self,
@@ -43,7 +43,10 @@ class LocalKafka:
         jar_list: Path | None = None,
         plugins: Sequence[Path] = (),
         java_flags: Sequence[str] = (),
+        detached: bool = True,
     ) -> None:
+        """A `detached` node has its own session, so that Ctrl-C does not reach it and its clients can stop first."""
+        self._detached = detached
         self.folder = folder.resolve()
         self.ports = list(ports or [free_port()])
         self.controller_ports = [free_port() for _ in self.ports]
@@ -82,7 +85,7 @@ class LocalKafka:
         process.wait()
 
     def stop(self, *, grace_s: float = 0) -> None:
-        """With no grace the nodes are killed, which Kafka's log survives at the cost of a slower next start."""
+        """Stop the nodes. A node is killed after `grace_s`, which loses no data but slows its next start."""
         for node, process in list(self.processes.items()):
             process.terminate()
             try:
@@ -109,9 +112,8 @@ class LocalKafka:
                 command = [*self._java, "kafka.tools.StorageTool", "format", "-t", cluster_id, "-c", str(file)]
                 if subprocess.run(command, stdout=log, stderr=log, timeout=_START_S).returncode:
                     raise self._failure(node)
-            # In its own session, so that Ctrl-C reaches us first and the clients can stop before it.
             self.processes[node] = subprocess.Popen(
-                [*self._java, "kafka.Kafka", str(file)], stdout=log, stderr=log, start_new_session=True
+                [*self._java, "kafka.Kafka", str(file)], stdout=log, stderr=log, start_new_session=self._detached
             )
 
     def _wait_for(self, node: int) -> None:
@@ -147,12 +149,14 @@ class LocalKafka:
             "group.initial.rebalance.delay.ms": 0,
             "group.min.session.timeout.ms": 1000,
             "group.share.min.record.lock.duration.ms": 1000,
-            "group.share.delivery.count.limit": 10,  # The most that it allows.
+            "group.share.delivery.count.limit": 10,  # The highest value that Kafka allows.
             "log.cleaner.dedupe.buffer.size": 16 * 1024 * 1024,
         } | self.properties
 
 
-def answers(port: int) -> bool:
-    with socket.socket() as probe:
-        probe.settimeout(1)
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+def answers(port: int, host: str = "127.0.0.1") -> bool:
+    try:
+        socket.create_connection((host, port), timeout=1).close()
+    except OSError:
+        return False
+    return True

@@ -1,4 +1,4 @@
-"""A Java to run, and Kafka's jars for it."""
+"""Finds a Java runtime, and downloads Kafka's jars."""
 
 import hashlib
 import os
@@ -27,7 +27,7 @@ def java() -> str:
 
 @cache
 def kafka_classpath(repository: str | None = None, jar_list: Path | None = None) -> str:
-    """Fetches the pinned jars, or those of another list, into the user's cache on first use."""
+    """The classpath of the pinned jars, or of those in `jar_list`. Missing jars are downloaded to the user's cache."""
     try:
         import jgo.maven
         from filelock import FileLock
@@ -44,19 +44,22 @@ def kafka_classpath(repository: str | None = None, jar_list: Path | None = None)
         (maven.create_dependency(coordinate).artifact, digest) for coordinate, digest in pinned
     ]
     with FileLock(folder.with_suffix(".lock")):
-        missing = [(jar, digest) for jar, digest in jars if not _is_whole(jar.cached_path, digest)]
+        missing = [(jar, digest) for jar, digest in jars if not _has_digest(jar.cached_path, digest)]
         for jar, digest in tqdm(missing, desc="Fetching Apache Kafka", unit="jar", disable=None if missing else True):
-            jar.cached_path.unlink(missing_ok=True)  # jgo would take a truncated file as good.
+            jar.cached_path.unlink(missing_ok=True)  # jgo would accept a truncated file.
             try:
                 jar.resolve()
             except (OSError, RuntimeError, ValueError) as error:
                 raise StreamAppError(
                     f"Cannot fetch {jar.filename} ({type(error).__name__}): check the network or `maven_repository`."
                 ) from None
-            if not _is_whole(jar.cached_path, digest):
+            if not _has_digest(jar.cached_path, digest):
                 raise StreamAppError(f"{jar.filename} does not have its pinned checksum: check `maven_repository`.")
     return os.pathsep.join(str(jar.cached_path) for jar, _ in jars)
 
 
-def _is_whole(path: Path, digest: str) -> bool:
-    return path.exists() and hashlib.sha256(path.read_bytes()).hexdigest() == digest
+def _has_digest(path: Path, digest: str) -> bool:
+    if not path.exists():
+        return False
+    with path.open("rb") as jar:
+        return hashlib.file_digest(jar, "sha256").hexdigest() == digest

@@ -18,18 +18,20 @@ from .simulate import LOST, ON_TIME, Numbers, Simulation, quantiles_s
 # The recommendation keeps this share of the events that any wait could keep.
 _TARGET = 0.999
 _WAITS_MS = tuple(1000 * s for s in (0, 1, 2, 5, 10, 30, 60, 120, 300, 900, 3600, 6 * 3600, 86_400))
-# A held event's bytes in a worker beyond its record's size, by tracemalloc on small points of distinct features.
+# The memory that a held event takes on top of its record's size, measured with tracemalloc on small points of distinct
+# features.
 _EVENT_OVERHEAD = 600
-# A refused time may have any number of digits. No two times that are kept are further apart than this.
+# A rejected time may have any number of digits, so skews are capped at the whole range of valid times.
 _SKEW_MAX_MS = (LATEST_NS - EARLIEST_NS) // NS_PER_MS
 _CLOCKS_SHOWN = 10
 _BAR_WIDTH = 30
 
 
 def advise(simulations: list[Simulation], rules: Rules, refused: list[tuple[str, int]], *, estimated: bool) -> Report:
-    """`refused` has the feature and skew of each event that a way in refused for its date.
+    """`refused` has the feature and the clock skew of each event that a way in rejected for its date.
 
-    `estimated` says that arrival times were derived from event times, so a date after the arrival is no wrong clock.
+    `estimated` says that arrival times were derived from event times. An event that is dated after its arrival is then
+    no sign of a wrong clock.
     """
     late_ms = np.concatenate([simulation.late_ms for simulation in simulations])
     features = [feature for simulation in simulations for feature in simulation.features]
@@ -128,7 +130,7 @@ def _curve_point(simulations: list[Simulation], wait_ms: int, events: int, rules
 def _wrong_clocks(
     simulations: list[Simulation], features: list[str], refused: list[tuple[str, int]], *, estimated: bool
 ) -> list[Report]:
-    """Features with events dated after their own arrival, or far from what is usual in this stream. The worst first."""
+    """The features with events dated after their arrival, or far from the stream's usual skew. Most events first."""
     skews: defaultdict[str, list[int]] = defaultdict(list)
     for feature, skew in chain(refused, *(simulation.from_the_future for simulation in simulations)):
         skews[feature].append(min(skew, _SKEW_MAX_MS))
@@ -146,12 +148,14 @@ def _wrong_clocks(
 
 
 def _curve_lines(report: Report) -> list[str]:
-    """The bars start at the share that a `max_wait` of 0s keeps. From zero they would all look alike."""
+    """The bars start at the share that a `max_wait` of 0s keeps. Starting from zero, they would all look alike."""
     floor = report["curve"][0]["kept_share"]
     rows = []
     for point in report["curve"]:
         filled = math.floor(_BAR_WIDTH * ((point["kept_share"] - floor) / (1 - floor) if floor < 1 else 1))
-        notes = ["recommended"] * (point == report["recommended"]) + ["now"] * (point["max_wait"] == report["max_wait"])
+        notes = ["recommended"] if point == report["recommended"] else []
+        if point["max_wait"] == report["max_wait"]:
+            notes.append("now")
         notes += [f"needs a higher {name}" for name in point["needs"]]
         bar = "█" * filled + "·" * (_BAR_WIDTH - filled)
         memory = size_text(point["memory_bytes"]).rjust(9)

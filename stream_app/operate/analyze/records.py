@@ -1,7 +1,6 @@
-"""`analyze`: the records that it looks at, from the log or from files."""
+"""Reads the records that `analyze` works on, from the log or from files."""
 
 import math
-import time
 from collections.abc import Iterator, Sequence
 from datetime import tzinfo
 from itertools import chain, islice
@@ -14,11 +13,12 @@ from ...core.formats.codecs import from_json
 from ...core.formats.times import EARLIEST_NS, LATEST_NS, NS_PER_MS, parse_time
 from ...core.records import LogPartition, LogRecord, Message
 from ...errors import StreamAppError, UsageError
-from ...kafka.clients import partition_of
+from ...kafka.clients import now_ms, partition_of
 from ...kafka.cluster import Cluster
 from ...kafka.reading import read_range
 from ...settings import Settings
 from ...text import instant_ms
+from ...ways_in.files.gtfs import settings_for
 from ...ways_in.ingester import MappedRecord
 from ...ways_in.mapping.dates import Dates
 from ...ways_in.mapping.fields import Finder
@@ -29,11 +29,9 @@ from ..dead_letters.record import Letter, future_skew
 from .advice import advise
 from .simulate import simulate_waits
 
-_BATCH = 10_000
-
 
 def analyze_log(settings: Settings, start: str | None, limit: int) -> Report:
-    """Reads at most `limit` offsets, shared among the partitions by size: from `start` on, or else the newest."""
+    """Analyze up to `limit` offsets, divided among the partitions by size: those from `start` on, or the newest."""
     cluster = Cluster(settings)
     events, rules = cluster.topic("events"), cluster.workers_rules()
     firsts, ends = cluster.start_offsets(events), cluster.end_offsets(events, stable=True)
@@ -60,8 +58,8 @@ def analyze_log(settings: Settings, start: str | None, limit: int) -> Report:
 
 
 def analyze_files(settings: Settings, names: Sequence[str], arrival_field: str | None, limit: int) -> Report:
-    """The first `limit` records, laid out on the partitions as `send` would."""
-    reader, now_ms = FileReader(names, settings, "analyze"), time.time_ns() // NS_PER_MS
+    """Analyze the first `limit` records, partitioned as `send` would partition them."""
+    reader, began_ms = FileReader(names, settings_for(names, settings), "analyze"), now_ms()
     rules, dates = settings.rules, Dates(settings.rules.zone, settings.time_format, settings.date_order)
     future: list[Letter] = []
 
@@ -81,18 +79,15 @@ def analyze_files(settings: Settings, names: Sequence[str], arrival_field: str |
         records.sort(key=lambda record: record.timestamp)
     else:
         _estimate_arrivals(records)
-        # The ingester has refused the events that are in the future now. An estimated arrival must not reject more.
+        # The ingester has already rejected events from the future. An estimated arrival time must not reject more.
         rules = replace(rules, max_future_ms=2**62)
     logs: list[list[LogRecord]] = [[] for _ in range(settings.partitions)]
     for offset, record in enumerate(records):
         record.offset = offset
         for log in logs if record.key is None else [logs[partition_of(record.key, len(logs))]]:
             log.append(record)
-    simulations = [
-        simulate_waits((log[at : at + _BATCH] for at in range(0, len(log), _BATCH)), rules, LogPartition())
-        for log in logs
-    ]
-    refused = [future_skew(dead_letter, now_ms, settings.rules) for dead_letter in future]
+    simulations = [simulate_waits([log], rules, LogPartition()) for log in logs]
+    refused = [future_skew(dead_letter, began_ms, settings.rules) for dead_letter in future]
     report = advise(simulations, rules, refused, estimated=not arrival_field)
     return report | {"rejected": report["rejected"] + reader.rejected, "limited": limited}
 
@@ -123,7 +118,7 @@ def _arrival_ms(mapped: MappedRecord, name: str, dates: Dates) -> int:
 
 
 def _estimate_arrivals(records: list[LogRecord]) -> None:
-    """The nth record is taken to arrive at the nth earliest event time. Outliers are wrong clocks, and are clipped."""
+    """Assume that the nth record arrived at the nth earliest event time. Outliers, from wrong clocks, are clipped."""
     times = np.sort([record.timestamp for record in records])
     low, high = np.quantile(times, (0.05, 0.95), method="nearest")
     plausible = times[(times >= 2 * low - high) & (times <= 2 * high - low)]

@@ -7,7 +7,7 @@ from ...text import counted, setting_text, span, wait_above
 from .. import Report
 from .simulate import ON_TIME, Numbers, Simulation, quantiles_s
 
-# The recommendation is twice the gap that this share stays within, so that one lost report hides nothing.
+# The recommendation is twice this quantile of the gaps, so that one lost report does not expire a feature.
 _TARGET = 0.99
 _GAPS_MIN = 20
 
@@ -55,9 +55,10 @@ def expiry_lines(report: Report) -> list[str]:
 
 
 def _gaps(simulation: Simulation, suspects: set[str]) -> tuple[Numbers, Numbers]:
-    """The gaps between the events that were their feature's newest, and when each living feature's last one arrived.
+    """The gaps between each feature's on-time events, and the arrival of each undeleted feature's last one.
 
-    Expiry goes by arrival. A backlog arrives all at once, though, so a gap is at least that of the events' own times.
+    Expiry depends on arrival times. But a backlog arrives all at once, so a gap counts as at least the gap between the
+    events' own times.
     """
     is_trusted = np.array([feature not in suspects for feature in simulation.features], dtype=bool)
     rows = np.flatnonzero(is_trusted & (simulation.late_ms == ON_TIME))

@@ -1,7 +1,7 @@
 """What each `max_wait` would do to a partition's log, from one pass of the real core. No I/O.
 
-The core runs with no `max_wait` and no limit, which settles duplicates, rejections and all that the watermark does.
-Each event that is left gets its own revision if `max_wait` is longer than its lateness, and is stale otherwise.
+The core runs with no `max_wait` and an unlimited buffer, which finds the duplicates, the rejections and the watermark's
+releases. Each remaining event gets its own revision if `max_wait` is longer than its lateness, and is otherwise stale.
 """
 
 import sys
@@ -15,17 +15,17 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from ...core.engine import Engine
-from ...core.event import DELETE, PATCH, RESET, Event
+from ...core.event import DELETE, RESET, Event
 from ...core.faults import Reason
 from ...core.formats.codecs import from_json
 from ...core.formats.times import NS_PER_MS
+from ...core.lateness import NewestEvents
 from ...core.records import LogPartition, LogRecord
 from ...core.rules import Rules
 from ...core.state.stored import Counts, MemoryTable
 from ..dead_letters.record import future_skew
-from ..lateness import NewestEvents
 
-ON_TIME = -1  # The lateness of an event that no newer one came before. It is below every wait.
+ON_TIME = -1  # The lateness of an event that arrived before any newer one. It is less than every wait.
 LOST = sys.maxsize  # The lateness of an event that is stale however long the wait.
 
 Numbers = NDArray[np.int64]
@@ -33,30 +33,30 @@ Numbers = NDArray[np.int64]
 
 class Peak(NamedTuple):
     events: int
-    size: int  # Of their records, in bytes.
+    size: int  # The bytes of their records.
 
 
 @dataclass
 class Simulation:
-    """Each array has a number for each distinct, valid event, in arrival order."""
+    """One partition's result. Each array has an item for each distinct, valid event, in arrival order."""
 
     counts: Counts
     features: list[str]
     clock_ms: Numbers
     late_ms: Numbers
-    skew_ms: Numbers  # Its own time less its arrival.
+    skew_ms: Numbers  # The event's time minus its arrival time.
     size: Numbers
     append_ms: Numbers
     lives: Numbers  # 0 for a delete or a reset, and else 1.
-    left_before: Numbers  # The index of the first event that arrived after the watermark, or its version, released it.
-    partial: int  # Patches and merges: a late one may still give a revision.
+    left_before: Numbers  # The index of the first event to arrive after this one was released without `max_wait`.
+    partial: int  # The number of patches and merges. A late one may still cause a revision.
     from_the_future: list[tuple[str, int]]  # The feature and skew of each event that was rejected for its date.
 
     def kept(self, wait_ms: int) -> int:
         return int((self.late_ms < wait_ms).sum())
 
     def peak(self, wait_ms: int) -> Peak:
-        """The most that is held at once. An event leaves with the first newer one, if that is due earlier."""
+        """The buffer's peak. An event is released together with the first newer one, if that is due sooner."""
         count = len(self.clock_ms)
         if not wait_ms or not count:
             return Peak(0, 0)
@@ -76,14 +76,13 @@ def quantiles_s(spans_ms: Numbers) -> dict[str, float | None]:
 
 
 def simulate_waits(batches: Iterable[Sequence[LogRecord]], rules: Rules, place: LogPartition) -> Simulation:
-    seen, table = _Observations(), MemoryTable()
+    seen = _Observations()
     unlimited = replace(rules, max_wait_ms=None, max_held=sys.maxsize, max_held_bytes=sys.maxsize, references={})
-    unlimited = replace(unlimited, expire_after_ms=None, expires_field=None)
-    engine = seen.engine = Engine(table, unlimited, place, observer=seen.observe)
+    unlimited = replace(unlimited, expire_after_ms=None, expires_field=None, forget_after_ms=None)
+    engine = seen.engine = Engine(MemoryTable(), unlimited, place, observer=seen.observe)
     from_the_future = []
     for records in batches:
-        for result in engine.results(records):
-            table.write(result.changes)
+        for result in engine.run(records):
             arrivals = {record.offset: record.timestamp for record in records} if result.dead_letters else {}
             for letter in (from_json(value or b"") for _, value, _ in result.dead_letters):
                 if letter["reason"] == Reason.FUTURE_TIME:
@@ -107,24 +106,24 @@ class _Observations:
         self.rows: list[tuple[int, ...]] = []
         self.left_before: dict[int, int] = {}
         self.partial = 0
-        self._last_offset = -1  # Of the last row.
-        self._row_of: dict[int, int] = {}  # By arrival.
-        self._newest: defaultdict[str, NewestEvents] = defaultdict(NewestEvents)
+        self._last_offset = -1  # The offset of the last row's event.
+        self._row_of: dict[int, int] = {}  # By the event's arrival number.
+        self._newest: defaultdict[str, NewestEvents[Event]] = defaultdict(NewestEvents)
         self._lost: set[tuple[str, int, int]] = set()
 
     def observe(self, what: str, event: Event, detail: str) -> None:
         if what == "held":
             newer = self._newest[event.feature_id].first_newer(event)
             self._add(event, ON_TIME if newer is None else event.held_since_ms - newer.held_since_ms)
-            self.partial += event.op == PATCH or event.resolution != "lww"
+            self.partial += not event.replaces()
         elif what == "released":
             by_the_last_row = self._last_offset == self.engine.checkpoint.last_offset
             self.left_before[self._row_of[event.arrival]] = len(self.rows) - by_the_last_row
         elif what == "applied" and event.op == RESET:
             self._newest.pop(event.feature_id, None)
         elif what == "stale" and event.arrival not in self._row_of:
-            # The core remembers no stale event, so it cannot tell that one comes twice.
-            mark = (event.feature_id, event.lead, event.checksum)
+            # The core does not remember stale events, so it reports a repeated one as stale again.
+            mark = (event.feature_id, event.sort_key, event.checksum)
             if mark not in self._lost:
                 self._lost.add(mark)
                 self._add(event, LOST)

@@ -1,31 +1,44 @@
-"""`dead-letters`: reading refused records, and counting them by reason."""
+"""Reads the dead letters, and counts them by reason."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain
 
-from ...core.formats.codecs import from_json
+from confluent_kafka import Message
+
 from ...kafka.cluster import Cluster
-from ...kafka.reading import Offsets, read
+from ...kafka.reading import Offsets, read_records
 from ...text import counted, instant_ms, printable, table
 from .. import Report
-from .record import Letter
+from .record import Letter, letter_of
+
+log = logging.getLogger(__name__)
 
 
 def read_letters(
     cluster: Cluster, start: str = "start", reasons: Iterable[str] = ()
 ) -> tuple[Iterator[tuple[int, Letter]], Offsets]:
-    """The letters of these reasons or of all, each with the time at which it was written; and where they end."""
+    """Returns the dead letters, each with the time it was written, and the end offsets. No `reasons` means all."""
     topic, wanted = cluster.topic("dead-letter"), set(reasons)
     starts = cluster.resolve_offsets(topic, start)
     ends = cluster.end_offsets(topic, stable=True)
-    messages = chain.from_iterable(read(cluster.settings, topic.name, starts, ends))
-    every = ((message.timestamp()[1], from_json(message.value() or b"")) for message in messages)
-    return ((pair for pair in every if not wanted or pair[1]["reason"] in wanted), ends)
+    letters = _letters_among(read_records(cluster.settings, topic.name, starts, ends))
+    return ((pair for pair in letters if not wanted or pair[1]["reason"] in wanted), ends)
+
+
+def _letters_among(messages: Iterable[Message]) -> Iterator[tuple[int, Letter]]:
+    skipped, last = 0, ""
+    for message in messages:
+        if letter := letter_of(message.value()):
+            yield message.timestamp()[1], letter
+        else:
+            skipped, last = skipped + 1, f"{message.partition()}:{message.offset()} of {message.topic()}"
+    if skipped:
+        log.warning("Left out %s that stream-app did not write, such as %s.", counted(skipped, "record"), last)
 
 
 def count_letters(letters: Iterable[tuple[int, Letter]]) -> Report:
-    """The commonest reason first, each with its latest letter's sentence."""
+    """Count by reason, the most frequent first. Each reason shows the message of its latest dead letter."""
     stages: dict[str, Counter[str]] = {}
     latest: dict[str, tuple[int, str]] = {}
     for written_ms, letter in letters:

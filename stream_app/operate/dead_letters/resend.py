@@ -1,4 +1,4 @@
-"""Sending dead letters again. One that would still be refused is not sent, so no second letter is made of it."""
+"""Resends dead letters. A record that would still be refused is not sent, so it gets no second dead letter."""
 
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -9,30 +9,30 @@ from ...core.faults import InvalidEvent
 from ...core.formats.messages import revision_line
 from ...core.formats.parse import Parser
 from ...core.records import LogRecord
+from ...instance.erasures import stored_erasures
 from ...kafka.clients import now_ms
 from ...kafka.cluster import Cluster
-from ...kafka.erasures import stored_erasures
 from ...ways_in.event_producer import EventProducer
 from ...ways_in.ingester import Ingester, InputRecord
 from .erased import ErasedLetters
-from .record import Letter, record_of
+from .record import Letter, is_undelivered, record_of
 
-# A record, with the partition that it must go to, or None to go by its key.
+# A record and the partition that it must go to. None means the partition of its key.
 _Addressed = tuple[LogRecord, int | None]
 
 
-class Resending:
+class LetterResender:
     def __init__(self, cluster: Cluster, preview: BinaryIO | None) -> None:
-        """With a `preview`, the records are written there and not sent."""
+        """If `preview` is given, the records are written to that stream and are not sent."""
         self.sent = self.skipped = 0
-        # The workers will judge these records, so their rules count, and not this command's.
+        # Validate with the workers' rules and not this command's settings, since the workers decide what is accepted.
         self._parser = Parser(cluster.workers_rules())
         self._settings, self._preview = cluster.settings, preview
         self._erased = ErasedLetters(cluster, stored_erasures(cluster))
         self._ingester = cache(lambda mapping: Ingester(cluster.settings, mapping))
 
     def send(self, letters: Iterable[tuple[int, Letter]]) -> Iterator[tuple[int, Letter]]:
-        """Yields the letters that are still refused, with the present reason."""
+        """Resend the records, and yield the dead letters that are still refused, with their current reason."""
         producer = None if self._preview else EventProducer(self._settings)
         for written_ms, letter in letters:
             try:
@@ -53,24 +53,26 @@ class Resending:
             producer.flush()
 
     def _readmitted(self, letter: Letter) -> list[_Addressed]:
-        if letter["topic"] in (self._settings.topic("state"), self._settings.topic("crossings")):
-            raise InvalidEvent(letter["reason"], f"It is a revision that `{letter['stage']}` gave up on, not an event.")
+        if is_undelivered(self._settings, letter):
+            raise InvalidEvent(letter["reason"], f"This is a revision that `{letter['stage']}` gave up on, not input.")
         if letter.get("snapshot"):
-            raise InvalidEvent(letter["reason"], "It is a row of a snapshot: correct it there, and send that again.")
+            raise InvalidEvent(letter["reason"], "This is a snapshot's row: correct it, and resend the snapshot.")
         if letter.get("cut"):
-            raise InvalidEvent(letter["reason"], "Only the start of the record was kept: send it from its origin.")
+            raise InvalidEvent(letter["reason"], "The record was not kept whole: send it from its origin.")
         record = record_of(letter, now_ms())
-        # A worker refuses a punctuation once on each partition, so each letter goes back to its own.
+        # A bad punctuation is refused once on each partition, so each record goes back to the partition it came from.
         found = [(record, letter["partition"])] if letter["stage"] == "core" else self._mapped(letter, record)
         for parsed in self._parser.parse([record for record, _ in found]):
             if isinstance(parsed, InvalidEvent):
                 raise parsed
-            if isinstance(parsed, Erasure):  # Sent now, it would also erase all that has come since.
-                raise InvalidEvent(letter["reason"], "It is an erasure: run `stream-app erase` again.")
+            # If it were resent now, it would also erase the events that have arrived since.
+            if isinstance(parsed, Erasure):
+                raise InvalidEvent(letter["reason"], "This is an erasure: run `stream-app erase` again.")
         return found
 
     def _mapped(self, letter: Letter, record: LogRecord) -> list[_Addressed]:
         ingester = self._ingester(letter.get("mapping") or letter["topic"])
+        ingester.mapper.expect_redacted_records()
         mapped = ingester.admit([InputRecord(0, record.value, record.key, record.headers)])
         for one in mapped:
             if one.fault is not None:

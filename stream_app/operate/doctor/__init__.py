@@ -1,1 +1,1 @@
-"""`doctor`: tries what an instance needs of its cluster. It makes no topic, and commits no record or offset."""
+"""`doctor`: checks what an instance needs from its cluster. It creates no topic, and commits no record or offset."""

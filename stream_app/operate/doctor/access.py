@@ -1,21 +1,22 @@
-"""Whether both Kafka clients reach the brokers, and may work in the instance's groups."""
+"""Checks that both Kafka client libraries reach the brokers, and that the login may join the instance's groups."""
 
 import socket
 from contextlib import closing, suppress
 
-from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka import KafkaError, KafkaException
 
 from ...errors import StreamAppError
-from ...kafka.clients import DEADLINE_S, describe, new_consumer
+from ...kafka.clients import DEADLINE_S, describe
 from ...kafka.cluster import Cluster
+from ...kafka.membership import GroupMember
 from ...kafka.raw_requests import RequestFailed, raw_client
 from ...kafka.retry import wait_for
 from ...kafka.topics import Topic
 from ...settings import Settings
 from ...text import counted, setting_text
-from .finding import Finding
+from .result import CheckResult
 
-# The role of the doctor's own group and transactional id. With a worker's, it would disturb that worker.
+# The role of the doctor's own group and transactional id. Using a worker's would disturb that worker.
 ROLE = "doctor"
 
 
@@ -26,23 +27,27 @@ def login_text(settings: Settings) -> str:
 
 
 def why_no_connection(settings: Settings, error: StreamAppError) -> str:
-    """librdkafka fails alike whether `brokers` is wrong or the addresses that they advertise. aiokafka tells which."""
+    """Explain a failed connection. librdkafka gives the same error for wrong `brokers` and for wrong advertised
+    addresses, so aiokafka is asked for the addresses.
+    """
     with suppress(StreamAppError):
         return _why_unreachable(_advertised(settings)) or str(error)
     return str(error)
 
 
-def check_brokers(cluster: Cluster) -> Finding:
+def check_brokers(cluster: Cluster) -> CheckResult:
     brokers = cluster.admin.list_topics(timeout=DEADLINE_S).brokers.values()
     if fault := _why_unreachable([(str(broker.host), broker.port) for broker in brokers]):
-        return Finding("failed", fault)
-    return Finding("ok", f"Reached each address that the cluster advertises, for {counted(len(brokers), 'broker')}.")
+        return CheckResult("failed", fault)
+    return CheckResult(
+        "ok", f"Reached each address that the cluster advertises, for {counted(len(brokers), 'broker')}."
+    )
 
 
-def check_worker_client(settings: Settings) -> Finding:
-    """A worker reads with aiokafka, whose TLS and SASL are not those of librdkafka."""
+def check_worker_client(settings: Settings) -> CheckResult:
+    """Check aiokafka too, since a worker reads with it, and it has its own code for TLS and SASL."""
     _advertised(settings)
-    return Finding("ok", "aiokafka, with which a worker reads, connects too.")
+    return CheckResult("ok", "aiokafka, with which a worker reads, connects too.")
 
 
 def _why_unreachable(addresses: list[tuple[str, int]]) -> str | None:
@@ -58,7 +63,7 @@ def _why_unreachable(addresses: list[tuple[str, int]]) -> str | None:
 
 
 def _advertised(settings: Settings) -> list[tuple[str, int]]:
-    """The addresses that clients use after their first answer from `brokers`, as aiokafka gets them."""
+    """The brokers' advertised addresses, which clients use after the bootstrap. They are fetched with aiokafka."""
     try:
         with raw_client(settings) as client:
             return client.addresses()
@@ -69,27 +74,25 @@ def _advertised(settings: Settings) -> list[tuple[str, int]]:
         ) from None
 
 
-def check_group(settings: Settings, events: Topic | None) -> Finding:
+def check_group(settings: Settings, events: Topic | None) -> CheckResult:
     if events is None:
-        return Finding("not tried", f"It needs {settings.topic('events')}.")
+        return CheckResult("not tried", f"This check needs the topic {settings.topic('events')}.")
     group, timeout_ms = settings.topic(ROLE), settings.session_timeout
-    config = {"group.id": group, "session.timeout.ms": timeout_ms, "heartbeat.interval.ms": min(1000, timeout_ms // 4)}
-    config |= {"max.poll.interval.ms": max(timeout_ms, 300_000), "auto.offset.reset": "latest"}
-    assigned: list[list[TopicPartition]] = []
-    with closing(new_consumer(settings, config)) as consumer:
+    with closing(GroupMember(settings, group, events.name)) as member:
 
         def has_joined() -> bool:
-            if (message := consumer.poll(0.1)) is not None and (error := message.error()) is not None:
-                raise _join_refused(settings, error)
-            return bool(assigned)
+            try:
+                member.poll(0.1)
+            except KafkaException as error:
+                raise _join_refused(settings, error.args[0]) from None
+            return member.has_joined
 
-        consumer.subscribe([events.name], on_assign=lambda _, partitions: assigned.append(partitions))
         if not wait_for(has_joined, 2 * DEADLINE_S, every_s=0):
             raise StreamAppError(
-                f"No coordinator let it join {group}: check that the cluster has as many brokers as its "
+                f"No coordinator let this client join {group}: check that the cluster has as many brokers as its "
                 "offsets.topic.replication.factor."
             )
-    return Finding("ok", f"Joined {group} with a `session_timeout` of {setting_text(timeout_ms)}.")
+    return CheckResult("ok", f"Joined {group} with a `session_timeout` of {setting_text(timeout_ms)}.")
 
 
 def _join_refused(settings: Settings, error: KafkaError) -> Exception:

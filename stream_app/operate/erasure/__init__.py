@@ -1,1 +1,1 @@
-"""`erase`: taking away a feature and its past, and saying where copies remain."""
+"""`erase`: removes a feature and its past, and reports where copies of it remain."""

@@ -1,36 +1,39 @@
-"""Where an erased feature may still be, and until when. The dates follow from each topic's own settings."""
+"""Lists where an erased feature may still be stored, and until when. The dates follow from each topic's settings."""
 
 from collections.abc import Iterator
 
 from confluent_kafka import KafkaException
 
-from ...kafka.clients import DEADLINE_S, is_forbidden
+from ...archive.files.catalog import Catalog, NoArchive, group_role
+from ...archive.files.storage import open_storage
+from ...instance import services
+from ...kafka.clients import DEADLINE_S, suppress_forbidden
 from ...kafka.cluster import Cluster
 from ...kafka.groups import all_groups
 from ...kafka.retry import wait_for
 from ...kafka.topic_config import update_config
-from ...kafka.topics import Topic, describe_topics
+from ...kafka.topics import DAY_MS, REDUCERS_ROLE, Topic, describe_topics
 from ...text import instant_ms
-from ...ways_out.archive.catalog import Catalog, NoArchive, group_role
-from ...ways_out.archive.storage import open_storage
 from .. import Report
 
-_DAY_MS = 86_400_000
 _MAX_LAG = "max.compaction.lag.ms"
-# A longer lag stands for none. The one that replaces it is a week, the least that some managed clusters allow.
-_LAG_MS_MAX, _LAG_MS = 366 * _DAY_MS, 7 * _DAY_MS
-_SEGMENT_MS = 7 * _DAY_MS  # Kafka's default.
+# A lag of more than a year counts as no limit. It is replaced by a week, the least that some managed clusters allow.
+_LAG_MS_MAX, _LAG_MS = 366 * DAY_MS, 7 * DAY_MS
+_SEGMENT_MS = 7 * DAY_MS  # Kafka's default.
 
 
 def bound_compaction(cluster: Cluster) -> list[str]:
-    """Kafka may never compact a topic that has no longest lag, so give one to each. Returns what it has changed."""
-    changed = {}
-    for role, topic in cluster.topics(["state", "changelog"]).items():
+    """Set max.compaction.lag.ms where it has no limit, since Kafka may otherwise never compact the topic.
+
+    Returns a description of each change.
+    """
+    changed, roles = {}, ["state", "changelog", *([REDUCERS_ROLE] if cluster.topic_if_any(REDUCERS_ROLE) else [])]
+    for role, topic in cluster.topics(roles).items():
         if _lag_ms(topic) is None:
             lag_ms = max(_LAG_MS, int(topic.config.get("min.compaction.lag.ms", 0)))
             try:
                 update_config(cluster.admin, topic.name, {_MAX_LAG: str(lag_ms)})
-            except KafkaException:  # The report then has no date for the topic, and names the setting.
+            except KafkaException:  # The report then gives no date for this topic, and names the setting to change.
                 continue
             changed[role] = f"{_MAX_LAG}={lag_ms} on {topic.name}"
     wait_for(lambda: all(_lag_ms(cluster.topic(role)) for role in changed), DEADLINE_S)
@@ -40,12 +43,13 @@ def bound_compaction(cluster: Cluster) -> list[str]:
 def remaining_copies(
     cluster: Cluster, earlier: Cluster | None, erased_archive: Catalog | None, now_ms: int
 ) -> list[Report]:
-    """Each has its `place`, the date that it is `gone_by` or None, and `how` it goes.
+    """Each entry has a `place`, the date that the copy is `gone_by` (or None), and `how` the copy gets removed.
 
     `earlier` is the instance that was resized into this one.
     """
     listed = cluster.admin.list_topics(timeout=DEADLINE_S).topics
-    names = [name for name in listed if name.startswith(cluster.settings.topic(""))]
+    names = {name for name in listed if name.startswith(cluster.settings.topic(""))}
+    names.discard(cluster.settings.topic(services.ROLE))  # The services' reports hold no feature.
     copies = [_of_topic(cluster, topic, now_ms) for _, topic in sorted(describe_topics(cluster.admin, names).items())]
     if earlier is not None and any(name.startswith(earlier.settings.topic("")) for name in listed):
         old = earlier.settings.name
@@ -55,7 +59,7 @@ def remaining_copies(
 
 
 def _of_topic(cluster: Cluster, topic: Topic, now_ms: int) -> Report:
-    """Kafka deletes and compacts whole segments, and the newest may stay open for `segment.ms`."""
+    """Kafka deletes and compacts only closed segments, and the newest segment may stay open for `segment.ms`."""
     open_ms = int(topic.config.get("segment.ms", _SEGMENT_MS))
     if topic.name == cluster.settings.topic("snapshots"):
         return _copy(topic.name, None, "only the id and a digest, until a snapshot lacks the feature")
@@ -65,19 +69,16 @@ def _of_topic(cluster: Cluster, topic: Topic, now_ms: int) -> Report:
         return _copy(topic.name, now_ms + open_ms + kept_ms, "by retention")
     if (lag_ms := _lag_ms(topic)) is None:
         return _copy(topic.name, None, f"by compaction: have an administrator set its {_MAX_LAG}")
-    how = "by compaction, if the partition goes on getting records"
+    how = "by compaction, if the partition keeps receiving records"
     return _copy(topic.name, now_ms + min(open_ms, lag_ms) + lag_ms, how)
 
 
 def _other_archives(cluster: Cluster, erased: Catalog | None) -> Iterator[Report]:
-    """Those whose archivers Kafka remembers, and one at `archive_path` that is not the instance's."""
+    """Other archives that have a consumer group, and an archive at `archive_path` that belongs to another instance."""
     settings = cluster.settings
-    try:
+    groups = []
+    with suppress_forbidden():
         groups = all_groups(cluster.admin)
-    except KafkaException as error:
-        if not is_forbidden(error):
-            raise
-        groups = []
     own = None if erased is None else settings.topic(group_role(erased.id))
     for group in sorted(groups):
         if group.startswith(settings.topic(group_role(""))) and group != own:
@@ -96,6 +97,6 @@ def _lag_ms(topic: Topic) -> int | None:
 
 
 def _copy(place: str, gone_ms: int | None, how: str) -> Report:
-    """The date is rounded up to a midnight that leaves the broker's cleaner at least an hour."""
-    midnight_ms = None if gone_ms is None else ((gone_ms + 3_600_000) // _DAY_MS + 1) * _DAY_MS
+    """The date is rounded up to a midnight that leaves the broker's log cleaner at least an hour."""
+    midnight_ms = None if gone_ms is None else ((gone_ms + 3_600_000) // DAY_MS + 1) * DAY_MS
     return {"place": place, "gone_by": (instant_ms(midnight_ms) or "")[:10] or None, "how": how}

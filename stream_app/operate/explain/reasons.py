@@ -6,7 +6,7 @@ from ...core.state.stored import Checkpoint
 from ...text import instant, instant_ms, setting_text, span, wait_above
 from ..status.health import slowest_sources, source_text
 from ..status.staleness import AHEAD_MS, FAR_OFF_MS
-from .trace import Entry
+from .trace import TracedRecord
 
 _DUPLICATE_OF = {
     "held": "an event that was still held",
@@ -16,11 +16,13 @@ _DUPLICATE_OF = {
 _STRATEGIES = {"replace": "", "reset": ", a reset", "patch": ", a patch"}
 
 
-def reason(entry: Entry, checkpoint: Checkpoint) -> str:
-    """`checkpoint` is the partition's latest, which says what a held event is waiting for."""
+def reason(entry: TracedRecord, checkpoint: Checkpoint) -> str:
+    """`checkpoint` is the partition's latest. It shows what a held event is waiting for."""
     event = entry.event
     if entry.outcome == "unread":
         return "it is in the log, and no worker has read it yet"
+    if entry.outcome == "unknown":
+        return "its outcome depends on earlier events, which were not read"
     if entry.outcome == "erased":
         return f"revision {entry.revision}, a tombstone: all that is dated up to {entry.detail} is gone"
     if entry.outcome == "rejected" or event is None:
@@ -47,24 +49,25 @@ def reason(entry: Entry, checkpoint: Checkpoint) -> str:
     return "; ".join(parts)
 
 
-def late_ms(entry: Entry) -> int | None:
+def late_ms(entry: TracedRecord) -> int | None:
     """How long after the first newer event this one arrived, on the log clock."""
     if entry.event is None or entry.newer is None or entry.newer.event is None:
         return None
     return entry.event.held_since_ms - entry.newer.event.held_since_ms
 
 
-def due_ms(entry: Entry, checkpoint: Checkpoint) -> int | None:
-    """The broker's time at which a held event leaves at the latest: when it, or a newer one, has waited `max_wait`."""
+def due_ms(entry: TracedRecord, checkpoint: Checkpoint) -> int | None:
+    """The broker's time by which a held event will be released: when it or a newer event has waited `max_wait`."""
     first = (entry.newer or entry).event
     if entry.outcome != "held" or first is None or checkpoint.rules is None or checkpoint.rules.max_wait_ms is None:
         return None
     return (checkpoint.append_ms or 0) + first.held_since_ms + checkpoint.rules.max_wait_ms - checkpoint.clock_ms
 
 
-def _applied(entry: Entry, event: Event) -> list[str]:
+def _applied(entry: TracedRecord, event: Event) -> list[str]:
     how = _STRATEGIES.get(entry.detail, f", by strategy {entry.detail}")
-    parts = [f"revision {entry.revision}{', deleted' * (event.op == DELETE)}{how}"]
+    deleted = ", deleted" if event.op == DELETE else ""
+    parts = [f"revision {entry.revision}{deleted}{how}"]
     if (late := late_ms(entry)) is not None:
         parts.append(f"arrived {span(late)} after a newer event")
     waited = span((entry.left_clock_ms or 0) - event.held_since_ms)
@@ -77,7 +80,7 @@ def _applied(entry: Entry, event: Event) -> list[str]:
     return parts
 
 
-def _release_cause(entry: Entry) -> str:
+def _release_cause(entry: TracedRecord) -> str:
     if entry.released_by == "watermark":
         named = " and ".join(source_text(source) for source in entry.last_sources if source)
         return f"the watermark at {instant(entry.watermark_ns)}" + (f", from {named}" if named else "")
@@ -85,8 +88,10 @@ def _release_cause(entry: Entry) -> str:
     return causes.get(entry.released_by or "", "max_wait")
 
 
-def _stale(entry: Entry, event: Event) -> list[str]:
+def _stale(entry: TracedRecord, event: Event) -> list[str]:
     late, left = late_ms(entry), entry.left_newer
+    if entry.detail == "forget_after":
+        return ["its id is unknown, and it is no newer than a feature that forget_after has removed"]
     if late is None or left is None or left.event is None:
         return ["newer events, or the edits that are kept, already cover all that it says"]
     parts = [f"arrived {span(late)} after a newer event"]
@@ -109,7 +114,7 @@ def _stale(entry: Entry, event: Event) -> list[str]:
     return parts
 
 
-def _waiting(entry: Entry, event: Event, checkpoint: Checkpoint) -> str:
+def _waiting(entry: TracedRecord, event: Event, checkpoint: Checkpoint) -> str:
     rules, latest = checkpoint.rules, checkpoint.punctuations
     assert rules is not None
     wanted = ["the versions before it"] if rules.order_by == "version" else []
@@ -126,6 +131,6 @@ def _waiting(entry: Entry, event: Event, checkpoint: Checkpoint) -> str:
     return f"it waits for {', or for '.join(wanted) or 'older events of its feature'}, {until}"
 
 
-def _ahead_ms(entry: Entry) -> float:
+def _ahead_ms(entry: TracedRecord) -> float:
     """How far the event is dated after its own arrival."""
     return 0 if entry.event is None else entry.event.observed_ns / NS_PER_MS - entry.arrived_ms

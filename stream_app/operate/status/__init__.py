@@ -1,1 +1,1 @@
-"""`status`: an instance's numbers, and whether it is healthy."""
+"""`status`: reports an instance's counts, and whether the instance is healthy."""

@@ -1,4 +1,4 @@
-"""Findings about the events of the recent past, from their counts."""
+"""The findings that follow from the counts of recent events."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from ...text import counted
 from ...ways_in.snapshots.advice import advice_on_ties
 from .finding import Finding, finding_of
 
-# From this share of the recent events, stale or rejected ones give a warning.
+# Stale or rejected events give a warning once they are this fraction of the recent events.
 _WARNING_SHARE = 0.01
 
 
@@ -19,14 +19,14 @@ def event_findings(recent: Counter[str], stale_causes: Counter[str], rules: Rule
     if errors := failed + recent["internal_error"]:
         yield finding_of(
             "internal_error",
-            f"Internal error: stream-app failed {counted(errors, 'time')} lately on a record or a feature, and went "
-            "on. Report the traceback in the log, with `stream-app dead-letters --reason internal_error`.",
+            f"Internal error: stream-app recently failed {counted(errors, 'time')} on a record or a feature, and "
+            "continued. Report the traceback in the log, with `stream-app dead-letters --reason internal_error`.",
         )
     if recent["overflow"]:
         yield finding_of(
             "buffer_full",
-            f"Buffer full: {counted(recent['overflow'], 'recent event')} left early, which can make others stale. "
-            "Raise `max_held` or `max_held_size`, or lower `max_wait`.",
+            f"Buffer full: {counted(recent['overflow'], 'recent event')} had to be released early, which can make "
+            "others stale. Raise `max_held` or `max_held_size`, or lower `max_wait`.",
         )
     if withheld := recent["stays_overflow"]:
         yield finding_of(
@@ -37,8 +37,8 @@ def event_findings(recent: Counter[str], stale_causes: Counter[str], rules: Rule
     if bad := recent["bad_expires"]:
         yield finding_of(
             "bad_expires",
-            f"Unreadable expiry: in {counted(bad, 'recent revision')} the value of `expires_field` is no time, and is "
-            "ignored. Correct the source, or the setting.",
+            f"Unreadable expiry: in {counted(bad, 'recent revision')} the value of `expires_field` is not a time, and "
+            "is ignored. Correct the source, or the setting.",
         )
     if recent["forwarded"]:
         yield finding_of(
@@ -59,7 +59,7 @@ def event_findings(recent: Counter[str], stale_causes: Counter[str], rules: Rule
             "many_rejected",
             f"Many rejected: {recent['rejected']:,} of {counted(events, 'recent event')} "
             f"({', '.join(f'{reason} {count:,}' for reason, count in reasons[:3])}). "
-            "`stream-app dead-letters` gives the cure for each reason.",
+            "`stream-app dead-letters` gives the remedy for each reason.",
         )
     if rules and (advice := advice_on_ties(recent, rules.ties)):
         yield finding_of("many_ties", advice)
@@ -68,6 +68,6 @@ def event_findings(recent: Counter[str], stale_causes: Counter[str], rules: Rule
         latest = f"Of the latest {stale_causes.total():,}: {top}. " if top else ""
         yield finding_of(
             "many_stale",
-            f"Many stale: {recent['stale']:,} of {counted(events, 'recent event')} came after a newer one had left. "
-            f"{latest}`stream-app analyze` recommends a `max_wait`, and names wrong clocks.",
+            f"Many stale: {recent['stale']:,} of {counted(events, 'recent event')} came after a newer one had been "
+            f"published. {latest}`stream-app analyze` recommends a `max_wait`, and names wrong clocks.",
         )

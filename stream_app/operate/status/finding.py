@@ -1,8 +1,8 @@
-"""One thing that `status` has to say."""
+"""A finding is one condition that `status` reports, with a code, a level and a message that gives the remedy."""
 
 from typing import Literal, NamedTuple
 
-_DOWN = ("topic_lost", "partition_count", "position_lost", "no_worker", "stalled", "unreadable")
+_DOWN = ("resized", "topic_lost", "partition_count", "position_lost", "no_worker", "stalled", "unreadable")
 
 
 class Finding(NamedTuple):

@@ -1,32 +1,33 @@
-"""What `status` says of the feeds that are polled."""
+"""The findings and the table that `status` shows for polled feeds."""
 
 from collections.abc import Iterator, Sequence
 
+from ...kafka.topics import DAY_MS
 from ...text import instant_ms, span, table
 from ...ways_in.poll.reports import FeedReports
 from .. import Report
+from .finding import Finding, finding_of
 
-# A feed is overdue after this many intervals with no success, and the time that one slow poll may take.
+# A feed is overdue after this many intervals with no success, plus the time that one slow poll may take.
 _MISSED_POLLS, _SLOW_POLL_MS = 3, 60_000
-# A poller that has been silent this long past its time is taken to be retired.
-_RETIRED_MS = 7 * 86_400_000
+# A poller that has been silent for this long after its next poll was due counts as retired.
+_RETIRED_MS = 7 * DAY_MS
 
 
-def poll_warnings(feeds: Sequence[FeedReports], now_ms: int) -> Iterator[tuple[str, str]]:
-    """The code and the message of each finding."""
+def poll_warnings(feeds: Sequence[FeedReports], now_ms: int) -> Iterator[Finding]:
     for feed in feeds:
         latest, success = feed.latest, feed.success
         if latest.every_ms is None or now_ms - latest.at_ms > latest.every_ms + _RETIRED_MS:
             continue
-        name = latest.host + f" (source `{latest.source}`)" * bool(latest.source)
+        name = f"{latest.host} (source `{latest.source}`)" if latest.source else latest.host
         waited_ms = None if success is None else now_ms - success.at_ms
         since = "has had no success" if waited_ms is None else f"last succeeded {span(waited_ms)} ago"
         due_ms = _MISSED_POLLS * latest.every_ms
         if latest.failure and (waited_ms is None or waited_ms > due_ms):
-            yield "poll_failing", f"Poll failing: the poll of {name} {since}. {latest.failure}"
+            yield finding_of("poll_failing", f"Poll failing: the poll of {name} {since}. {latest.failure}")
         elif waited_ms is not None and waited_ms > due_ms + _SLOW_POLL_MS:
             remedy = "Start `stream-app poll` again, or run it with --once to retire it."
-            yield "poll_overdue", f"Poll overdue: the poll of {name} {since}. {remedy}"
+            yield finding_of("poll_overdue", f"Poll overdue: the poll of {name} {since}. {remedy}")
 
 
 def poll_rows(feeds: Sequence[FeedReports], now_ms: int) -> list[Report]:

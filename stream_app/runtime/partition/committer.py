@@ -1,6 +1,7 @@
 """The order in which a partition is taken over, and the order in which a batch is committed.
 
-After any exception, throw away the partition with its engine and its transactions, and take it over again.
+After any exception, discard the `PartitionCommitter` with its engine and transactions, and take the partition over
+again.
 """
 
 import logging
@@ -8,23 +9,26 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, Generic, TypeVar, cast
 
-from ...core.engine import RESULT_BYTES_MAX, Engine
+from ...core.engine import Engine
 from ...core.faults import CorruptState
 from ...core.records import Record, RecordCursor
 from ...core.result import Result
 from ...errors import Interrupted
-from ...kafka.batching import batch_limit
+from ...instance.origin import Origin
 from ...kafka.clients import now_ms
 from ...kafka.cluster import Cluster
 from ...kafka.retry import retry
 from ...settings import Settings
-from .origin import Origin
-from .restore import Progress, restore
+from .processing import naming_the_offset, partition_name, process_batch
+from .restore import OnProgress, restore
 from .rows import WholeRows
-from .store import RocksStore, Store, StoreBusy
+from .store import WORKER_MEMORY, RocksStore, Store, StoreBusy, StoreMemory, replace_store
 from .transactions import KafkaTransactions, PartitionTransactions
+
+if TYPE_CHECKING:
+    from ...core.reducing.reduction import Reduction
 
 log = logging.getLogger(__name__)
 
@@ -33,10 +37,15 @@ class StoreDiscarded(Interrupted):
     """The local store was damaged and is now empty. The next takeover rebuilds it."""
 
 
-class PartitionCommitter:
-    engine: Engine
-    rows: WholeRows  # The store, as the engine sees it.
-    committed: int | None = None  # The first offset of the log that is not committed.
+E = TypeVar("E", bound="Engine | Reduction")
+
+
+class TableCommitter(Generic[E]):
+    """Keeps a table in a store and a changelog, for a worker's `Engine` or for the `Reduction` of `reduce`."""
+
+    engine: E
+    rows: WholeRows  # The store with its split rows joined, which is what the engine reads.
+    committed: int | None = None  # The first offset of the log that is not committed yet.
 
     def __init__(
         self, name: str, transactions: PartitionTransactions, store: Store, now_ms: Callable[[], int] = now_ms
@@ -44,9 +53,12 @@ class PartitionCommitter:
         self.name, self.transactions, self.store = name, transactions, store
         self._now_ms = now_ms
 
-    def take_over(self, new_engine: Callable[[Store], Engine], progress: Progress) -> None:
-        """Fence, restore, load. A `CorruptState` from here is the changelog's fault, not the store's."""
-        changelog = self.transactions.fence()
+    def take_over(self, new_engine: Callable[[Store], E], progress: OnProgress = lambda *_: None) -> None:
+        """Lock out the previous task, restore the store from the changelog, and load the engine.
+
+        A damaged store is rebuilt once. So if this raises `CorruptState`, the changelog itself is damaged.
+        """
+        changelog = self.transactions.lock_out_previous()
         self.transactions.check_topics()
         for last_try in False, True:
             try:
@@ -59,29 +71,8 @@ class PartitionCommitter:
                     raise
                 log.warning("The local store of %s is damaged (%s), so it is rebuilt.", self.name, error)
                 self.store.clear()
-                changelog = self.transactions.fence()
+                changelog = self.transactions.lock_out_previous()
         self.committed = self.engine.checkpoint.position
-
-    def process(self, records: Iterable[Record] | RecordCursor, position: int | None) -> Iterator[Result]:
-        """The engine's results. Commit each before asking for the next."""
-        unread = records if isinstance(records, RecordCursor) else RecordCursor(records)
-        yield self.next_result(unread, position)
-        while self.has_work(unread):
-            yield self.next_result(unread, position)
-
-    def next_result(self, unread: RecordCursor, position: int | None) -> Result:
-        bytes_max = batch_limit(RESULT_BYTES_MAX)
-        with self._discarding_a_damaged_store():
-            if bytes_max < RESULT_BYTES_MAX:
-                result = _smaller_batch(self.engine, unread, position, bytes_max)
-            else:
-                result = self.engine.process(unread, position=position)
-        log_errors(result, self.name)
-        return result
-
-    def has_work(self, unread: RecordCursor) -> bool:
-        with self._discarding_a_damaged_store():
-            return bool(unread) or self.engine.busy
 
     def commit(self, result: Result, origin: Origin | None = None, on_sent: Callable[[], None] = lambda: None) -> None:
         if origin is not None:
@@ -93,88 +84,79 @@ class PartitionCommitter:
         self.transactions.commit(result, on_sent)
         self.committed = self.engine.checkpoint.position
         self._position.position += len(result.changes) + 1  # Each transaction also leaves a marker.
-        with self._discarding_a_damaged_store():
+        with self.discarding_a_damaged_store():
             self.store.write(chain(result.changes, [self._position.change()]))
             checkpoint = self.engine.checkpoint
-            if checkpoint.erasures != self._position.erasures and not checkpoint.erasing:
+            if checkpoint.erasures != self._position.erasures and not self._is_erasing():
                 self.store.drop_overwritten()
                 self._position.erasures = checkpoint.erasures
 
-    def naming_the_offset(self) -> AbstractContextManager[None]:
-        return naming_the_offset(self.name, lambda: self.committed, self.engine)
-
     @contextmanager
-    def _discarding_a_damaged_store(self) -> Iterator[None]:
+    def discarding_a_damaged_store(self) -> Iterator[None]:
         try:
             yield
         except CorruptState as error:
             self.store.clear()
             raise StoreDiscarded(f"its local store is damaged ({error}), so it is rebuilt") from None
 
-
-def _smaller_batch(engine: Engine, unread: RecordCursor, position: int | None, bytes_max: int) -> Result:
-    """It bounds the input too, since the events that are held go to the changelog and are no part of the output."""
-    count = 1
-    while len(records := unread.peek(count)) == count and _stored_size(records) <= bytes_max // 2:
-        count *= 2
-    is_all = len(unread.peek(count + 1)) == len(records)
-    part, full = RecordCursor(records), engine.result_bytes_max
-    engine.result_bytes_max = min(full, bytes_max)
-    result = engine.process(part, position=position if is_all else None)
-    engine.result_bytes_max = full
-    unread.drop(len(records) - len(part.peek(count)))
-    return result
+    def _is_erasing(self) -> bool:
+        return False
 
 
-def _stored_size(records: list[Record]) -> int:
-    return sum([len(record.value or b"") + 64 for record in records])
+class PartitionCommitter(TableCommitter[Engine]):
+    def process(self, records: Iterable[Record] | RecordCursor, position: int | None) -> Iterator[Result]:
+        """Yield the engine's results for these records. Commit each result before asking for the next."""
+        unread = records if isinstance(records, RecordCursor) else RecordCursor(records)
+        yield self.next_result(unread, position)
+        while self.has_work(unread):
+            yield self.next_result(unread, position)
 
+    def next_result(self, unread: RecordCursor, position: int | None) -> Result:
+        with self.discarding_a_damaged_store():
+            return process_batch(self.engine, unread, position, self.name)
 
-@contextmanager
-def naming_the_offset(name: str, position: Callable[[], int | None], engine: Engine) -> Iterator[None]:
-    """Add a note to an error, with the place in the log at which it stopped the partition."""
-    try:
-        yield
-    except Exception as error:
-        first, last = position() or 0, engine.checkpoint.last_offset
-        reached = f", in a batch that had reached offset {last}" if last > first else ""
-        error.add_note(f"It stopped {name} at offset {first}{reached}.")
-        raise
+    def has_work(self, unread: RecordCursor) -> bool:
+        with self.discarding_a_damaged_store():
+            return bool(unread) or self.engine.busy
 
+    def naming_the_offset(self) -> AbstractContextManager[None]:
+        return naming_the_offset(self.name, lambda: self.committed, self.engine)
 
-def with_notes(text: str, error: Exception) -> str:
-    return " ".join([text, *getattr(error, "__notes__", ())])
-
-
-def log_errors(result: Result, name: str) -> None:
-    """The traceback behind each `internal_error` of a batch."""
-    for error in result.errors:
-        log.error("A record of %s is dead-lettered as internal_error.", name, exc_info=error)
+    def _is_erasing(self) -> bool:
+        return bool(self.engine.checkpoint.erasing)
 
 
 @contextmanager
 def open_partition(
-    cluster: Cluster, number: int, transactions: PartitionTransactions | None = None
+    cluster: Cluster,
+    number: int,
+    transactions: PartitionTransactions | None = None,
+    memory: StoreMemory = WORKER_MEMORY,
 ) -> Iterator[PartitionCommitter]:
-    """The caller still has to call `take_over`."""
-    store = open_store(cluster.settings, number)
+    """Open the partition's store and transactions. The caller still has to call `take_over`."""
+    store = open_store(cluster.settings, number, memory=memory)
     with closing(store), closing(transactions or KafkaTransactions(cluster, number)) as opened:
-        yield PartitionCommitter(f"partition {number} of {cluster.settings.name}", opened, store)
+        yield PartitionCommitter(partition_name(cluster.settings, number), opened, store)
 
 
-def store_path(settings: Settings, number: int) -> Path:
-    return settings.data_dir / settings.name / f"partition-{number}"
+def store_path(settings: Settings, number: int, writer: str = "partition") -> Path:
+    return settings.data_dir / settings.name / f"{writer}-{number}"
 
 
-def open_store(settings: Settings, number: int) -> RocksStore:
+def open_store(
+    settings: Settings, number: int, writer: str = "partition", memory: StoreMemory = WORKER_MEMORY
+) -> RocksStore:
+    """Open the partition's store. A store that is too damaged to open is replaced by an empty one."""
+    path = store_path(settings, number, writer)
     try:
-        return _open_store(store_path(settings, number))
+        return open_when_free(path, memory)
     except CorruptState as error:
-        text = "The local store of partition %d of %s is damaged (%s), so it is rebuilt."
-        log.warning(text, number, settings.name, error)
-        return _open_store(store_path(settings, number))
+        outcome = f"kept as {kept} and rebuilt" if (kept := replace_store(path)) else "rebuilt"
+        text = "The local store of partition %d of %s is damaged (%s), so it is %s."
+        log.warning(text, number, settings.name, error, outcome)
+        return open_when_free(path, memory)
 
 
-def _open_store(path: Path) -> RocksStore:
+def open_when_free(path: Path, memory: StoreMemory = WORKER_MEMORY) -> RocksStore:
     # Workers may share a `data_dir`, and then the partition's previous worker may need a moment to close the store.
-    return retry(lambda: RocksStore(path), lambda error: isinstance(error, StoreBusy), timeout_s=5)
+    return retry(lambda: RocksStore(path, memory), lambda error: isinstance(error, StoreBusy), timeout_s=5)

@@ -1,6 +1,6 @@
-"""Whether a worker's hanging transaction is whole, judged by the manifest on its last changelog record.
+"""Decides whether a worker's hanging transaction is complete, from the manifest on its last changelog record.
 
-A whole transaction may have been acknowledged, and be in the local store already, so it has to be committed.
+A complete transaction may have been acknowledged and written to the local store already, so it has to be committed.
 """
 
 from collections.abc import Mapping
@@ -9,14 +9,14 @@ from zlib import crc32
 from ...core.formats.codecs import from_json
 from ...kafka.cluster import Cluster
 from ...kafka.reading import search
-from ...kafka.topics import OPTIONAL_ROLES, Topic
+from ...kafka.topics import Topic
 
 MANIFEST_HEADER = "last"
-# Only the partition's task writes to these, so no other transaction can be open there.
-UNSHARED = ("state", "audit", "changelog", *OPTIONAL_ROLES)
+# Only the partition's own task writes to its other topics, so no other writer's transaction can be open in those.
+SHARED_ROLES = {"events", "dead-letter"}
 _TAIL_OFFSETS = 1000
 
-Manifest = dict[str, int]  # For each output, the digest of the last record that the task wrote to it.
+Manifest = dict[str, int]  # By role, the digest of the last record that the task wrote to each output topic.
 
 
 def digest(key: bytes | None, value: bytes | None) -> int:
@@ -24,7 +24,10 @@ def digest(key: bytes | None, value: bytes | None) -> int:
 
 
 def last_is_whole(cluster: Cluster, topics: Mapping[str, Topic], partition: int) -> bool:
-    """Call it after fencing, when any transaction that is still open is a hanging one."""
+    """Whether the partition's last transaction has all its records.
+
+    Call this after locking out the previous task, when any transaction that is still open is a hanging one.
+    """
     only, tails, opened = [partition], {}, set()
     for role, topic in topics.items():
         if role == "events":
@@ -41,9 +44,11 @@ def last_is_whole(cluster: Cluster, topics: Mapping[str, Topic], partition: int)
 
 
 def is_whole(manifest: Manifest, digests: Mapping[str, list[int]], opened: set[str]) -> bool:
-    """`manifest` and `digests` are of the last records, which are open in the roles `opened` and else committed."""
-    # A changelog that is committed vouches for the other topics.
-    roles = (opened & {*UNSHARED} - {"changelog"}) | (
-        manifest.keys() & digests.keys() if "changelog" in opened else set()
-    )
-    return all(manifest.get(role) in (digests[role][-1:] if role in UNSHARED else digests[role]) for role in roles)
+    """Whether the last records of each topic match the manifest on the last changelog record.
+
+    `digests` has the last records by role. They are uncommitted for the roles in `opened`, and otherwise committed.
+    """
+    # If the changelog's transaction is committed, the topics that are not open already have all their records.
+    roles = opened - SHARED_ROLES - {"changelog"}
+    roles |= manifest.keys() & digests.keys() if "changelog" in opened else set()
+    return all(manifest.get(role) in (digests[role] if role in SHARED_ROLES else digests[role][-1:]) for role in roles)

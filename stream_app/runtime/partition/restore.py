@@ -7,30 +7,31 @@ from msgspec import Struct
 
 from ...core.formats.codecs import to_json
 from ...core.rules import MIB
-from ...core.state.stored import FORMAT, Change, read_json
+from ...core.state.stored import FIRST_FORMAT, Change
 from ...errors import Interrupted
+from ...instance.stored_rows import stored_row
 from .store import Store
 from .transactions import Changelog, PartitionTransactions
 
 log = logging.getLogger(__name__)
 
-# The key of the `StorePosition`. It is in the store only, never in the changelog.
+# The `StorePosition` is kept under this key in the local store only, and never in the changelog.
 POSITION_KEY = b"!local"
-# Changes are gathered up to this size, so that a key that changed often is written once.
+# Changes are buffered up to this size, so that a key that changed often is written to the store once.
 _GATHERED_BYTES_MAX = 8 * MIB
 _GATHERED_KEYS_MAX = 100_000
 
 # Called with the number of changelog offsets read so far, and their total. It may raise to end the restore.
-Progress = Callable[[int, int], None]
+OnProgress = Callable[[int, int], None]
 
 
 class StorePosition(Struct):
-    """How far a store has followed its changelog. It is written in one batch with the changes."""
+    """How far a store has followed its changelog. The position is written atomically with the changes."""
 
     changelog_id: str
     position: int  # At or before the first change that the store lacks. Applying a change twice is harmless.
-    synced_ms: int  # On the machine's clock. The store has every tombstone from before this.
-    format: int = FORMAT
+    synced_ms: int  # On the machine's clock. The store has applied every tombstone from before this time.
+    format: int = FIRST_FORMAT
     erasures: int = 0  # The checkpoint's count when the store last dropped its overwritten values.
 
     def change(self) -> Change:
@@ -43,9 +44,9 @@ def restore(
     changelog: Changelog,
     name: str,
     now_ms: Callable[[], int],
-    progress: Progress,
+    progress: OnProgress,
 ) -> StorePosition:
-    """Call it after `transactions.fence()`. If it is cut short, the next call goes on from what it had written."""
+    """Call this after `lock_out_previous`. An interrupted restore resumes from the position that it last wrote."""
     began_ms = now_ms()
     stored = _trusted_position(transactions, store, changelog, name, began_ms) or StorePosition(
         changelog.id, changelog.start, began_ms
@@ -73,15 +74,17 @@ def restore(
 def _trusted_position(
     transactions: PartitionTransactions, store: Store, changelog: Changelog, name: str, now_ms: int
 ) -> StorePosition | None:
-    """The store's position. If it cannot be trusted, the store is left empty and the answer is None."""
-    (value,) = store.get_many([POSITION_KEY])
-    if value is None:
+    """The store's position. A store that cannot be trusted is emptied, and None is returned."""
+    stored = stored_row(store, POSITION_KEY, StorePosition)
+    if stored is None:
         if next(store.scan(b""), None) is None:
             return None
         fault = "does not say which changelog it follows"
-    elif (stored := read_json(value, StorePosition)).changelog_id != changelog.id:
+    elif stored.changelog_id != changelog.id:
         transactions.check_store(store)
-        log.warning("The local store of %s is of an earlier changelog, so it is kept as %s.", name, store.set_aside())
+        log.warning(
+            "The local store of %s belongs to an earlier changelog, so it is kept as %s.", name, store.set_aside()
+        )
         return None
     elif not changelog.start <= stored.position <= changelog.end:
         fault = f"is at offset {stored.position} of a changelog that has {changelog.start} to {changelog.end}"

@@ -1,11 +1,11 @@
-"""Splits a table's long rows, and hides that from the core. `kafka/row_parts.py` has the form."""
+"""Splits a table's long rows into parts, and hides that from the core. `instance/row_parts.py` has the format."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ...core.faults import CorruptState
 from ...core.state.stored import Change, Table
-from ...kafka.row_parts import IN_PARTS, PART, part_key, row_key
+from ...instance.row_parts import IN_PARTS, PART, part_key, row_key
 from ...kafka.sizes import message_bytes_max
 from ...kafka.topics import Topic
 from ...settings import Settings
@@ -18,11 +18,11 @@ def row_bytes_max(settings: Settings, changelog: Topic) -> int:
 
 
 class WholeRows:
-    """A table as the core wrote it. From now on, each change to that table must go through `split`."""
+    """A view of a table with its split rows joined. Every later change to the table must go through `split`."""
 
     def __init__(self, table: Table) -> None:
         self._table = table
-        self._counts = Counter(row_key(key) for key, _ in table.scan(PART))  # Of each split row's parts.
+        self._counts = Counter(row_key(key) for key, _ in table.scan(PART))  # How many parts each split row has.
 
     def get_many(self, keys: list[bytes]) -> Sequence[bytes | None]:
         values = self._table.get_many(keys)
@@ -38,13 +38,14 @@ class WholeRows:
         return ((key, self._joined(key) if key in self._counts else value) for key, value in others)
 
     def split(self, changes: list[Change], bytes_max: int) -> list[Change]:
-        """What to store for these changes. Parts that a row no longer has are deleted."""
+        """The changes to store, with long rows split. Parts that a row no longer has are deleted."""
         if not self._counts and all(value is None or len(value) <= bytes_max for _, value in changes):
             return changes
         stored: list[Change] = []
         for key, value in changes:
             had, parts = self._counts.pop(key, 0), []
-            if value is not None and len(value) > bytes_max and not key.startswith(b"!"):  # Others read those alone.
+            # Rows whose key starts with `!` are never split, since other commands read them as single records.
+            if value is not None and len(value) > bytes_max and not key.startswith(b"!"):
                 parts = [value[start : start + bytes_max] for start in range(0, len(value), bytes_max)]
                 self._counts[key], value = len(parts), IN_PARTS + len(parts).to_bytes(4)
             stored += [(part_key(key, number), part) for number, part in enumerate(parts)]

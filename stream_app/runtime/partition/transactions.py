@@ -14,27 +14,27 @@ from ...core.formats.codecs import to_json
 from ...core.result import Result
 from ...core.state.stored import Change, Table
 from ...errors import Interrupted, StreamAppError
+from ...instance.damage import find_damage
+from ...instance.origin import stored_origin
+from ...instance.topic_ids import IDS_HEADER, TopicIds, loss_text
 from ...kafka.clients import DEADLINE_S, code_of
 from ...kafka.cluster import Cluster
 from ...kafka.reading import read
-from ...kafka.topic_ids import IDS_HEADER, TopicIds, loss_text
 from ...kafka.topic_setup import ensure_topics
 from ...kafka.topics import ROLES, Topic, optional_topics
-from ...kafka.writing import Guard, TransactionalWriter
-from .damage import find_damage
-from .manifest import MANIFEST_HEADER, UNSHARED, Manifest, digest, last_is_whole
-from .origin import stored_origin
+from ...kafka.writing import HangingTransactionRules, TransactionalWriter
+from .manifest import MANIFEST_HEADER, SHARED_ROLES, Manifest, digest, last_is_whole
 from .rows import row_bytes_max
 
 BARRIER_KEY = b"!barrier"
-# A restore that reads nothing for this long has failed.
+# A restore fails if it reads nothing for this long.
 _SILENCE_S = 3 * DEADLINE_S
 
 
 class Changelog(NamedTuple):
-    """A changelog partition as it stands once the previous task is fenced."""
+    """A changelog partition just after the previous task was locked out."""
 
-    id: str  # Differs once the topic is made again.
+    id: str  # Changes when the topic is deleted and created again.
     start: int
     end: int
     tombstones_kept_ms: int
@@ -42,53 +42,57 @@ class Changelog(NamedTuple):
 
 
 class PartitionTransactions(Protocol):
-    """After any exception it cannot be used again: close it, and make another."""
+    """One task's transactions. After any exception, close the object and make a new one."""
 
-    def fence(self) -> Changelog:
+    def lock_out_previous(self) -> Changelog:
         """End the previous task's open transaction, and refuse its commits from now on."""
 
     def read_to_barrier(self, start: int) -> Iterator[tuple[list[Change], int]]:
-        """Commit a barrier. Then yield what was committed from `start` up to it, each time with the next offset."""
+        """Commit a barrier record, and yield the changes from `start` up to it, each batch with its next offset."""
 
     def commit(self, result: Result, on_sent: Callable[[], None] = ...) -> None:
-        """All of it or none, and after an exception it is not known which. `on_sent` precedes the wait for Kafka."""
+        """Commit all of `result` or none. After an exception the outcome is unknown.
+
+        `on_sent` is called once the producer has the records, before the wait for Kafka.
+        """
 
     def check_topics(self) -> None:
-        """After the fence: raise if the stored state was made with other topics than these."""
+        """Raise if the stored state was made with other topics. Call this after `lock_out_previous`."""
 
     def check_store(self, store: Table) -> None:
-        """For a store of another changelog: raise if it has the only copy of this partition's state."""
+        """For a store that followed an earlier changelog: raise if it holds the only copy of the partition's state."""
 
     def close(self) -> None: ...
 
 
 class KafkaTransactions:
+    """A worker's transactions. A subclass for another writer has its own id, changelog and outputs."""
+
+    _WRITER = "partition"
+
     def __init__(self, cluster: Cluster, partition: int) -> None:
         self._cluster, self._settings, self._partition = cluster, cluster.settings, partition
-        self._changelog = cluster.settings.topic("changelog")
         self._end = 0
         self._manifest: Manifest = {}
         self._has_state = True
-        self.topics: dict[str, Topic] = {}  # By role, as they were at the fence.
-        self.ids: TopicIds | None = None  # What each commit says that it was made with.
+        self.topics: dict[str, Topic] = {}  # By role, as they were at `lock_out_previous`.
+        self.ids: TopicIds | None = None  # Written in a header of each commit's checkpoint.
 
-    def fence(self) -> Changelog:
+    def lock_out_previous(self) -> Changelog:
         settings, cluster, only = self._settings, self._cluster, [self._partition]
-        topics = self.topics = cluster.topics(ROLES) | optional_topics(settings, cluster.admin)
-        topic, events = topics["changelog"], topics["events"]
-        # The id names the partition and not the worker, which is what lets a new task fence the previous one.
-        transactional_id = settings.topic(f"partition-{self._partition}")
-        guard = Guard(
-            {one.name: range(events.partitions) if one is events else only for one in topics.values()},
-            lambda timeout_s: cluster.closes_within(
-                [topics[role] for role in UNSHARED if role in topics], timeout_s, only
-            ),
+        topics = self.topics = self._written_topics()
+        topic, unshared = topics["changelog"], [one for role, one in topics.items() if role not in SHARED_ROLES]
+        self._changelog = topic.name
+        # The id names the partition and not the worker, so that a new task locks out the previous one.
+        transactional_id = settings.topic(f"{self._WRITER}-{self._partition}")
+        rules = HangingTransactionRules(
+            {one.name: range(one.partitions) if role == "events" else only for role, one in topics.items()},
+            lambda timeout_s: cluster.closes_within(unshared, timeout_s, only),
             {transactional_id: lambda: last_is_whole(cluster, topics, self._partition)},
         )
         config = {"linger.ms": 100, "delivery.report.only.error": True}  # The commit flushes.
-        self._writer = TransactionalWriter(settings, transactional_id, guard, config)
-        start = self._cluster.start_offsets(topic, only)[self._partition]
-        self._end = self._cluster.end_offsets(topic, only)[self._partition]
+        self._writer = TransactionalWriter(settings, transactional_id, rules, config)
+        start, self._end = cluster.offset_range(topic, self._partition)
         return Changelog(topic.id, start, self._end, topic.tombstones_kept_ms, row_bytes_max(settings, topic))
 
     def read_to_barrier(self, start: int) -> Iterator[tuple[list[Change], int]]:
@@ -111,7 +115,7 @@ class KafkaTransactions:
                 if messages:
                     position, moved_at = (messages[-1].offset() or 0) + 1, time.monotonic()
                 elif time.monotonic() - moved_at > _SILENCE_S:
-                    raise Interrupted(f"Kafka gave nothing of {self._changelog} for {_SILENCE_S:.0f} s")
+                    raise Interrupted(f"Kafka sent no records of {self._changelog} for {_SILENCE_S:.0f} s")
                 yield changes, position
 
     def commit(self, result: Result, on_sent: Callable[[], None] = lambda: None) -> None:
@@ -138,13 +142,16 @@ class KafkaTransactions:
 
     def check_store(self, store: Table) -> None:
         origin = stored_origin(store)
-        # With another log too, the whole instance is a new one.
+        # If the store also refers to an earlier log, the whole instance was created again and the store is obsolete.
         if not self._has_state and origin is not None and not origin.has_lost(self.topics["events"].id):
             raise StreamAppError(loss_text(self._settings, "changelog"))
 
     def close(self) -> None:
-        with suppress(AttributeError):  # It never fenced.
-            del self._writer  # The next `fence` aborts what it left open.
+        with suppress(AttributeError):  # There is no writer before `lock_out_previous`.
+            del self._writer  # The next `lock_out_previous` aborts any open transaction.
+
+    def _written_topics(self) -> dict[str, Topic]:
+        return self._cluster.topics(ROLES) | optional_topics(self._settings, self._cluster.admin)
 
     def _produce(self, produce: Callable[..., None], result: Result) -> None:
         partition = self._partition

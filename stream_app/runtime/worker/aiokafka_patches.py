@@ -20,21 +20,22 @@ from ...settings import Settings
 
 
 class _Packed:
-    """Stands in for a Kafka batch, and then for its last record, so that aiokafka filters it without opening it."""
+    """Poses as a Kafka record batch and as its last record, so that aiokafka filters it without decompressing it."""
+
+    is_control_batch = False
 
     def __init__(self, batch: Any) -> None:
-        self._batch = batch
-        self.offset = batch.next_offset - 1
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._batch, name)
+        self._batch, self.validate_crc = batch, batch.validate_crc
+        self.producer_id, self.is_transactional = batch.producer_id, batch.is_transactional
+        self.base_offset, self.next_offset = batch.base_offset, batch.next_offset
+        self.offset = self.next_offset - 1
 
     def __iter__(self) -> Iterator["_Packed"]:
         return iter((self,))
 
     def records(self, start: int) -> Iterable[Record]:
         batch: Iterable[Record] = self._batch
-        return batch if self._batch.base_offset >= start else (record for record in batch if record.offset >= start)
+        return batch if self.base_offset >= start else (record for record in batch if record.offset >= start)
 
 
 class _PackedBatches:
@@ -47,9 +48,9 @@ class _PackedBatches:
 
 
 def hand_over_whole_batches() -> None:
-    """Make a fetch give whole Kafka batches, still compressed. Each can be iterated once, for its records.
+    """Make a fetch return whole record batches, still compressed. Each batch can be iterated once, for its records.
 
-    A backlog then takes little memory, and aiokafka makes no `ConsumerRecord` for each record.
+    A backlog then takes little memory, and aiokafka does not build a `ConsumerRecord` for each record.
     """
     unpack = PartitionRecords._unpack_records
 
@@ -62,7 +63,7 @@ def hand_over_whole_batches() -> None:
 
 
 def leave_despite_a_moved_coordinator(consumer: AIOKafkaConsumer, settings: Settings) -> None:
-    """aiokafka sends one LeaveGroup and ignores its answer. If that fails, the group waits a whole session timeout."""
+    """Retry a failed LeaveGroup. aiokafka sends only one, and if that fails the group waits for the session timeout."""
     group = consumer._coordinator
 
     async def has_left() -> bool:
@@ -72,7 +73,7 @@ def leave_despite_a_moved_coordinator(consumer: AIOKafkaConsumer, settings: Sett
 
     async def leave() -> None:
         if group.generation > 0 and not await has_left():
-            with suppress(KafkaException):  # Not leaving loses no data.
+            with suppress(KafkaException):  # Failing to leave loses no data.
                 await asyncio.to_thread(leave_group, settings, group.group_id, group.member_id)
         group.reset_generation()
 
@@ -88,25 +89,25 @@ def silence_routine_notes() -> None:
 
 @cache
 def silence_closed_connections() -> None:
-    """aiokafka cannot log in again on a connection, so a broker closes it when its token expires. It makes another."""
-    # A failed update of the metadata only repeats the line before it, which has the cause.
+    """aiokafka cannot re-authenticate, so a broker closes each connection when its token expires. That is routine."""
+    # The message about the metadata only repeats the line before it, which has the cause.
     closed = re.compile(r"Connection at \S+ closed|^Unable to update metadata from")
     for name in "aiokafka", "aiokafka.consumer.fetcher", "aiokafka.consumer.group_coordinator":
         logging.getLogger(name).addFilter(lambda record: not closed.search(record.getMessage()))
 
 
 def set_wait(consumer: AIOKafkaConsumer, wait_ms: int, min_bytes: int) -> None:
-    """How long the broker may hold the next fetches, and for how many bytes."""
+    """Set how long the broker may hold the next fetches, and how many bytes it waits for."""
     consumer._fetcher._fetch_max_wait_ms = wait_ms
     consumer._fetcher._fetch_min_bytes = min_bytes
 
 
 def request_rejoin(consumer: AIOKafkaConsumer) -> None:
-    """The partitions are revoked and assigned again, as in a rebalance."""
+    """Start a rebalance, in which the partitions are revoked and assigned again."""
     consumer._coordinator.request_rejoin()
 
 
 def is_in_touch(consumer: AIOKafkaConsumer) -> bool:
-    """Whether the group's coordinator answers. Raises what it refused, which otherwise only a fetch would hear."""
+    """Whether the coordinator is reachable. Raises the group's errors, which otherwise only a fetch would see."""
     consumer._coordinator.check_errors()
     return consumer._coordinator.coordinator_id is not None

@@ -2,27 +2,27 @@
 
 import asyncio
 import logging
-import warnings
+import socket
 from collections.abc import AsyncIterable
 from functools import cache
-from importlib.metadata import version
 
 import uvloop
-from faust.exceptions import AlreadyConfiguredWarning
 
 from ... import logs
 from ...core.state.stored import Setup
+from ...core.version import VERSION
 from ...errors import StreamAppError
 from ...exits import exit_with
 from ...extensions import core_description
+from ...hosts import host_guard
+from ...instance.damage import find_damage
+from ...instance.origin import ORIGIN_KEY, Origin, unfinished
 from ...kafka.cluster import Cluster
 from ...kafka.topic_setup import ensure_topics
 from ...probes import listen
 from ...settings import Settings
-from ..partition.damage import find_damage
-from ..partition.origin import ORIGIN_KEY, Origin, unfinished_replay
-from . import aiokafka_patches, memory, monitoring
-from .faust_adapter import SCHEME, App, BatchSchema, Process, register_transport, serve_only
+from . import aiokafka_patches, memory, metrics
+from .faust_adapter import SCHEME, App, BatchSchema, Process, register_transport, serve_on, serve_only
 from .task import Batch
 from .topic_watch import TopicWatch
 from .worker import Worker
@@ -33,7 +33,7 @@ DEFAULT_PORT = 6066
 
 
 def run_worker(settings: Settings) -> None:
-    """Runs until a signal or a failure ends the process."""
+    """Run until a signal or a failure ends the process."""
     asyncio.set_event_loop(loop := uvloop.new_event_loop())
     app = build_app(settings)
     app.finalize()
@@ -77,7 +77,7 @@ def build_app(settings: Settings) -> App:
             for batch in batches:
                 batch.task.give(batch)
 
-    serve_only(app, monitoring.routes(app.worker.stats))
+    serve_only(app, metrics.routes(app.worker.stats), host_guard(settings))
     app.sealed = True
     return app
 
@@ -85,7 +85,7 @@ def build_app(settings: Settings) -> App:
 def _prepare(app: App) -> None:
     """Check the topics and the stored settings before the worker joins its group, which would start a rebalance."""
     worker, settings = app.worker, app.worker.settings
-    memory.tune_for_batches()  # Before any thread has a heap of its own.
+    memory.tune_for_batches()  # This must run before any thread gets its own malloc arena.
     logs.configure(settings)
     cluster = worker.cluster = Cluster(settings)
     damage = find_damage(cluster)
@@ -93,33 +93,31 @@ def _prepare(app: App) -> None:
     topics = ensure_topics(settings, cluster.admin, may_be_new=True)
     changelog = topics["changelog"]
     checkpoints = {number: commit.checkpoint for number, commit in damage.commits.items()}
-    # A partition that a replay has not reached yet would look new, and a task would start it from nothing.
+    # A partition that a replay has not reached yet would look new, and its task would start it with an empty state.
     if 0 < len(checkpoints) < changelog.partitions:
         origins = cluster.last_values(ORIGIN_KEY, Origin).values()
         if any(origin.replay for origin in origins):
-            raise unfinished_replay(settings.name)
+            raise unfinished("replay", settings.name)
     for checkpoint in checkpoints.values():
         if checkpoint.rules is not None:
             stored = Setup(checkpoint.format, changelog.partitions, [(0, checkpoint.rules)])
             stored.change_rules(settings.rules, changelog.partitions, 0)  # This raises what a task's takeover would.
     (settings.data_dir / settings.name).mkdir(parents=True, exist_ok=True)
-    log.info("stream-app %s starts (%s).", version("stream-app"), core_description())
+    log.info("stream-app %s starts (%s).", VERSION, core_description())
     if app.conf.web_enabled:
         wanted = 0 if settings.port == 0 else app.conf.web_port
-        # Faust warns of any setting that is set after it was read. Its web server reads this one later.
-        with warnings.catch_warnings(action="ignore", category=AlreadyConfiguredWarning):
-            app.conf.web_port = _free_port(app.conf.web_bind, wanted, or_any=settings.port is None)
-        log.info("Metrics and health are at http://%s:%d/metrics.", app.conf.web_bind, app.conf.web_port)
+        listener = _listen(app.conf.web_bind, wanted, or_any=settings.port is None)
+        serve_on(app, listener)
+        log.info("Metrics and health are at http://%s:%d/metrics.", app.conf.web_bind, listener.getsockname()[1])
     aiokafka_patches.silence_routine_notes()
     aiokafka_patches.hand_over_whole_batches()
     TopicWatch(worker, topics).start()
 
 
-def _free_port(host: str, port: int, *, or_any: bool) -> int:
+def _listen(host: str, port: int, *, or_any: bool) -> socket.socket:
     try:
-        with listen(host, port) as listener:
-            return int(listener.getsockname()[1])
+        return listen(host, port)
     except StreamAppError:
-        if or_any:  # A second worker on one machine should need no setting.
-            return _free_port(host, 0, or_any=False)
+        if or_any:  # A second worker on the same machine should start without a `port` setting.
+            return listen(host, 0)
         raise

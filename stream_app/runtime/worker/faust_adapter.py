@@ -1,19 +1,22 @@
-"""Where the worker attaches to Faust, whose version is pinned. Each private name has a test.
+"""Where the worker attaches to Faust, whose version is pinned. Each private name that is used has a test.
 
-Faust runs the process, the group and the agent. It is kept from committing, seeking and restoring, since it loses
-data under both of its processing guarantees. It gets a whole fetch as one message, since it spends 100 µs on each.
+Faust runs the process, the consumer group and the agent. It is kept from committing, seeking and restoring, since it
+loses data under both of its processing guarantees. Faust gets a whole fetch as one message, since it spends 100 µs on
+each message.
 """
 
 import asyncio
 import logging
 import os
 import signal
+import socket
 import threading
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, NoReturn, cast
 
 import faust
-from aiohttp.typedefs import Handler
+from aiohttp.typedefs import Handler, Middleware
+from aiohttp.web import SockSite
 from aiokafka import AIOKafkaConsumer
 from faust.app.base import BootStrategy as StockBootStrategy
 from faust.transport import drivers
@@ -61,12 +64,12 @@ class App(faust.App):
         if self.sealed:
             raise UsageError(
                 f"{what} cannot be added to the worker's app, which commits nothing for it: "
-                f"read {self.worker.settings.topic('state')} from a Faust app of your own, as docs/reader.md shows."
+                f"read {self.worker.settings.topic('state')} from a Faust app of your own, as docs/reading.md shows."
             )
 
 
 class Process(faust.Worker):
-    """Leaves logging to `logs.py`, and exits with the worker's failure, if it had one."""
+    """Faust's process runner, changed to leave logging to `logs.py` and to exit with the worker's failure."""
 
     logger = _faust_log
     app: App
@@ -78,7 +81,7 @@ class Process(faust.Worker):
         self._on_sigterm()
 
     def _on_sigterm(self) -> None:
-        # aiokafka waits without a deadline to leave the group. Exiting before it has left loses no data.
+        # aiokafka waits with no deadline to leave the group. Exiting without leaving loses no data.
         timer = threading.Timer(_STOP_S, self._exit_now)
         timer.daemon = True
         timer.start()
@@ -107,7 +110,7 @@ class Process(faust.Worker):
 
 
 class BatchSchema(faust.Schema[None, Any]):
-    """Hands the agent a fetch as it is."""
+    """Passes a fetch to the agent without decoding it."""
 
     def loads_key(self, app: Any, message: Message, **options: Any) -> None:
         return None
@@ -175,12 +178,19 @@ class _Transport(stock.Transport):
     Consumer = _Consumer
 
 
-def serve_only(app: App, routes: Mapping[str, Handler]) -> None:
-    """Serve these routes and none of Faust's own pages, some of which show state to anyone."""
+def serve_only(app: App, routes: Mapping[str, Handler], guard: Middleware) -> None:
+    """Serve these routes behind `guard`, and none of Faust's own pages, some of which expose state with no login."""
     web: Any = app.web
     web.blueprints._enabled.clear()
+    web.web_app.middlewares.append(guard)
     for path, handler in routes.items():
         web.web_app.router.add_get(path, handler)
+
+
+def serve_on(app: faust.App, listener: socket.socket) -> None:
+    """Give Faust's web server a bound socket. Faust binds later, by when another worker may have taken the port."""
+    web = cast(Any, app.web)
+    web._create_site = lambda: SockSite(web._runner, listener)
 
 
 def register_transport() -> None:

@@ -1,4 +1,4 @@
-"""Fetches from `events` for a worker's tasks. All of it runs on the event loop of the consumer's thread."""
+"""Fetches from `events` for a worker's tasks. All of this module runs on the event loop of the consumer's thread."""
 
 import asyncio
 import time
@@ -18,8 +18,9 @@ from .worker import Worker
 _KIB = 1024
 # While no records come, the broker holds a fetch up to this long, and answers at the first record.
 _IDLE_WAIT_MS = 500
-# While records come, the broker holds a fetch until it has this much or `pace_ms` has passed: each costs a commit.
-_FULL_BYTES = 64 * _KIB
+# While records keep coming, the broker holds a fetch until it has this many bytes or `pace_ms` has passed, since each
+# fetch costs a commit.
+_FULL_BYTES = 256 * _KIB
 _PACE_MS, _PACE_MAX_MS = 20, 200
 _GROUP_OFFSETS_S = 5.0
 _PAUSE_AFTER_ERROR_S = 0.1
@@ -31,13 +32,14 @@ def new_consumer(settings: Settings) -> AIOKafkaConsumer:
     return AIOKafkaConsumer(
         client_rack=settings.kafka.client_rack,
         group_id=settings.topic("worker"),
-        partition_assignment_strategy=[StickyPartitionAssignor],  # A partition that stays keeps its task.
+        # A partition that stays with its worker keeps its task.
+        partition_assignment_strategy=[StickyPartitionAssignor],
         enable_auto_commit=False,
         auto_offset_reset="none",
         isolation_level="read_committed",
-        max_partition_fetch_bytes=256 * _KIB,
+        max_partition_fetch_bytes=_FULL_BYTES,
         session_timeout_ms=settings.session_timeout,
-        # A heartbeat is how a worker hears of a rebalance, so this adds to each takeover.
+        # A worker learns of a rebalance from a heartbeat, so this interval adds to the time of each takeover.
         heartbeat_interval_ms=min(500, settings.session_timeout // 4),
         rebalance_timeout_ms=max(30_000, settings.session_timeout),
         request_timeout_ms=max(30_000, settings.session_timeout) + 5000,
@@ -46,7 +48,7 @@ def new_consumer(settings: Settings) -> AIOKafkaConsumer:
 
 
 def pace_ms(settings: Settings) -> int:
-    """How long records are gathered for one commit. It is longer where events are held anyway."""
+    """How long records are collected for one commit. The time is longer if events are held for a while anyway."""
     if settings.order_by == "version":
         return _PACE_MS
     waits_ms = [wait_ms for wait_ms in (settings.max_wait, settings.delay) if wait_ms is not None]
@@ -58,7 +60,8 @@ class Fetcher:
         self._worker, self._consumer = worker, consumer
         self._topic = worker.settings.topic("events")
         self._pace_ms = pace_ms(worker.settings)
-        self._positions: dict[PartitionTask, int] = {}  # The next offset to fetch. Each assignment gets a new one.
+        # Each task's next offset to fetch. Every assignment replaces this dictionary.
+        self._positions: dict[PartitionTask, int] = {}
         self._waiting: asyncio.Timeout | None = None
         loop = asyncio.get_running_loop()
         worker.wake_fetch = lambda: _call_soon(loop, self._wake)
@@ -77,7 +80,7 @@ class Fetcher:
         self._worker.on_revoked()
 
     async def fetch(self) -> list[Batch]:
-        """Never raises: a fault goes to the worker."""
+        """Fetch once. An error is not raised, but reported to the worker."""
         try:
             return await self._fetch()
         except Exception as error:
@@ -86,7 +89,7 @@ class Fetcher:
             return []
 
     async def watch(self) -> None:
-        """Notes whether the group answers, and commits group offsets, which only other people's lag tools read."""
+        """Track whether the coordinator is reachable, and commit group offsets, for lag tools and `find_damage`."""
         committed: dict[TopicPartition, int] = {}
         committed_at = 0.0
         while True:
@@ -101,7 +104,9 @@ class Fetcher:
                 for number, stats in self._worker.stats.partitions.items()
                 if stats.checkpoint is not None
             }
-            if offsets and offsets != committed and time.monotonic() - committed_at > _GROUP_OFFSETS_S:
+            # A partition's first offset above 0 is not delayed, since it is what shows that a changelog was lost.
+            is_first = any(offset and not committed.get(partition) for partition, offset in offsets.items())
+            if offsets and offsets != committed and (is_first or time.monotonic() - committed_at > _GROUP_OFFSETS_S):
                 committed_at = time.monotonic()
                 with suppress(kafka_errors.KafkaError, TimeoutError):
                     await asyncio.wait_for(asyncio.shield(self._commit(offsets)), _GROUP_OFFSETS_S)
@@ -123,10 +128,11 @@ class Fetcher:
         found = {}
         with suppress(TimeoutError):
             async with asyncio.timeout(None) as self._waiting:
-                # Naming no partition would fetch all of them, so one that does not exist is always named.
+                # Naming no partition would fetch all of them, so a partition that does not exist is always named.
                 found = await consumer.getmany(TopicPartition(self._topic, -1), *wanted, timeout_ms=_IDLE_WAIT_MS)
         self._waiting = None
-        if len(wanted) < len(live):  # A partition that was left out cannot be fetched until the broker answers.
+        # A partition that was left out of a fetch has to wait for its answer, so keep that wait short.
+        if len(wanted) < len(live):
             aiokafka_patches.set_wait(consumer, _PACE_MS * 2, _FULL_BYTES)
         elif found:
             aiokafka_patches.set_wait(consumer, self._pace_ms, _FULL_BYTES)
@@ -150,7 +156,7 @@ class Fetcher:
                 self._waiting.reschedule(0)
 
     def rejoin(self) -> None:
-        """Ask the group for partitions after a fault, unless a rebalance has brought some meanwhile."""
+        """Ask the group for partitions after a fault, unless a rebalance has assigned some in the meantime."""
         if not self._worker.stats.assigned:
             aiokafka_patches.request_rejoin(self._consumer)
 

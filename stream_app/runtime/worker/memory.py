@@ -1,4 +1,4 @@
-"""How the worker's process collects and allocates."""
+"""Tunes garbage collection and malloc for a process that works in large batches."""
 
 import ctypes
 import gc
@@ -16,7 +16,7 @@ def tune_for_batches() -> None:
     gc.set_threshold(500_000, 20, 100)
     if platform.libc_ver()[0] == "glibc":
         # All threads share one heap, which keeps a batch's worth of free memory. Otherwise each partition's thread
-        # would keep that much, or give it back after each commit and take a page fault for every 4 kB of the next.
-        # Large buffers stay out of that heap, since they would fragment it.
-        for option, value in (_M_ARENA_MAX, 1), (_M_TRIM_THRESHOLD, 96 * MIB), (_M_MMAP_THRESHOLD, MIB // 8):
+        # would keep that much, or return it after each commit and take a page fault for every 4 kB of the next batch.
+        # Large buffers are allocated outside that heap, since they would fragment it.
+        for option, value in (_M_ARENA_MAX, 1), (_M_TRIM_THRESHOLD, 96 * MIB), (_M_MMAP_THRESHOLD, MIB):
             ctypes.CDLL(None).mallopt(option, value)

@@ -1,48 +1,67 @@
-"""A worker's task for one partition: it takes the partition over, then commits whatever batches are waiting.
+"""A worker's task for one partition: it takes the partition over, then processes and commits the fetched batches.
 
-Each task runs on a thread of its own, so that one partition's commit does not hold up the others.
+Each task runs on its own thread, so that one partition's commit does not delay the others.
 """
 
 import logging
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack
 from itertools import chain
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 from ...core.engine import CACHE_BYTES_MAX, Engine
 from ...core.formats.schemas import TICK
 from ...core.records import Record, RecordCursor
 from ...core.result import Result
 from ...core.rules import Rules
-from ...core.state.stored import CHECKPOINT_KEY, SETUP_KEY, Checkpoint, Setup, read_json
+from ...core.state.stored import Checkpoint, read_json
 from ...errors import Interrupted, StreamAppError
-from ...kafka.resizes import check_not_resized, stored_successor
+from ...instance.origin import Origin, check_live, stored_origin
+from ...instance.resizes import check_not_resized, stored_successor
+from ...instance.stored_rows import stored_rules
+from ...kafka.cluster import Cluster
 from ...kafka.sizes import message_bytes_needed
 from ...kafka.topic_config import check_size
-from ...kafka.topic_ids import loss_text
-from ...kafka.topics import Topic, count_fault, sized_to
+from ...kafka.topics import Topic, sized_to
 from ...settings import Settings
 from ..partition.committer import PartitionCommitter
-from ..partition.origin import Origin, stored_origin, unfinished_replay
 from ..partition.store import Store
 from .stats import PartitionStats
 from .ticks import TickTimer
-
-if TYPE_CHECKING:
-    from .worker import Worker
 
 log = logging.getLogger(__name__)
 
 _IDLE_S = 1.0
 _LOG_PROGRESS_S = 5.0
-# How many batches may wait, shared among a worker's tasks. A task's waiting batches make one commit, which writes a
-# feature once however often it changed.
+# How many batches may be pending, shared among a worker's tasks. All of a task's pending batches go into one commit,
+# which writes a feature once however often it changed.
 _WAITING_BATCHES = 72
-# One task at a time computes a batch and hands it to its producer. More would only take turns at the interpreter's
-# lock, each with a batch in memory.
+# Only one task at a time computes a batch and hands it to its producer. More tasks would only take turns at the GIL,
+# each with a batch in memory.
 _computing = threading.Lock()
+
+
+class TaskClock(Protocol):
+    def monotonic(self) -> float: ...
+    def time(self) -> float: ...
+
+
+class TaskOwner(Protocol):
+    """What a task needs from its `Worker`."""
+
+    settings: Settings
+    cluster: Cluster
+    clock: TaskClock
+    wake_fetch: Callable[[], None]
+
+    def open_partition(self, number: int) -> AbstractContextManager[PartitionCommitter]: ...
+    def events_topic(self) -> Topic: ...
+    def offset_range(self, topic: Topic, number: int) -> tuple[int, int]: ...
+    def tick(self, number: int) -> None: ...
+    def warn_once(self, warning: str) -> None: ...
+    def on_fault(self, task: "PartitionTask", error: Exception) -> None: ...
 
 
 class Batch(NamedTuple):
@@ -50,26 +69,26 @@ class Batch(NamedTuple):
 
     task: "PartitionTask"
     assignment: int
-    parts: list[Iterable[Record]]  # Each can be read once.
+    parts: list[Iterable[Record]]  # Each part can be iterated only once.
     start: int
     end: int
 
 
 class PartitionTask:
-    def __init__(self, worker: "Worker", number: int) -> None:
+    def __init__(self, worker: TaskOwner, number: int) -> None:
         self.number = number
         self.stats = PartitionStats()
         self.start_offset: int | None = None  # Where fetching resumes after a rebalance. None during the takeover.
-        self.ended = False  # It has been told to stop.
-        self.closed = threading.Event()  # It has stopped, and has closed its store.
-        self.woken = threading.Event()  # It was given a batch or ended since its last step.
+        self.ended = False  # The task has been told to stop.
+        self.closed = threading.Event()  # The task has stopped, and has closed its store.
+        self.woken = threading.Event()  # The task was given a batch, or told to stop, since its last step.
         self._worker, self._clock = worker, worker.clock
         self._inbox: deque[Batch] = deque()
-        self._lock = threading.Lock()  # For the next two fields.
-        self._assignment = 0  # How often the group has assigned it its partition.
+        self._lock = threading.Lock()  # Guards the next two fields.
+        self._assignment = 0  # How many times the group has assigned the partition to this task.
         self._in_transit = 0  # Batches of this assignment that are fetched and not yet in the inbox.
-        self._waiting_max = self._cache_bytes_max = 0  # Its shares of the worker's bounds.
-        self._position = 0  # The offset after the batches that it has taken from the inbox.
+        self._waiting_max = self._cache_bytes_max = 0  # This task's shares of the worker's limits.
+        self._position = 0  # The offset after the last batch that was taken from the inbox.
         self._timer = TickTimer()
         self._logged_at = self._clock.monotonic()
 
@@ -78,7 +97,7 @@ class PartitionTask:
         return self._in_transit + len(self._inbox) < self._waiting_max
 
     def on_assigned(self, task_count: int) -> None:
-        """A rebalance may lose batches that are in transit, so the task refuses them and they are fetched again."""
+        """A rebalance may lose batches in transit, so the task refuses all of them, and they are fetched again."""
         with self._lock:
             self._assignment += 1
             self._in_transit = 0
@@ -99,7 +118,7 @@ class PartitionTask:
                 self.woken.set()
 
     def end(self) -> None:
-        """Ask the task to stop after the commit that it is in."""
+        """Ask the task to stop after its current commit."""
         self.ended = True
         self.woken.set()
 
@@ -108,7 +127,7 @@ class PartitionTask:
             self.woken.wait(sleep_s)
 
     def steps(self) -> Iterator[float]:
-        """The task's whole life. After each step it yields how many seconds it may sleep, unless it is woken."""
+        """Run the task one step at a time. After each step, yield how many seconds it may sleep unless it is woken."""
         try:
             with self._worker.open_partition(self.number) as partition:
                 self._take_over(partition)
@@ -125,7 +144,7 @@ class PartitionTask:
         events = self._worker.events_topic()
 
         def new_engine(store: Store) -> Engine:
-            _check_origin(store, events, settings)
+            check_live(stored_origin(store), settings.name)
             if successor := stored_successor(store):
                 check_not_resized(self._worker.cluster, successor)
             return Engine(store, _rules(store, events, settings), events.log_partition(self.number))
@@ -180,15 +199,15 @@ class PartitionTask:
                 if self.ended:
                     return
                 result = partition.next_result(unread, self._position)
-                computing.callback(result.revisions.clear)  # The producer has its own copy by then.
+                computing.callback(result.revisions.clear)  # By then the producer has its own copy of the revisions.
                 began_at = self._clock.monotonic()
                 partition.commit(result, on_sent=computing.close)
             self._note_commit(result, began_at)
-            if not partition.has_work(unread):  # Asking under the lock would wait for the other tasks' batches.
+            if not partition.has_work(unread):  # Checked outside the lock, so as not to wait for other tasks' batches.
                 return
 
     def _idle(self, engine: Engine) -> float:
-        """Append a tick if a held event is due. Returns how many seconds to sleep."""
+        """Append a tick if a held event or a timer is due. Returns how many seconds to sleep."""
         if self._position < (self.stats.end_offset or 0):
             return _IDLE_S  # The records that are still to come will move the log clock.
         now = self.stats.progressed_at = self._clock.monotonic()
@@ -236,27 +255,13 @@ class PartitionTask:
         else:
             return position
         raise StreamAppError(
-            f"{fault} partition {self.number} of {events.name}: run `stream-app repair` to go on with what is left."
+            f"{fault} partition {self.number} of {events.name}: run `stream-app repair` to continue with what is left."
         )
 
 
 def _rules(store: Store, events: Topic, settings: Settings) -> Rules:
-    """`max_record_size` follows the topics only up to what they had: a stored feature may be of the earlier size."""
-    sized, (setup,) = sized_to(settings, events), store.get_many([SETUP_KEY])
-    if sized is not settings and setup is not None:
-        earlier = read_json(setup, Setup).history[-1][1].max_record_bytes
-        check_size(events, message_bytes_needed(min(earlier, settings.max_record_size)))
+    """The rules for this partition. Refuses topics that shrank, since a stored feature may need the earlier size."""
+    sized = sized_to(settings, events)
+    if sized is not settings and (earlier := stored_rules(store)) is not None:
+        check_size(events, message_bytes_needed(min(earlier.max_record_bytes, settings.max_record_size)))
     return sized.rules
-
-
-def _check_origin(store: Store, events: Topic, settings: Settings) -> None:
-    """What the changelog's last checkpoint cannot tell if it has no header."""
-    origin, (setup, checkpoint) = stored_origin(store), store.get_many([SETUP_KEY, CHECKPOINT_KEY])
-    if origin is not None and origin.is_replaying:
-        raise unfinished_replay(settings.name)
-    if setup is None and checkpoint is not None:
-        raise StreamAppError(loss_text(settings, "changelog"))
-    if origin is not None and origin.has_lost(events.id):
-        raise StreamAppError(loss_text(settings, "events"))
-    if setup and (fault := count_fault(settings, {"events": events}, read_json(setup, Setup).partitions)):
-        raise StreamAppError(fault)

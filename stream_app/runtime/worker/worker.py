@@ -1,4 +1,4 @@
-"""What a worker does with the partitions that its group gives it, and what it does after a fault."""
+"""Starts and stops a worker's tasks as its group assigns partitions, and recovers from their faults."""
 
 import logging
 import threading
@@ -12,20 +12,20 @@ from confluent_kafka import KafkaException, Producer
 from ...core.faults import CorruptState, IncompatibleState
 from ...core.formats.schemas import TICK
 from ...errors import Interrupted, StreamAppError, TransientError
+from ...instance.topic_ids import VITAL, loss_text
 from ...kafka.batching import has_shrunk
-from ...kafka.clients import DEADLINE_S, describe, is_forbidden, new_admin, new_producer
+from ...kafka.clients import DEADLINE_S, describe, is_forbidden, new_admin, new_producer, with_notes
 from ...kafka.cluster import Cluster, TopicMissing
 from ...kafka.retry import BackOff
-from ...kafka.topic_ids import VITAL, loss_text
 from ...kafka.topics import Topic
 from ...settings import Settings
-from ..partition.committer import PartitionCommitter, open_partition, with_notes
+from ..partition.committer import PartitionCommitter, open_partition
 from .stats import WorkerStats
-from .task import PartitionTask
+from .task import PartitionTask, TaskClock
 
 log = logging.getLogger(__name__)
 
-# The worker gives up after this many faults in a row.
+# The worker exits after this many consecutive faults.
 _FAULTS_MAX = 30
 _SHRUNK_PAUSE_S = 0.2
 # How long an ended task may take to close: longer than the deadlines of all the calls that one of its steps makes.
@@ -36,26 +36,27 @@ _EXPECTED = (KafkaException, Interrupted, TransientError)
 
 
 class Worker:
-    """The app sets `cluster` and `shut_down` when it starts, and the `Fetcher` sets `wake_fetch` and `rejoin`."""
+    """A worker's tasks. The app sets `cluster` and `shut_down`, and the fetcher sets `wake_fetch` and `rejoin`."""
 
     cluster: Cluster
-    clock = time
+    clock: TaskClock = time
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.stats = WorkerStats(settings)
-        self.tasks: dict[int, PartitionTask] = {}  # By partition. It is replaced whole, so any thread may read it.
+        # By partition. The dictionary is replaced and never mutated, so any thread may read it.
+        self.tasks: dict[int, PartitionTask] = {}
         self.failure: Exception | None = None
         self.wake_fetch: Callable[[], None] = lambda: None
         self.rejoin: Callable[[float], None] = lambda after_s: None
         self.shut_down: Callable[[], None] = lambda: None
         self._lock = threading.Lock()
-        self._started: list[PartitionTask] = []  # Also those of earlier assignments that may not have closed yet.
+        self._started: list[PartitionTask] = []  # Includes tasks of earlier assignments that may not have closed yet.
         self._back_off = BackOff()
         self._warned: set[str] = set()
 
     def on_assigned(self, partitions: Iterable[int]) -> None:
-        """A task whose partition stays carries on. If another worker had it meanwhile, its next commit fails."""
+        """A task whose partition stays keeps running. If another worker had it meanwhile, the next commit fails."""
         numbers = sorted(partitions)
         with self._lock:
             for number, task in self.tasks.items():
@@ -74,7 +75,7 @@ class Worker:
                 self.start(task)
 
     def on_revoked(self) -> None:
-        """End the takeovers that are under way, since one that went on might fence the partition's next task."""
+        """End the takeovers that are in progress, since one that continued might lock out the partition's next task."""
         with self._lock:
             self._unassign(task for task in self.tasks.values() if task.start_offset is None)
 
@@ -94,20 +95,21 @@ class Worker:
                 self.fail(StreamAppError(f"Partition {task.number} is stuck: check the disk, and start again."))
 
     def on_fault(self, task: PartitionTask | None, error: Exception) -> None:
-        """After a fault of a task, or of the fetcher, nothing in memory is trusted: every task is replaced."""
-        if isinstance(error, TopicMissing) and error.role in VITAL:  # The worker's start had seen it.
+        """After a fault of a task or of the fetcher, nothing in memory is trusted, so every task is replaced."""
+        if isinstance(error, TopicMissing) and error.role in VITAL:  # The topic existed when the worker started.
             error = StreamAppError(loss_text(self.settings, error.role))
         if _is_final(error):
             self.fail(error)
             return
         with self._lock:
             if not self.stats.assigned or (task is not None and task.ended):
-                if task is not None:  # In a rebalance the partition's next task may fence it, which is no fault.
+                # In a rebalance, the partition's next task may lock this one out. That is routine.
+                if task is not None:
                     task.end()
                 return
             self._unassign(self.tasks.values())
             self.reconnect()
-            # A try with smaller batches is a new one, and they can shrink only a few times in a row.
+            # A retry with smaller batches does not count as a failure. Batches can shrink only a few times in a row.
             pause_s = _SHRUNK_PAUSE_S if has_shrunk(error) else self._back_off.note_failure(self.clock.monotonic())
             self.stats.recoveries += 1
         cause = describe(error) if isinstance(error, KafkaException) else str(error) or type(error).__name__
@@ -136,13 +138,14 @@ class Worker:
         for task in tasks_to_end:
             task.end()
 
-    # The rest is all that the worker and its tasks do with threads, Kafka and the disk. A simulation replaces it.
+    # The methods below are the only use that the worker and its tasks make of threads, Kafka and the disk. The
+    # simulation in the tests overrides them.
 
     def start(self, task: PartitionTask) -> None:
         threading.Thread(target=task.run, name=f"partition-{task.number}", daemon=True).start()
 
     def reconnect(self) -> None:
-        """The old client's metadata may be outdated. With no token for a new one, the next takeover says why."""
+        """Replace the admin client, whose metadata may be outdated. If that fails, the next takeover says why."""
         with suppress(StreamAppError, KafkaException):
             self.cluster = Cluster(self.settings, new_admin(self.settings))
 
@@ -153,10 +156,10 @@ class Worker:
         return self.cluster.topic("events")
 
     def offset_range(self, topic: Topic, number: int) -> tuple[int, int]:
-        return self.cluster.start_offsets(topic, [number])[number], self.cluster.end_offsets(topic, [number])[number]
+        return self.cluster.offset_range(topic, number)
 
     def tick(self, number: int) -> None:
-        """The tick is outside any transaction and is not confirmed: if it is lost, the task sends another."""
+        """Append a tick, outside any transaction and without waiting. If the tick is lost, the task sends another."""
         self._tick_producer.produce(self.settings.topic("events"), TICK, partition=number)
         self._tick_producer.poll(0)
 

@@ -1,1 +1,1 @@
-"""Fences on their way in: from a GeoJSON feature or a file to the record that sets one, and on to every partition."""
+"""Reads fences from files or GeoJSON features, validates them, and writes them to every partition of the log."""

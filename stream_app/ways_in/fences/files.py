@@ -1,81 +1,87 @@
-"""Fences from any file that `send` reads."""
+"""Reads fences from any kind of file that `send` reads. Each file is read whole before its fences are settled."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
-from ...core.faults import InvalidEvent, Reason, as_fault, shown
-from ...core.fences.fence import Fence, check_room
-from ...core.formats.codecs import from_json
-from ...core.formats.parse import Parser
-from ...errors import UsageError
+from ...core.faults import InvalidEvent, Reason, shown
+from ...core.fences.fence import FENCES_MAX, Fence
+from ...errors import StreamAppError, UsageError
 from ...settings import Settings
-from ...settings.mapping import RecordMapping
-from ..ingester import Ingester, InputRecord, MappedRecord
-from ..sending import FileReader, warn
-from .records import checked_fence
+from ..files import AmbiguousInput, InputFile
+from ..ingester import Ingester, InputRecord
+from ..mapping.faults import Ambiguous
+from ..sending import FileReader, print_to_stderr, warn
+from .drafts import FenceFile
+from .mapping import MAPPING, FenceFlags, fence_mapping, with_mapping
+from .naming import name_fences
+from .records import check_fence_limits
+from .template import FenceTemplate
+from .traccar import read_areas
 
-_MAPPING = "fences"
+_NO_FLAGS, _NO_TEMPLATE = FenceFlags(), FenceTemplate()
+_RECORDS_MAX = 2 * FENCES_MAX  # A file may also have removals and repeats.
 
 
 class FenceFiles(NamedTuple):
     fences: list[Fence]
-    rejected: int  # Each has been named on standard error, with its cause.
+    rejected: int  # Each rejected record has been printed on standard error, with its reason.
 
 
-def read_fences(names: Sequence[str], settings: Settings, flagged: Collection[str] = ()) -> FenceFiles:
-    """The events' mapping does not apply: that of `mappings.fences` does, and the settings that are `flagged`."""
-    named = settings.mappings.get(_MAPPING) or RecordMapping()
-    own = {name: getattr(named, name) for name in RecordMapping.model_fields} | {"layer": None}
-    own = {name: value for name, value in own.items() if name not in flagged}
-    # A fence has no time and no version.
-    settings = settings.model_copy(update=own | {"fixed_time": "1970-01-01", "time_field": None, "order_by": "time"})
-    ingester = _FenceIngester(settings)
-    reader = FileReader(names, settings, _MAPPING, ingester=ingester)
-    for _ in reader.batches(lambda dead_letter: None):
-        pass
-    fences = list(ingester.fences.values())
+def read_fences(
+    names: Sequence[str], settings: Settings, flags: FenceFlags = _NO_FLAGS, template: FenceTemplate = _NO_TEMPLATE
+) -> FenceFiles:
+    """Read the files with the mapping `mappings.fences` and the flags, and not with the events' mapping."""
     try:
-        check_room(len(fences), sum(fence.size for fence in fences))
-    except InvalidEvent as fault:
-        raise UsageError(fault.message) from None
-    return FenceFiles(fences, reader.rejected)
+        return _read(names, settings, flags, template)
+    except StreamAppError as error:
+        raise type(error)(flags.reworded(str(error))) from None
 
 
-class _FenceIngester(Ingester):
-    """It keeps each record that is a fence, and gives the others their fault."""
+def _read(names: Sequence[str], settings: Settings, flags: FenceFlags, template: FenceTemplate) -> FenceFiles:
+    def say(text: str) -> None:
+        print_to_stderr(flags.reworded(text))
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings, warn=warn)
-        self.fences: dict[str, Fence] = {}
-        self._fence_parser = Parser(settings.rules)
-        # Zones that were drawn by hand often have a name and no id.
-        by_name = settings.model_copy(update={"id_field": "name"})
-        self._by_name = None if settings.id_field else Ingester(by_name, warn=warn)
+    @cache  # A file may be mapped more than once.
+    def warn_once(text: str) -> None:
+        warn(flags.reworded(text))
 
-    def admit(self, items: Sequence[InputRecord], *_: object, **__: object) -> list[MappedRecord]:
-        records = []
-        for item in items:
-            mapped = super().admit([item])
-            if self._by_name is not None and any(map(_lacks_id, mapped)):
-                pairs = zip(mapped, self._by_name.admit([item]), strict=True)
-                mapped = [named if _lacks_id(one) and not _lacks_id(named) else one for one, named in pairs]
-            records += mapped
-        for record in records:
-            if record.fault is None:
-                try:
-                    self._keep(record)
-                except Exception as error:
-                    record.fault = as_fault(error)
-        return records
-
-    def _keep(self, record: MappedRecord) -> None:
-        event = from_json(record.value or b"")
-        fence = checked_fence(self._fence_parser, event.get("feature_id"), event)
-        if self.fences.setdefault(fence.id, fence) != fence:
-            raise InvalidEvent(
-                Reason.BAD_ID, f"An earlier fence has the id {shown(fence.id)}: give each its own, or set --id-field."
+    mapping, files = fence_mapping(settings, flags), []
+    own = with_mapping(settings, mapping)
+    reader = FileReader(names, own, MAPPING, ingester=Ingester(own, warn=warn_once), report=say)
+    for file in reader.files():
+        items = _items(file, reader.ingester if mapping.only_when or mapping.delete_when else None)
+        try:
+            files.append(
+                FenceFile(file, items, with_mapping(settings, read_areas(items, mapping)), template, warn_once)
             )
+        except InvalidEvent as fault:
+            raise AmbiguousInput(f"{file.name}: {fault.message}") from None
+        doubts = (draft.outcome for draft in files[-1].drafts if isinstance(draft.outcome, Ambiguous))
+        if own.on_ambiguity == "stop" and (doubt := next(doubts, None)):
+            raise AmbiguousInput(f"{file.name}: {doubt.message}")
+    name_fences(files, say)
+    fences: dict[str, Fence] = {}
+    for draft in (draft for one in files for draft in one.drafts):
+        outcome = draft.outcome
+        if isinstance(outcome, Fence) and fences.setdefault(outcome.id, outcome) != outcome:
+            outcome = InvalidEvent(
+                Reason.BAD_ID, f"An earlier fence has the id {shown(outcome.id)}: give each its own, or set --id-field."
+            )
+        if isinstance(outcome, InvalidEvent):
+            reader.report_rejected(outcome, draft.file.input.place(draft.record.item.offset), draft.record.index)
+    check_fence_limits(fences.values())
+    return FenceFiles(list(fences.values()), reader.rejected)
 
 
-def _lacks_id(record: MappedRecord) -> bool:
-    return record.fault is not None and record.fault.reason == Reason.MISSING_ID
+def _items(file: InputFile, conditions: Ingester | None) -> list[InputRecord]:
+    """All of the file's items, but for those that the `conditions` skip."""
+    items: list[InputRecord] = []
+    for batch in file.batches():
+        items += {id(one.item): one.item for one in conditions.admit(batch)}.values() if conditions else batch
+        if len(items) > _RECORDS_MAX:
+            raise UsageError(
+                f"{file.name} is far past the limit of {FENCES_MAX:,} fences: choose some with --only-when."
+            )
+    file.refuse_if_blank("it is not taken for a set of fences")
+    return items

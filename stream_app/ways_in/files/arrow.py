@@ -1,9 +1,7 @@
-"""Arrow batches, as GDAL and Parquet give them, to input records with their coordinate system."""
+"""Converts Arrow batches, from GDAL or Parquet, to input records with their coordinate system."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
-
-import msgspec
 
 from ...core.faults import InvalidEvent
 from ...core.formats.codecs import from_json
@@ -11,49 +9,57 @@ from ..ingester import InputRecord
 from ..mapping.crs import Crs, read_crs
 from ..mapping.fields import Fields
 from ..mapping.geometries import read_geometry
+from ..records import encode_typed
 from .streams import Unreadable
 
 BATCH_ROWS = 1000
-# Dates become ISO 8601, bytes base64 and NaN null, as they would be in JSON.
-_encode = msgspec.json.Encoder(decimal_format="number").encode
+_PLAIN_TYPES = ("double", "string", "large_string", "binary", "large_binary")
+_WHOLE_TYPES = ("bool", "int16", "int32", "int64")
 
 
-class Layer(NamedTuple):
+class InputLayer(NamedTuple):
     batches: Iterable[list[Fields]]
     crs: str | None
-    key: str | None = None  # The column of the row's number.
+    key: str | None = None  # The name of the column with GDAL's row number (FID).
 
 
 def rows_of(batch: Any, geometry_column: str | None) -> list[Fields]:
-    """Rows of JSON's types. One that has a geometry has it as `geometry`."""
-    rows = batch.to_pylist(maps_as_pydicts="lossy")
-    geometries = [row.pop(geometry_column, None) for row in rows]
-    pairs = zip(from_json(_encode(rows)), geometries, strict=True)
-    return [row if geometry is None else row | {"geometry": geometry} for row, geometry in pairs]
+    """The batch's rows with JSON's types. The geometry column is renamed to `geometry`."""
+    columns = dict(zip(batch.schema.names, map(_values, batch.columns), strict=True))
+    geometries = columns.pop(geometry_column, None) or [None] * len(batch)
+    names, cells = list(columns), from_json(encode_typed(list(columns.values())))
+    rows = [dict(zip([*names, "geometry"], row, strict=True)) for row in zip(*cells, geometries, strict=True)]
+    for at in (at for at, geometry in enumerate(geometries) if geometry is None):
+        rows[at] = dict(zip(names, (column[at] for column in cells), strict=True))
+    return rows
 
 
-class Numbering:
-    """Makes input records of a file's rows, and counts them."""
+def _values(column: Any) -> list[Any]:
+    """NumPy converts plain columns far faster than Arrow does. It would turn integers with a null into floats."""
+    is_plain = str(column.type) in _PLAIN_TYPES or (str(column.type) in _WHOLE_TYPES and not column.null_count)
+    values: list[Any] = (
+        column.to_numpy(zero_copy_only=False).tolist() if is_plain else column.to_pylist(maps_as_pydicts="lossy")
+    )
+    return values
 
-    def __init__(self, crs_setting: int | None) -> None:
-        self.count = 0
-        self._setting = crs_setting
 
-    def records(self, batches: Iterable[list[Fields]], definition: str | None) -> Iterator[list[InputRecord]]:
-        crs = self._crs(definition)
-        for rows in batches:
-            yield [_record(number, row, crs) for number, row in enumerate(rows, self.count + 1)]
-            self.count += len(rows)
+def numbered_records(layer: InputLayer, crs_setting: int | None) -> Iterator[list[InputRecord]]:
+    """Turn a layer's rows into input records, which are numbered from 1."""
+    crs, count = _crs(layer.crs, crs_setting), 0
+    for rows in layer.batches:
+        yield [_record(number, row, crs) for number, row in enumerate(rows, count + 1)]
+        count += len(rows)
 
-    def _crs(self, definition: str | None) -> Crs:
-        try:
-            crs = read_crs(definition) if definition else Crs(None)
-        except InvalidEvent as fault:
-            if self._setting is None:
-                raise Unreadable(f"cannot be placed. {fault.message}") from None
-            return Crs(None)
-        # The setting names a system that the file only describes.
-        return Crs(None) if crs.to_degrees and self._setting else crs
+
+def _crs(definition: str | None, setting: int | None) -> Crs:
+    try:
+        crs = read_crs(definition) if definition else Crs(None)
+    except InvalidEvent as fault:
+        if setting is None:
+            raise Unreadable(f"has an unusable CRS. {fault.message}") from None
+        return Crs(None)
+    # If the file's CRS has no EPSG code, the setting `crs_epsg` overrides it.
+    return Crs(None) if crs.to_degrees and setting else crs
 
 
 def _record(number: int, row: Fields, crs: Crs) -> InputRecord:
@@ -62,5 +68,5 @@ def _record(number: int, row: Fields, crs: Crs) -> InputRecord:
         try:
             row["geometry"] = crs.apply(read_geometry(row["geometry"])[0])
         except InvalidEvent as fault:
-            record.value, record.decoded = _encode(row), fault.with_traceback(None)
+            record.value, record.decoded = encode_typed(row), fault.with_traceback(None)
     return record

@@ -1,6 +1,6 @@
-"""JSON documents of any size: a FeatureCollection, an array, or one object after another.
+"""Streams JSON documents of any size: a FeatureCollection, an array, or one object after another.
 
-The standard library's decoder says where each value ends, so only one record is in memory, and its line is known.
+The standard library's decoder finds where each value ends, so only one record is in memory, and its line is known.
 """
 
 import codecs
@@ -21,27 +21,28 @@ from ..mapping.crs import named_epsg
 from ..mapping.esri import is_feature
 from ..mapping.mapper import Mapper
 from .esri import FeatureSet, is_error
-from .streams import CHUNK, Stream, Unreadable
+from .streams import CHUNK, ByteStream, Unreadable
 
 _SPACE = re.compile(r"[ \t\r\n\x1e\ufeff]*")
 _BATCH_RECORDS = 1000
 # The size limit applies to a record without its indentation, so its text may be this many times as long.
 _INDENTED_GROWTH_MAX = 8
-# This only finds a record's end, so it skips floats and allows control characters. The ingester decodes it strictly.
+# This decoder only finds a record's end, so it skips floats and allows control characters. The ingester then parses the
+# record strictly.
 _decode = json.JSONDecoder(strict=False, parse_float=len).raw_decode
 _decode_member = json.JSONDecoder(strict=False).raw_decode
 
 
-class _Cursor:
-    def __init__(self, stream: Stream, size_max: int) -> None:
+class _JsonCursor:
+    def __init__(self, stream: ByteStream, size_max: int) -> None:
         self._stream, self._length_max = stream, _INDENTED_GROWTH_MAX * size_max
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
         self._text = ""
-        self._start = self._at = 0  # In the text: where the current record starts, and the next character.
-        self.line = 1  # Where the current record starts.
+        self._start = self._at = 0  # Indexes into `_text`: the current record's start, and the next character.
+        self.line = 1  # The line on which the current record starts.
 
     def peek(self) -> str:
-        """The next character that is not space, or nothing at the end."""
+        """The next character that is not whitespace, or "" at the end of the file."""
         while True:
             self._at = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
             if self._at < len(self._text) or not self._more():
@@ -57,13 +58,13 @@ class _Cursor:
             raise self._broken(f"expecting {character}", self._at)
 
     def begin(self) -> None:
-        """A record starts here."""
+        """Mark the start of a record."""
         self.peek()
         self.line += self._text.count("\n", self._start, self._at)
         self._start = self._at
 
     def value(self, decode: Callable[[str, int], tuple[Any, int]] = _decode) -> Any:
-        is_number = self.peek() in "-0123456789"  # The next chunk may have more of its digits.
+        is_number = self.peek() in "-0123456789"  # The next chunk may have more digits of a number.
         while True:
             try:
                 value, end = decode(self._text, self._at)
@@ -81,14 +82,14 @@ class _Cursor:
                     return value
 
     def record(self, epsg: int | None = None) -> InputRecord:
-        """What was read since `begin`."""
+        """The text that was read since `begin`, as a record without its indentation."""
         value = self._text[self._start : self._at].encode(errors="surrogateescape")
         with suppress(ValueError, RecursionError):
             value = msgspec.json.format(value, indent=-1)
         return InputRecord(self.line, value, crs_epsg=epsg)
 
     def _more(self) -> bool:
-        """Double the buffered text, so that a long record is decoded only a few times."""
+        """Double the buffered text, so that a long record is parsed only a few times. Returns False at the end."""
         kept = len(self._text) - self._start
         if kept > self._length_max:
             raise Unreadable(f"has a record far past the size limit at line {self.line}: raise `max_record_size`.")
@@ -105,16 +106,16 @@ class _Cursor:
 
 
 class Document(msgspec.Struct):
-    """How to read a document, and what it says besides its features."""
+    """The options for reading a document, and the place for its top-level members."""
 
-    members: dict[str, Any]  # Filled in as they are read.
-    whole: bool  # The mapping wants each object whole, and not a collection's features one by one.
+    members: dict[str, Any]  # The members other than `features`, filled in as they are read.
+    whole: bool  # Whether each object is one record, even a collection, because `records_field` is set.
     mapper: Mapper
     converts_dates: bool
 
 
-def read_document(stream: Stream, size_max: int, document: Document) -> Iterator[list[InputRecord]]:
-    cursor, size = _Cursor(stream, size_max), 0
+def read_document(stream: ByteStream, size_max: int, document: Document) -> Iterator[list[InputRecord]]:
+    cursor, size = _JsonCursor(stream, size_max), 0
     batch: list[InputRecord] = []
     try:
         while cursor.peek():
@@ -132,7 +133,7 @@ def read_document(stream: Stream, size_max: int, document: Document) -> Iterator
     yield batch
 
 
-def _array(cursor: _Cursor, epsg: int | None) -> Iterator[InputRecord]:
+def _array(cursor: _JsonCursor, epsg: int | None) -> Iterator[InputRecord]:
     cursor.expect("[")
     while not cursor.skip("]"):
         cursor.begin()
@@ -142,7 +143,7 @@ def _array(cursor: _Cursor, epsg: int | None) -> Iterator[InputRecord]:
             cursor.expect(",")
 
 
-def _object(cursor: _Cursor, document: Document) -> Iterator[InputRecord]:
+def _object(cursor: _JsonCursor, document: Document) -> Iterator[InputRecord]:
     members = document.members
     members.clear()
     is_collection, epsg = False, None
@@ -162,7 +163,8 @@ def _object(cursor: _Cursor, document: Document) -> Iterator[InputRecord]:
                 "spatialReference" in members or b'"geometry"' not in (first[0].value or b"")
             ):
                 yield from _completed(chain(first, records), document)
-            else:  # The head may follow the features, as it does once the members are sorted.
+            # Esri's header may follow the features, as it does when the members are sorted, so wait for the header.
+            else:
                 waiting += chain(first, records)
         else:
             members[name] = cursor.value(_decode_member)

@@ -1,4 +1,4 @@
-"""What the head of an Esri JSON document says about its features, written into each of them."""
+"""Reads the header of an Esri JSON document, and copies its CRS, date types and key into each feature."""
 
 from typing import Any
 
@@ -7,9 +7,10 @@ from ..mapping.fields import IDS, Finder
 from ..mapping.notices import Notices
 from .streams import Unreadable
 
-# A document that has features and one of these is Esri's.
+# A document that has `features` and one of these members is Esri JSON.
 HEAD = {"objectIdFieldName", "displayFieldName", "geometryType", "spatialReference", "fields", "exceededTransferLimit"}
-_LIKE_SECONDS = range(10**9, 2**32)  # 2001 to 2106; as milliseconds, the first weeks of 1970.
+# As epoch seconds these are 2001 to 2106, and as milliseconds the first weeks of 1970.
+_LIKE_SECONDS = range(10**9, 2**32)
 _OF_GEOMETRY = ("spatialReference", "hasZ", "hasM")
 
 
@@ -18,18 +19,15 @@ class FeatureSet:
         self._notices = notices
         if isinstance(members.get("transform"), dict):
             raise Unreadable("has quantized coordinates: ask for it without quantizationParameters.")
-        listed = members.get("fields")
-        fields = [one for one in listed if isinstance(one, dict)] if isinstance(listed, list) else []
-        types = {str(one.get("name")): one.get("type") for one in fields}
-        keys = [name for name, kind in types.items() if kind == "esriFieldTypeOID"]
-        self._key = str(members.get("objectIdFieldName") or next(iter(keys), ""))
-        self._dates = [name for name, kind in types.items() if kind == "esriFieldTypeDate" and convert_dates]
+        self._key = object_id_field(members) or ""
+        self._dates = _fields_of_type(members, "esriFieldTypeDate") if convert_dates else []
         self._of_geometry = {name: members[name] for name in _OF_GEOMETRY if members.get(name)}
 
     def complete(self, feature: dict[str, Any]) -> dict[str, Any]:
         """The feature with its CRS, its dates as text, and the layer's key as its id if it has no obvious one."""
         attributes = feature["attributes"]
-        for name in self._dates:  # Milliseconds. As a bare number, one before 1973 would be taken for seconds.
+        # Esri's dates are epoch milliseconds. Left as a number, a date before 1973 would be read as seconds.
+        for name in self._dates:
             if type(ms := attributes.get(name)) is int and EARLIEST_NS <= ms * NS_PER_MS <= LATEST_NS:
                 attributes[name] = format_time(ms * NS_PER_MS).decode()
                 if ms in _LIKE_SECONDS:
@@ -42,6 +40,23 @@ class FeatureSet:
         return feature
 
 
+def object_id_field(members: dict[str, Any]) -> str | None:
+    name = members.get("objectIdFieldName") or next(iter(_fields_of_type(members, "esriFieldTypeOID")), None)
+    return name if isinstance(name, str) else None
+
+
+def _fields_of_type(members: dict[str, Any], kind: str) -> list[str]:
+    fields = members["fields"] if isinstance(members.get("fields"), list) else ()
+    names = (one.get("name") for one in fields if isinstance(one, dict) and one.get("type") == kind)
+    return [name for name in names if isinstance(name, str)]
+
+
+def exceeds_transfer_limit(members: dict[str, Any]) -> bool:
+    """Whether ArcGIS has more features than this page. Its GeoJSON has the flag in the collection's `properties`."""
+    places = members, members.get("properties")
+    return any(isinstance(place, dict) and place.get("exceededTransferLimit") is True for place in places)
+
+
 def is_error(members: dict[str, Any]) -> bool:
-    """ArcGIS answers a query that failed with status 200 and this."""
+    """Whether the document is the error that ArcGIS returns, with status 200, for a failed query."""
     return members.keys() == {"error"} and isinstance(members["error"], dict) and "message" in members["error"]

@@ -1,6 +1,6 @@
-"""Layers through GDAL, which is allowed one driver at a time.
+"""Reads layers through GDAL, with only one driver enabled at a time.
 
-Left alone, GDAL picks a driver by a file's content, and some of them (VRT, WFS, GML) open whatever the file names.
+By default GDAL picks a driver by a file's content, and some drivers (VRT, WFS, GML) open any path or URL in the file.
 """
 
 import warnings
@@ -10,15 +10,13 @@ from pathlib import Path
 from threading import Lock
 from typing import Any
 
-from .arrow import BATCH_ROWS, Layer, rows_of
+from .arrow import BATCH_ROWS, InputLayer, rows_of
 from .streams import Unreadable, needs_gis
 
 _OPTIONS = {
     "OGR_STROKE_CURVE": "YES",  # GeoJSON has no curves, so they become lines.
     "OGR_GPKG_STREAM_BASE_IMPL": "YES",  # The faster path ignores the option above.
     "OGR_FLATGEOBUF_STREAM_BASE_IMPL": "YES",  # The faster path gives broken arrays after a null geometry.
-    "LIBKML_EXTERNAL_STYLE": "NO",
-    "LIBKML_RESOLVE_STYLE": "NO",
 }
 _lock = Lock()  # GDAL's drivers and options belong to the whole process.
 
@@ -38,12 +36,12 @@ class Dataset:
             return {str(name): bool(kind) for name, kind in self._gdal.list_layers(self._path)}
 
     def describe(self, layer: str) -> Any:
-        """What the file's header says: `crs`, and `features`, which is -1 if it is unknown."""
+        """The layer's metadata, which includes `crs` and the count `features`. An unknown count is -1."""
         with self._confined():
             return self._gdal.read_info(self._path, layer=layer)
 
     @contextmanager
-    def open(self, layer: str) -> Iterator[Layer]:
+    def open(self, layer: str) -> Iterator[InputLayer]:
         with ExitStack() as stack:
             with self._confined():
                 meta, reader = stack.enter_context(
@@ -53,7 +51,7 @@ class Dataset:
                     )
                 )  # fmt: skip
             geometry = meta["geometry_name"] or "wkb_geometry"
-            yield Layer(self._batches(iter(reader), geometry), meta["crs"], meta["fid_column"])
+            yield InputLayer(self._batches(iter(reader), geometry), meta["crs"], meta["fid_column"])
 
     def _batches(self, reader: Iterator[Any], geometry: str) -> Iterator[list[dict[str, Any]]]:
         while True:
@@ -65,7 +63,8 @@ class Dataset:
 
     @contextmanager
     def _confined(self) -> Iterator[None]:
-        # pyogrio cannot pass GDAL a list of drivers. Registering again drops those of GDAL_SKIP, or brings them back.
+        # pyogrio cannot pass GDAL a list of allowed drivers. Registering the drivers again removes those in GDAL_SKIP,
+        # and restores them once that option is reset.
         register = self._gdal.core._register_drivers
         with _lock:
             others = ",".join(set(self._gdal.list_drivers()) - {self._driver})

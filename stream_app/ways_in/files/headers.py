@@ -1,19 +1,21 @@
-"""The header of a table, in a CSV file or a sheet: which row it is, and what it says of the columns."""
+"""Finds the header row of a CSV file or a sheet, and works out which columns hold the id and the time."""
 
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from ...core.faults import InvalidEvent, shown
 from ..mapping.fields import Finder
 from ..mapping.mapper import Mapper
-from .sources import Reading
-from .streams import Unreadable
+from .sources import ReadContext
+from .streams import AmbiguousInput, Unreadable
 
-HEADER_WITHIN = 50  # Lines.
+HEADER_WITHIN = 50  # The header must be among this many first lines.
 
 
-class Row(NamedTuple):
+class TableRow(Struct, gc=False):
     line: int
     text: str
     cells: list[str]
@@ -23,15 +25,19 @@ class Row(NamedTuple):
 class Columns(NamedTuple):
     names: list[str]
     ids: set[str]
-    text: set[str]  # Those that stay text: the ids, the times and `text_fields`.
+    text: set[str]  # The columns that stay text: the ids, the times and `text_fields`.
 
 
-def best_header(rows: Sequence[Row], mapper: Mapper) -> tuple[tuple[int, ...], Row] | None:
-    """The first row that names the id and the time, or one of them, among those about as wide as the table."""
+def best_header(rows: Sequence[TableRow], mapper: Mapper) -> tuple[tuple[int, ...], TableRow] | None:
+    """The row that looks most like a header, with its score.
+
+    A row that names both the id and the time wins. Next come the rows about as wide as the table, then those that name
+    the id or the time, and then the earliest row.
+    """
     widths = Counter(len(row.cells) for row in rows)
     fullest = max((sum(map(bool, row.cells)) for row in rows), default=0)
 
-    def score(row: Row) -> tuple[int, ...]:
+    def score(row: TableRow) -> tuple[int, ...]:
         named = sum(map(bool, mapper.key_columns(row.cells)))
         is_wide = len(row.cells) > 1 and 2 * sum(map(bool, row.cells)) > fullest
         return named == 2, is_wide and widths[len(row.cells)] > 1, is_wide, named, -row.line, len(row.cells)
@@ -39,28 +45,30 @@ def best_header(rows: Sequence[Row], mapper: Mapper) -> tuple[tuple[int, ...], R
     return max(((score(row), row) for row in rows), key=lambda scored: scored[0], default=None)
 
 
-def read_header(header: Row, reading: Reading, *, has_rows: bool) -> Columns:
+def read_header(header: TableRow, context: ReadContext, *, has_rows: bool) -> Columns:
     names = [cell or f"column_{number}" for number, cell in enumerate(header.cells, 1)]
-    names[0] = names[0].removeprefix("# ")  # As NumPy writes a header.
+    names[0] = names[0].removeprefix("# ")  # NumPy writes its header as a comment.
     name, count = Counter(names).most_common(1)[0]
     if count > 1:
         raise Unreadable(f"has {count} columns called {shown(name)} on line {header.line}: give each its own name.")
     finder = Finder(dict.fromkeys(names))
-    ids, times = reading.mapper.key_columns(names)
+    ids, times = context.mapper.key_columns(names)
     if not (has_rows or (ids and times)):
         raise Unreadable("has no row under its header: put the columns' names in a first row.")
-    if lacking := reading.mapper.lacking_column(names):
-        raise Unreadable(f"has no column `{lacking.field}` for {lacking.flag}: name one of {finder.listing()}.")
+    if has_rows and (doubt := context.mapper.misspelt_field(names)):
+        raise AmbiguousInput(f"{context.name}: {doubt}")
     text = ids | times
-    for name in reading.settings.text_fields:
+    for name in context.settings.text_fields:
         if (column := finder.named(name)) is None:
             raise Unreadable(f"has no column {shown(name)}: set --text-fields to some of {finder.listing()}.")
         text.update(column.path)
     return Columns(names, ids, text)
 
 
-def is_data(row: Row, header: Row) -> bool:
-    """Not blank, not a comment, and not the header again, as in files that were joined."""
+def is_data(row: TableRow, header: TableRow) -> bool:
+    """False for a blank row, a comment, an end-of-file mark, or a repeat of the header (as in concatenated files)."""
+    if row.cells and row.cells[0] not in ("", "\x1a", header.cells[0]) and row.text[0] != "#":
+        return True
     is_comment = row.text.startswith("# ") or (row.text.startswith("#") and not any(row.cells[1:]))
     return (
         any(row.cells)

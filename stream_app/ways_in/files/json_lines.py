@@ -1,4 +1,4 @@
-"""JSON Lines, and telling it from a JSON document."""
+"""Reads JSON Lines, and distinguishes that format from a JSON document."""
 
 import re
 from collections.abc import Iterator
@@ -11,13 +11,13 @@ from ...core.formats.revisions import is_revision, revision_bytes_max
 from ..ingester import InputRecord
 from ..mapping.esri import is_feature
 from .esri import HEAD, is_error
-from .streams import CHUNK, Stream
+from .streams import CHUNK, ByteStream
 
 _OPENS_COLLECTION = re.compile(rb'^\[\s*(\{|$)|"features"\s*:\s*\[')
 
 
-def is_document(stream: Stream, size_max: int, *, by_name: bool) -> bool:
-    """Whether the first value is spread over lines, or is a collection too long to be one record."""
+def is_document(stream: ByteStream, size_max: int, *, by_name: bool) -> bool:
+    """Whether to read the stream as a document: its first value spans lines, or is too long to be one record."""
     head = stream.peek(1)
     while len(head) <= size_max and not re.search(rb"\S[ \t]*[\r\n]", head):
         if len(longer := stream.peek(len(head) + 1 if len(head) < CHUNK else 2 * len(head))) == len(head):
@@ -29,7 +29,7 @@ def is_document(stream: Stream, size_max: int, *, by_name: bool) -> bool:
 
 
 def _is_esri_document(line: bytes) -> bool:
-    """Its head must be read with its features, however short it is."""
+    """Whether the line is a whole Esri JSON document. Even a short one needs the document reader, for its header."""
     try:
         members = from_json(line)
     except (ValueError, RecursionError):
@@ -50,12 +50,12 @@ def is_one_value(text: bytes) -> bool:
 
 
 def opens_document(line: bytes) -> bool:
-    """Whether a first line that is no whole record starts something longer, and is not just a bad record."""
+    """Whether a first line that is not complete JSON starts a longer document, rather than being a bad record."""
     return line.strip() == b"{" or bool(_OPENS_COLLECTION.search(line[:CHUNK]))
 
 
-def read_lines(stream: Stream, size_max: int) -> Iterator[list[InputRecord]]:
-    """Batches of the lines that have arrived. A line that is too long is cut just past the limit."""
+def read_lines(stream: ByteStream, size_max: int) -> Iterator[list[InputRecord]]:
+    """Yield the lines in batches, as they arrive. A line that is too long is truncated just past the size limit."""
     number, unfinished, dropped = 1, bytearray(), 0
     after_return, kept_max = False, revision_bytes_max(size_max) + 1
     while chunk := stream.read():
@@ -66,12 +66,14 @@ def read_lines(stream: Stream, size_max: int) -> Iterator[list[InputRecord]]:
         if end:
             lines = chunk[:end].splitlines()
             lines[0] = bytes(unfinished) + lines[0]
-            yield _records(lines, number, size_max, dropped)
+            if records := _records(lines, number, size_max, dropped):
+                yield records
             number, unfinished, dropped = number + len(lines), bytearray(), 0
         unfinished += chunk[end:]
         dropped += max(0, len(unfinished) - kept_max)
         del unfinished[kept_max:]
-    yield _records([bytes(unfinished)], number, size_max, dropped)
+    if records := _records([bytes(unfinished)], number, size_max, dropped):
+        yield records
 
 
 def _records(lines: list[bytes], first: int, size_max: int, dropped: int) -> list[InputRecord]:

@@ -1,4 +1,4 @@
-"""The bytes of an input, wherever they lie: in a file, in a pipe, behind gzip, or in a zip."""
+"""Gives access to an input's bytes, whether the input is a file, a pipe, gzipped, or a member of a zip."""
 
 import gzip
 import io
@@ -12,28 +12,28 @@ from typing import Any, NamedTuple
 from ...settings import Settings
 from ...text import size_text
 from ..mapping.mapper import Mapper
-from .streams import CHUNK, Stream, Unreadable
+from .streams import CHUNK, ByteStream, Unreadable
 
 _SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")
-# A file may unpack to the first size, or to so many times its own, so that a small one cannot fill the disk.
+# Against zip bombs: a file is refused if it unpacks to more than this size and more than this many times its own.
 _UNPACKED_BYTES, _UNPACKED_TIMES = 2**30, 100
 
 
-class Source:
-    def __init__(self, name: str, stream: Stream, stack: ExitStack, path: Path | None = None) -> None:
-        """`path` is a file that has the same bytes as the stream."""
+class OpenFile:
+    def __init__(self, name: str, stream: ByteStream, stack: ExitStack, path: Path | None = None) -> None:
+        """`path`, if given, is a regular file with the same bytes as the stream."""
         self.name = PurePosixPath(name[:-3] if name.lower().endswith(".gz") else name)
         self.suffix = self.name.suffix.lower()
         self.stream, self.path, self._stack = stream, path, stack
-        self.archive: zipfile.ZipFile | None = None  # The zip that it is in.
-        # That of the file which the user gave, also for a file inside it. A pipe's is known as far as it is read.
+        self.zip_file: zipfile.ZipFile | None = None  # The zip that this file is a member of.
+        # The size of the outermost file, which the user named. For a pipe it is the number of bytes read so far.
         self._packed_size: Callable[[], int] = lambda: path.stat().st_size if path else stream.fetched
         if stream.peek(2).startswith(b"\x1f\x8b"):
-            self.stream = Stream(stack.enter_context(gzip.GzipFile(fileobj=io.BufferedReader(stream, CHUNK))).read1)
+            self.stream = ByteStream(stack.enter_context(gzip.GzipFile(fileobj=io.BufferedReader(stream, CHUNK))).read1)
             self.path = None
 
     def as_file(self, suffix: str) -> Path:
-        """The source alone in a temporary folder, under a plain name: GDAL reads meaning into names and neighbours."""
+        """Link or copy the input to a plain name in an empty folder, since GDAL interprets names and sibling files."""
         file = Path(self._stack.enter_context(TemporaryDirectory(prefix="stream-app-")), f"data{suffix}")
         if self.path:
             file.symlink_to(self.path.resolve())
@@ -47,15 +47,15 @@ class Source:
         self.path = self.path or self.as_file(".zip")
         return self._stack.enter_context(zipfile.ZipFile(self.path))
 
-    def member(self, archive: zipfile.ZipFile, name: str) -> "Source":
-        source = Source(name, Stream(self._open(archive, name).read), self._stack)
-        source.archive, source._packed_size = archive, self._packed_size
+    def member(self, zip_file: zipfile.ZipFile, name: str) -> "OpenFile":
+        source = OpenFile(name, ByteStream(self._open(zip_file, name).read), self._stack)
+        source.zip_file, source._packed_size = zip_file, self._packed_size
         return source
 
-    def check_unpacked(self, size: int, cure: str) -> None:
+    def check_unpacked(self, size: int, remedy: str) -> None:
         if size > _UNPACKED_BYTES and size > _UNPACKED_TIMES * self._packed_size():
             limit = f"{size_text(_UNPACKED_BYTES)} and {_UNPACKED_TIMES} times its size"
-            raise Unreadable(f"unpacks to more than {limit}: {cure}.")
+            raise Unreadable(f"unpacks to more than {limit}: {remedy}.")
 
     def _save(self, stream: Any, file: Path) -> None:
         with file.open("wb") as output:
@@ -63,45 +63,46 @@ class Source:
                 self.check_unpacked(output.tell() + len(chunk), "unpack it yourself, if you trust it")
                 output.write(chunk)
 
-    def _open(self, archive: zipfile.ZipFile, name: str) -> Any:
+    def _open(self, zip_file: zipfile.ZipFile, name: str) -> Any:
         try:
-            return self._stack.enter_context(archive.open(name))
+            return self._stack.enter_context(zip_file.open(name))
         except (RuntimeError, NotImplementedError):
             raise Unreadable("is a zip with a password or a rare compression: unpack it.") from None
 
     def _add_parts(self, file: Path) -> None:
         wanted = {f"{self.name.stem}{part}".lower(): file.with_suffix(part) for part in _SHAPEFILE_PARTS}
-        if self.archive:
-            for name in self.archive.namelist():
+        if self.zip_file:
+            for name in self.zip_file.namelist():
                 member = PurePosixPath(name)
                 if member.parent == self.name.parent and (target := wanted.pop(member.name.lower(), None)):
-                    self._save(self._open(self.archive, name), target)
+                    self._save(self._open(self.zip_file, name), target)
         elif self.path:
-            places = (self.path.absolute(), self.path.resolve())  # A link's neighbours, or else its target's.
+            # Look beside a symbolic link, and then beside its target.
+            places = (self.path.absolute(), self.path.resolve())
             for part in _SHAPEFILE_PARTS:
                 names = (shp.with_suffix(suffix) for shp in places for suffix in (part, part.upper()))
                 if found := [name for name in names if name.is_file()]:
                     file.with_suffix(part).symlink_to(found[0])
 
 
-class Reading(NamedTuple):
-    """What a reader is given."""
+class ReadContext(NamedTuple):
+    """Everything that the reader of a file format needs."""
 
-    source: Source
+    source: OpenFile
     settings: Settings
     mapper: Mapper
-    layer: str | None  # The setting, unless it has chosen the source within a zip.
-    name: str  # As the user knows it. The source may be a temporary copy.
+    layer: str | None  # The setting `layer`, or None if that setting has already chosen a member of a zip.
+    name: str  # The name that the user knows, since `source` may be a temporary copy.
 
 
-def data_members(archive: zipfile.ZipFile, ranks: Sequence[Collection[str]], wanted: str | None) -> list[str]:
-    """The file that is `wanted`, or else those with the first of the `ranks` of suffixes that the zip has."""
-    paths = [PurePosixPath(name) for name in archive.namelist() if not name.endswith("/")]
+def data_members(zip_file: zipfile.ZipFile, ranks: Sequence[Collection[str]], wanted: str | None) -> list[str]:
+    """The zip's members to read: the `wanted` one, or else those in the best of the `ranks` of suffixes it has."""
+    paths = [PurePosixPath(name) for name in zip_file.namelist() if not name.endswith("/")]
     paths = [path for path in paths if "__MACOSX" not in path.parts and not path.name.startswith(".")]
     ranked = [[path for path in paths if _suffix(path) in suffixes] for suffixes in ranks]
     named = ([path for path in rank if wanted in (str(path), path.name, path.stem)] for rank in ranked)
     found = set(next(filter(None, (*named, *ranked)), paths if len(paths) == 1 else []))
-    return [name for name in archive.namelist() if PurePosixPath(name) in found]
+    return [name for name in zip_file.namelist() if PurePosixPath(name) in found]
 
 
 def choose_layer(names: Sequence[str], wanted: str | None, likely: Sequence[str] = ()) -> str:

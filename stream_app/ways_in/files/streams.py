@@ -9,12 +9,18 @@ from typing import Any
 from ...errors import UsageError
 
 CHUNK = 128 * 1024
+# The limits of a file's first part, which decides each column's type and is surveyed by the mapper.
+SAMPLE_RECORDS, SAMPLE_BYTES = 10_000, 8 * 1024 * 1024
 
 Progress = Callable[[int], object]
 
 
 class Unreadable(Exception):
-    """The rest of a file cannot be read. The message is a sentence without its subject, the file's name."""
+    """The rest of a file cannot be read. The message is the part of a sentence that follows the file's name."""
+
+
+class AmbiguousInput(UsageError):
+    """A file has two plausible readings, so nothing of it may be used."""
 
 
 @contextmanager
@@ -25,11 +31,11 @@ def needs_gis() -> Iterator[None]:
         raise UsageError("Reading this kind of file needs an extra: run `pip install 'stream-app[gis]'`.") from None
 
 
-class Stream(io.RawIOBase):
+class ByteStream(io.RawIOBase):
     def __init__(self, read: Callable[[int], bytes], progress: Progress = lambda size: None) -> None:
         self._source, self._progress = read, progress
         self._ahead = bytearray()
-        self.fetched = 0  # In bytes.
+        self.fetched = 0  # The number of bytes read from the source so far.
 
     def readable(self) -> bool:
         return True
@@ -59,9 +65,9 @@ class Stream(io.RawIOBase):
         return chunk
 
 
-def recoded(stream: Stream, encoding: str) -> Stream:
-    """The same text in UTF-8."""
+def recoded(stream: ByteStream, encoding: str) -> ByteStream:
+    """The stream's text, converted from `encoding` to UTF-8."""
     if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
         return stream
     pieces = codecs.iterdecode(iter(stream.read, b""), encoding)
-    return Stream(lambda size: next(pieces, "").encode())
+    return ByteStream(lambda size: next(pieces, "").encode())

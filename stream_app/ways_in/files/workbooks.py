@@ -1,4 +1,4 @@
-"""Sheets of .xlsx workbooks, under the same rules for titles, headers and blank rows as CSV.
+"""Reads a sheet of an .xlsx workbook, with the same rules for titles, headers and blank rows as CSV.
 
 GDAL's driver is not used: it drops the time of a cell in the format `h:mm`, and is four years off in a 1904 workbook.
 """
@@ -12,37 +12,39 @@ from itertools import chain, islice
 from typing import Any
 
 from ..ingester import InputRecord
-from .headers import HEADER_WITHIN, Row, best_header, is_data, read_header
-from .sources import Reading, choose_layer
+from .headers import HEADER_WITHIN, TableRow, best_header, is_data, read_header
+from .sources import ReadContext, choose_layer
 from .streams import Unreadable, needs_gis
 
 _BATCH_ROWS = 1000
 _ZERO_FILLED = re.compile("00+")
 
 
-def read_workbook(reading: Reading) -> Iterator[list[InputRecord]]:
+def read_workbook(context: ReadContext) -> Iterator[list[InputRecord]]:
     with needs_gis():
         import openpyxl
     with _as_unreadable():
-        book = openpyxl.load_workbook(reading.source.as_file(".xlsx"), read_only=True, data_only=True, keep_links=False)
+        book = openpyxl.load_workbook(context.source.as_file(".xlsx"), read_only=True, data_only=True, keep_links=False)
     with closing(book):
         sheets = {sheet.title: sheet for sheet in book.worksheets}
         filled = [name for name, sheet in sheets.items() if sheet.sheet_state == "visible" and any(_rows(sheet))]
-        if filled or reading.layer:
-            yield from _read_sheet(sheets[choose_layer(list(sheets), reading.layer, filled)], reading)
+        if filled or context.layer:
+            yield from _read_sheet(sheets[choose_layer(list(sheets), context.layer, filled)], context)
 
 
-def _read_sheet(sheet: Any, reading: Reading) -> Iterator[list[InputRecord]]:
+def _read_sheet(sheet: Any, context: ReadContext) -> Iterator[list[InputRecord]]:
     rows = _rows(sheet)
     head = list(islice(rows, HEADER_WITHIN))
-    if (found := best_header([row for row, _ in head], reading.mapper)) is None:
+    if (found := best_header([row for row, _ in head], context.mapper)) is None:
         return
     header = found[1]
     data = ((row, values) for row, values in chain(head, rows) if row.line > header.line and is_data(row, header))
     batch = list(islice(data, _BATCH_ROWS))
-    columns = read_header(header, reading, has_rows=bool(batch))
+    columns = read_header(header, context, has_rows=bool(batch))
+    if not batch:
+        yield []  # A header alone is an empty table, which must not count as a blank file.
 
-    def record(row: Row, values: list[Any]) -> InputRecord:
+    def record(row: TableRow, values: list[Any]) -> InputRecord:
         fields = dict.fromkeys(name for name, cell in zip(columns.names, header.cells, strict=True) if cell)
         for at, (cell, value) in enumerate(zip(row.cells, values, strict=True)):
             name = columns.names[at] if at < len(columns.names) else f"column_{at + 1}"
@@ -55,9 +57,9 @@ def _read_sheet(sheet: Any, reading: Reading) -> Iterator[list[InputRecord]]:
         batch = list(islice(data, _BATCH_ROWS))
 
 
-def _rows(sheet: Any) -> Iterator[tuple[Row, list[Any]]]:
+def _rows(sheet: Any) -> Iterator[tuple[TableRow, list[Any]]]:
     """Each row that is not blank, as text and as values."""
-    sheet.reset_dimensions()  # Some programs state too small a size, and the rows past it would be left out.
+    sheet.reset_dimensions()  # Some programs declare too small a size, and openpyxl would skip the rows beyond it.
     rows, width = enumerate(sheet.iter_rows(), 1), 0
     while True:
         with _as_unreadable():
@@ -69,7 +71,7 @@ def _rows(sheet: Any) -> Iterator[tuple[Row, list[Any]]]:
             values += [None] * (width - len(values))
             cells = ["" if value is None else str(value) for value in values]
             if any(cells):
-                yield Row(number, cells[0], cells), values
+                yield TableRow(number, cells[0], cells), values
 
 
 def _value(cell: Any) -> Any:

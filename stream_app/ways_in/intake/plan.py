@@ -1,4 +1,4 @@
-"""What `intake` reads and writes. It is settled once, and outlasts each member of the group."""
+"""The topics that `intake` reads and writes. The plan is made once, and is reused when the member restarts."""
 
 from dataclasses import dataclass
 
@@ -9,26 +9,39 @@ from ...kafka.reading import Offsets, search
 from ...kafka.topics import Topic
 from ..ingester import MappedRecord
 from ..mapping.envelopes import ChangeOrder
-from .decoding import Decoder
-from .punctuations import Progress
+from .decoding import TopicDecoder
+from .merging import SourcePartition
+from .other_instance import DirectiveCopier
+from .punctuations import IntakeProgress
 
 _LOOK_BACK_OFFSETS = 1000
 
 
 @dataclass
-class Source:
+class SourceTopic:
     topic: Topic
-    decoder: Decoder
+    decoder: TopicDecoder
     starts: Offsets
-    ends: Offsets | None  # Where to stop.
+    ends: Offsets | None  # The offsets at which to stop, or None to follow the topic.
+    copier: DirectiveCopier | None = None  # Set if the topic is another instance's log.
 
-    def admit(self, messages: list[Message], progress: Progress, cluster: Cluster) -> tuple[list[MappedRecord], int]:
-        """One partition's next records as mapped, and how many were skipped. Debezium's advance `progress.changes`."""
+    @property
+    def places(self) -> list[SourcePartition]:
+        return [(self.topic.name, number) for number in range(self.topic.partitions)]
+
+    def admit(
+        self, messages: list[Message], progress: IntakeProgress, cluster: Cluster
+    ) -> tuple[list[MappedRecord], int]:
+        """Map a partition's next records, as `TopicDecoder.admit` does.
+
+        Debezium's changes update `progress.changes`.
+        """
         order = progress.changes or ChangeOrder()
         admitted = self.decoder.admit(messages, order)
         if order.time_ns and progress.changes is None:
-            # These are the first changes with an order. Earlier ones may have been taken before a `--from`, or by a
-            # release that kept none, and these must beat them.
+            # These are the partition's first Debezium changes with a recorded order. Earlier changes may have been sent
+            # before a `--from`, or by a release that recorded no order. The new changes must sort after those, so the
+            # order is rebuilt from the records just before them.
             if earlier := self._before(messages[0], cluster):
                 order = ChangeOrder()
                 self.decoder.admit(earlier, order)
@@ -43,8 +56,10 @@ class Source:
 
 
 @dataclass
-class Plan:
+class IntakePlan:
     cluster: Cluster
-    sources: dict[str, Source]
+    sources: dict[str, SourceTopic]
     targets: dict[str, Topic]  # By role.
     start: str | None
+    group: str
+    is_range: bool  # Whether no record past a source's `ends` may be taken. A range has a group of its own.

@@ -1,4 +1,4 @@
-"""Coordinate systems. An event names an EPSG code, so data in a system that has none is transformed here."""
+"""Parses coordinate systems. An event can name only an EPSG code, so data in any other CRS is reprojected here."""
 
 import math
 import re
@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 from ...core.faults import InvalidEvent, Reason, shown
 
-_EPSG = re.compile(r"EPSG(?::[\d.]*:|:|/\d+/)(\d{1,9})$", re.IGNORECASE)
+_EPSG = re.compile(r"EPSG(?::[\d.]*:|:|/[\d.]+/)(\d{1,9})$", re.IGNORECASE)
 # A definition may name grid files by their paths, which PROJ would open.
 _NAMES_A_PATH = re.compile(r'PARAMETERFILE\["[^"]*","[^"]*[/\\]|(grids|init|file|model)=\S*[/\\]')
 
 
 class Crs(NamedTuple):
-    epsg: int | None  # That of a geometry which `apply` has returned.
+    epsg: int | None  # The EPSG code of the geometries that `apply` returns.
     to_degrees: Callable[..., Any] | None = None
 
     def apply(self, geometry: Any) -> Any:
-        """The GeoJSON geometry, transformed in place if its system has no EPSG code."""
+        """Return the GeoJSON geometry, reprojected in place to degrees if its CRS has no EPSG code."""
         if self.to_degrees and (found := list(positions(geometry))):
             lons, lats = self.to_degrees([one[0] for one in found], [one[1] for one in found])
             for position, lon, lat in zip(found, lons, lats, strict=True):
@@ -32,7 +32,7 @@ class Crs(NamedTuple):
 
 @lru_cache(maxsize=64)
 def read_crs(definition: str) -> Crs:
-    """From an authority's code, WKT or PROJJSON. A system that is not tied to the Earth says nothing."""
+    """Parse an authority's code, WKT or PROJJSON. A local or undefined CRS counts as no CRS."""
     import pyproj
 
     try:
@@ -63,21 +63,29 @@ def is_projected(epsg: int) -> bool:
         return False
 
 
+def epsg_in(name: str) -> int | None:
+    """The code in a name such as EPSG:3857, or in OGC's URN or URL for it."""
+    return int(found[1]) if (found := _EPSG.search(name)) else None
+
+
 def named_epsg(crs: Any) -> int | None:
-    """The code in the `crs` member that GeoJSON had before RFC 7946, and that GDAL and PostGIS still write."""
+    """The EPSG code in the `crs` member that GeoJSON had before RFC 7946, and that GDAL and PostGIS still write."""
     if not isinstance(crs, dict):
         return None
     properties = crs.get("properties")
     name = str(properties.get("name") or f"EPSG:{properties.get('code')}") if isinstance(properties, dict) else ""
     if name.endswith("CRS84"):
         return 4326
-    if found := _EPSG.search(name):
-        return int(found[1])
+    if (epsg := epsg_in(name)) is not None:
+        return epsg
     raise InvalidEvent(Reason.UNKNOWN_CRS, f"The `crs` {shown(crs)} names no EPSG code: save the data in EPSG:4326.")
 
 
 def positions(value: Any) -> Iterator[list[Any]]:
-    """Each position of a GeoJSON geometry. Whatever is malformed is passed over, for the event's check to refuse."""
+    """Yield each position of a GeoJSON geometry.
+
+    Malformed parts are skipped here, and the parser refuses them later.
+    """
     if isinstance(value, dict):
         yield from positions(value.get("coordinates", value.get("geometries")))
     elif isinstance(value, list) and value:

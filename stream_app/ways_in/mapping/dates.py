@@ -1,6 +1,7 @@
-"""Times as people write them. An ambiguous one is refused, with the name of the setting that would decide it."""
+"""Parses times as people write them. An ambiguous time is refused, and the error names the setting that decides it."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache
@@ -9,49 +10,85 @@ from dateutil import parser
 
 from ...core.faults import InvalidEvent, Reason, shown
 from ...core.formats.times import EARLIEST_NS, LATEST_NS, NS_PER_SECOND, format_time, parse_time
+from .faults import Ambiguous
 from .fields import whole
-from .notices import Notices
 
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?([eE][+-]?\d+)?", re.ASCII)
 _COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d([0-5]\d){1,2}", re.ASCII)
 _NUMERIC_DATE = re.compile(r"(\d{1,4})[./-] ?(\d\d?)[./-] ?(\d\d?)", re.ASCII)
+_WHOLE_NUMERIC_DATE = re.compile(r"\d\d?[./-] ?\d\d?[./-] ?(\d{4}|\d\d)(?!\d)", re.ASCII)
 _YEAR_FIRST = re.compile(r"\d{4}\D")
-# dateutil reads GMT+2 as POSIX does, two hours behind; people mean ahead.
+# dateutil reads GMT+2 as POSIX does, as two hours behind UTC. People mean two hours ahead.
 _BEFORE_OFFSET = re.compile(r"(?:GMT|UTC) ?(?=[+-]\d)")
-# JavaScript, Java and Go add the zone's name, and Go a monotonic clock. They are dropped only after an offset.
+# JavaScript, Java and Go append the zone's name, and Go also a monotonic clock. These are dropped if they follow an
+# offset.
 _AFTER_OFFSET = re.compile(
     r"(?:(?<=[+-]\d{4})|(?<=[+-]\d\d:\d\d)|(?<=\dZ)) ?[(\[][^()\[\]]*[)\]]$"
     r"|(?<=\d [+-]\d{4}) (?:[A-Z][A-Za-z]{2,4}|[+-]\d\d|[+-]\d{4})(?: m=[+-][\d.]+)?$"
 )
-_PAST_MICROSECONDS = re.compile(r"(?<=:\d\d[.,]\d{6})\d+", re.ASCII)
-_LOCAL = re.compile(r"\d{4}-?\d\d-?\d\d[T ][\d:.,]+", re.ASCII | re.IGNORECASE)
-# Numbers of a pattern that stand side by side, such as %H%M. A leading year has its four digits in any case.
+_USUAL_ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d{1,9})?(Z|[+-]\d\d:?\d\d)?", re.ASCII)
+_ISO_OFFSET = re.compile(r"(?:Z|[T ][\d:.,]+ ?[+-][\d:.]+)$", re.ASCII | re.IGNORECASE)
+# The minutes, seconds and fraction of a time of day. An offset such as +02:00 does not match.
+_PAST_THE_HOUR = re.compile(r"(?<![\d+:-])\d\d?(:([0-5]\d)(?::([0-5]\d)(?:([.,])(\d+))?)?)(?![\d:]|[.,]\d)", re.ASCII)
+# A run of adjacent numeric directives in a pattern, such as %H%M. A leading %Y always has its four digits.
 _RUN = re.compile(r"((?:%Y)?)((?:%[mdyHIMS]|(?<=%[md])%Y){2,})(?!%)")
 _DIRECTIVES = dict.fromkeys(("%m", "%d", "%y", "%H", "%I", "%M", "%S"), r"\d\d?") | {"%Y": r"\d{4}"}
-_EPOCH_DOUBTFUL_NS = 3652 * 86_400 * NS_PER_SECOND  # Until 1980.
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
-_SPREADSHEET_DAYS = (20_000, 80_000)  # 1954 to 2119; as epoch seconds, all on the first day of 1970.
+# As day numbers these are 1954 to 2119. As epoch seconds they are all on 1970-01-01.
+_SPREADSHEET_DAYS = (20_000, 80_000)
 _YEARS = (1678, 2261)
-# Whether the day, and whether the year, comes first.
+# dateutil's `dayfirst` and `yearfirst` for each `date_order`.
 _ORDERS = {"dmy": (True, False), "mdy": (False, False), "ymd": (False, True)}
 _LENGTH_MAX = 100
 
 
 class Dates:
     def __init__(
-        self, zone: tzinfo, pattern: str | None = None, order: str | None = None, notices: Notices | None = None
+        self, zone: tzinfo, pattern: str | None = None, order: str | None = None, clock_change: str | None = None
     ) -> None:
-        self._zone, self._pattern, self._order = zone, pattern, order
-        self._notices = notices or Notices()
+        self._zone, self._pattern, self._clock_change = zone, pattern, clock_change
+        self._stated_order = self._order = order
+        self._is_strptime = pattern not in (None, "epoch", "excel")
         self._from_text = lru_cache(maxsize=4096)(self._read_text)
+        self._wall_clock = lru_cache(maxsize=4096)(self._read_wall_clock)
+        self._offsets_ns = lru_cache(maxsize=4096)(self._offsets_at)
+
+    def __str__(self) -> str:
+        return ", ".join(filter(None, (self._pattern or self._order, str(self._zone))))
 
     def read(self, value: object) -> str:
         """The instant in UTC, as ISO 8601."""
-        if type(value) in (int, float) and self._pattern not in (None, "epoch"):
+        if not isinstance(value, str):
+            if type(value) not in (int, float) or self._pattern in (None, "epoch"):
+                return _iso_text(parse_time(value), value)
             value = str(whole(value))
-        if isinstance(value, str) and len(value) <= _LENGTH_MAX:
-            return self._from_text(value)
-        return _iso_text(self._from_epoch(value), value)
+        # Most times are ISO 8601 in UTC, which is parsed in less time than a cache would take to miss.
+        if value.endswith("Z") and len(value) > 19 and value[4] == "-" and not self._is_strptime:
+            try:
+                return _iso_text(parse_time(value), value)
+            except InvalidEvent:
+                pass
+        return self._from_text(value) if len(value) <= _LENGTH_MAX else _iso_text(parse_time(value), value)
+
+    def is_epoch(self, value: object) -> bool:
+        """Whether `read` takes the value for an epoch number."""
+        text = str(value).strip()
+        could_be_date = type(value) is str and self._pattern is None
+        is_date = could_be_date and (_COMPACT.fullmatch(text) or (len(text) == 8 and text.isdigit()))
+        return self._pattern in (None, "epoch") and bool(_NUMBER.fullmatch(text)) and not is_date
+
+    def learn_order(self, values: Iterable[object]) -> None:
+        """Take the order of day, month and year from these times, if no setting gives it and only one fits them all."""
+        if self._stated_order or self._pattern:
+            return
+        texts = (value for value in values if type(value) is str and not _YEAR_FIRST.match(value))
+        days = {found[0] for text in texts if (found := _WHOLE_NUMERIC_DATE.match(text))}
+        fitting = [orders for day in days if (orders := {one for one in _ORDERS if _fits(day, one)})]
+        common = set.intersection(*fitting) if fitting else set()
+        if (order := common.pop() if len(common) == 1 else None) != self._order:
+            self._order = order
+            self._from_text.cache_clear()
+            self._wall_clock.cache_clear()
 
     def read_parts(self, day: object, time_of_day: object) -> str:
         if day in (None, ""):
@@ -61,70 +98,76 @@ class Dates:
         return self.read(f"{day} {time_of_day}")
 
     def _read_text(self, value: str) -> str:
-        text = " ".join(value.split())
-        # datetime ends at microseconds.
-        finer = _PAST_MICROSECONDS.search(text)
-        cut, finer_ns = (_PAST_MICROSECONDS.sub("", text), int(finer[0][:3].ljust(3, "0"))) if finer else (text, 0)
-        if self._pattern not in (None, "epoch", "excel"):
-            moment = self._by_pattern(cut)
-        elif self._pattern is None and _COMPACT.fullmatch(text):
-            moment = self._by_dateutil(text)
-        elif _NUMBER.fullmatch(text):
-            return _iso_text(self._from_number(text.replace(",", ".")), value)
+        if not self._is_strptime and (usual := _USUAL_ISO.fullmatch(value)):
+            time_ns, is_local = parse_time(value), not usual[1]
+        elif self.is_epoch(text := " ".join(value.split())) or (self._pattern == "excel" and _NUMBER.fullmatch(text)):
+            time_ns, is_local = self._from_number(text.replace(",", "."))
         else:
+            time_ns, is_local = self._by_hour(text)
+        return _iso_text(self._from_local(time_ns, value) if is_local and self._zone is not UTC else time_ns, value)
+
+    def _by_hour(self, text: str) -> tuple[int, bool]:
+        """Parsing is slow, so the whole hour is parsed and cached, and the minutes and seconds are added to it."""
+        if (found := _PAST_THE_HOUR.search(text)) is None or ":%M" not in (self._pattern or ":%M"):
+            return self._wall_clock(text)
+        _, minutes, seconds, mark, fraction = found.groups("")
+        zeros = ":00" + (":00" if seconds else "") + (f"{mark}0" if fraction else "")
+        try:
+            hour_ns, is_local = self._wall_clock(text[: found.start(1)] + zeros + text[found.end(1) :])
+        except InvalidEvent:
+            return self._wall_clock(text)  # The error then shows the time as it was written.
+        past_ns = (int(minutes) * 60 + int(seconds or 0)) * NS_PER_SECOND + int(fraction[:9].ljust(9, "0"))
+        return hour_ns + past_ns, is_local
+
+    def _read_wall_clock(self, text: str) -> tuple[int, bool]:
+        """Returns the time, and whether it has no offset. Such a local time is returned as if it were in UTC."""
+        if self._is_strptime:
+            return _from_iso(self._by_pattern(text).isoformat())
+        if not _COMPACT.fullmatch(text):
             with suppress(InvalidEvent):
-                return _iso_text(self._from_iso(text), value)
-            moment = self._by_dateutil(cut)
-        return _iso_text(self._from_iso(moment.isoformat()) + finer_ns, value)
+                return _from_iso(text)
+        return _from_iso(self._by_dateutil(text).isoformat())
 
-    def _from_iso(self, text: str) -> int:
-        time_ns = parse_time(text, self._zone)
-        if self._zone is not UTC and _LOCAL.fullmatch(text):
-            local = datetime.fromisoformat(text.upper()).replace(tzinfo=self._zone)
-            first, second = local.utcoffset() or timedelta(), local.replace(fold=1).utcoffset() or timedelta()
-            if first != second:
-                fault = (
-                    "comes twice, as the clocks go back" if first > second else "is skipped as the clocks go forward"
-                )
-                self._notices.warn(
-                    fault,
-                    f"{text} {fault} in {self._zone}, and is read as {format_time(time_ns).decode()}, so events of "
-                    "that hour may be out of order: write times in UTC or with their offset.",
-                )
-        return time_ns
-
-    def _from_epoch(self, value: object) -> int:
-        time_ns = parse_time(value, self._zone)
-        if abs(time_ns) < _EPOCH_DOUBTFUL_NS and self._pattern is None:
-            self._notices.warn(
-                "epoch",
-                f"The time {shown(value)} is read as an epoch number, {format_time(time_ns).decode()}: "
-                "if that is right, set --time-format epoch, and otherwise --time-field or --time-format.",
+    def _from_local(self, wall_ns: int, text: str) -> int:
+        before_ns, after_ns = self._offsets_ns(wall_ns // (60 * NS_PER_SECOND))
+        if before_ns != after_ns and self._clock_change is None:
+            fault = "comes twice, as the clocks go back" if before_ns > after_ns else "is skipped as the clocks go on"
+            raise _ambiguous(
+                text,
+                f"is ambiguous, since in {self._zone} that hour {fault}: write times with their offset, or set "
+                "--clock-change to before or after, for the offset before the change or the one after it",
             )
-        return time_ns
+        return wall_ns - (after_ns if self._clock_change == "after" else before_ns)
 
-    def _from_number(self, text: str) -> int:
+    def _offsets_at(self, minute: int) -> tuple[int, int]:
+        """The zone's offsets at a minute of its wall clock. They differ only in an hour in which the clocks change."""
+        local = datetime(1970, 1, 1, tzinfo=self._zone) + timedelta(minutes=minute)
+        before, after = (local.replace(fold=fold).utcoffset() or timedelta() for fold in (0, 1))
+        return int(before.total_seconds()) * NS_PER_SECOND, int(after.total_seconds()) * NS_PER_SECOND
+
+    def _from_number(self, text: str) -> tuple[int, bool]:
         number = float(text)
         if self._pattern == "excel" and 0 < number < 200_000:
             # A fraction of a day is seldom saved with enough digits for fractions of a second.
-            return self._from_iso((_SPREADSHEET_EPOCH + timedelta(seconds=round(number * 86_400))).isoformat())
+            return _from_iso((_SPREADSHEET_EPOCH + timedelta(seconds=round(number * 86_400))).isoformat())
         if self._pattern == "excel":
             raise _bad(text, "is not a spreadsheet's day number: correct it, or --time-format")
         if self._pattern is None and _SPREADSHEET_DAYS[0] <= number < _SPREADSHEET_DAYS[1]:
-            raise _bad(text, "may be a spreadsheet's day number or epoch seconds: set --time-format to excel or epoch")
+            raise _ambiguous(
+                text, "may be a spreadsheet's day number or epoch seconds: set --time-format to excel or epoch"
+            )
         if self._pattern is None and len(text) == 4 and _YEARS[0] <= number <= _YEARS[1]:
-            raise _bad(text, "may be a year or epoch seconds: set --time-format to %Y or epoch")
+            raise _ambiguous(text, "may be a year or epoch seconds: set --time-format to %Y or epoch")
         if "e" in text.lower():
             raise _bad(text, "has been rounded by a spreadsheet: save the column with all its digits")
-        if self._pattern is None and len(text) == 8 and text.isdigit():  # A date such as 20260713.
-            return parse_time(text, self._zone)
-        return self._from_epoch(float(text) if "." in text else int(text))
+        return parse_time(float(text) if "." in text else int(text)), False
 
     def _by_pattern(self, text: str) -> datetime:
         try:
             return datetime.strptime(_with_leading_zeros(text, self._pattern or ""), self._pattern or "")
         except (ValueError, re.error):
-            with suppress(ValueError):  # ISO 8601 means one thing, so a punctuation or a corrected row may use it.
+            # ISO 8601 is unambiguous, so it is always accepted, as in a punctuation or a corrected row.
+            with suppress(ValueError):
                 return datetime.fromisoformat(text)
             raise _bad(text, f"does not match the pattern {self._pattern!r}: correct it, or --time-format") from None
 
@@ -135,26 +178,38 @@ class Dates:
         for order in orders:
             day_first, year_first = _ORDERS[order]
             with suppress(ValueError, ArithmeticError):
-                # A part that the text lacks comes from the default, so the two results then differ.
+                # dateutil fills a missing part from the default, so two different defaults reveal an incomplete date.
                 one, other = (
                     parser.parse(plain, default=default, dayfirst=day_first, yearfirst=year_first, tzinfos=_zone_of)
                     for default in (datetime(2000, 1, 1), datetime(2004, 3, 2))
                 )
                 if one != other:
                     raise _bad(text, "is not a whole date: join its parts, as in --time-field '{date} {time}'")
-                # dateutil takes an order as a hint, and swaps the parts where it does not fit.
+                # dateutil takes an order only as a hint, and swaps day and month if the order does not fit.
                 if (parts := _NUMERIC_DATE.match(text)) is None or int(parts[order.index("m") + 1]) == one.month:
                     readings.add(one)
         if len(readings) > 1:
             days = " or ".join(sorted({str(reading.date()) for reading in readings}))
-            raise _bad(text, f"is ambiguous, as it could be {days}: set --date-order to dmy or mdy, or --time-format")
+            raise _ambiguous(
+                text, f"is ambiguous, as it could be {days}: set --date-order to dmy or mdy, or --time-format"
+            )
         if not readings:
             raise _bad(text, "is not a time: write ISO 8601, such as 2026-07-13T12:00:00Z, or set --time-format")
         return readings.pop()
 
 
+def _from_iso(text: str) -> tuple[int, bool]:
+    return parse_time(text), not _ISO_OFFSET.search(text)
+
+
+def _fits(day: str, order: str) -> bool:
+    """Whether a date such as 13/07/24 can be in this order."""
+    parts = dict(zip(order, re.findall(r"\d+", day), strict=True))
+    return 1 <= int(parts["m"]) <= 12 and 1 <= int(parts["d"]) <= 31 and len(parts["y"]) > 1
+
+
 def _with_leading_zeros(text: str, pattern: str) -> str:
-    """A clock time that was saved as a number has lost its zeros, and strptime would read 130 as 13:00."""
+    """Restore the leading zeros of a clock time that was saved as a number, since strptime would read 130 as 13:00."""
     if (runs := _runs(pattern)) is None or (found := runs[0].fullmatch(text)) is None:
         return text
     for group, (width, may_pad) in reversed(list(enumerate(runs[1], 1))):
@@ -166,7 +221,7 @@ def _with_leading_zeros(text: str, pattern: str) -> str:
 
 @lru_cache(maxsize=16)
 def _runs(pattern: str) -> tuple[re.Pattern[str], list[tuple[int, bool]]] | None:
-    """An expression with a group for each run of a pattern; and each run's width, and whether zeros can lead it."""
+    """A regex with a group for each run in the pattern, and for each run its width and whether it may be padded."""
     expression, runs, at = "", [], 0
 
     def between(part: str) -> str:
@@ -182,9 +237,11 @@ def _runs(pattern: str) -> tuple[re.Pattern[str], list[tuple[int, bool]]] | None
 
 
 def _zone_of(name: str | None, offset_s: int | None) -> tzinfo | int | None:
-    """Refuses a zone's name with no offset. Left alone, dateutil would take the machine's zone if the names match."""
+    """Refuse a zone name that has no offset. By default dateutil would use the machine's zone if the names match."""
     if name and offset_s is None:
-        raise _bad(name, "names several zones: write an offset, or put the letters in --time-format and set --timezone")
+        raise _ambiguous(
+            name, "names several zones: write an offset, or put the letters in --time-format and set --timezone"
+        )
     return UTC if offset_s == 0 else offset_s
 
 
@@ -192,6 +249,10 @@ def _iso_text(time_ns: int, value: object) -> str:
     if not EARLIEST_NS <= time_ns <= LATEST_NS:
         raise _bad(value, "is outside the years 1678 to 2261: correct it")
     return format_time(time_ns).decode()
+
+
+def _ambiguous(value: object, why: str) -> Ambiguous:
+    return Ambiguous(Reason.BAD_TIME, f"{shown(value)} {why}.")
 
 
 def _bad(value: object, why: str) -> InvalidEvent:

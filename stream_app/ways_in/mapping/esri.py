@@ -1,4 +1,4 @@
-"""Esri JSON, as ArcGIS writes it: features with `attributes`, and geometries of x and y, points, paths or rings."""
+"""Converts ArcGIS's Esri JSON to GeoJSON: features with `attributes`, and geometries of x and y, paths or rings."""
 
 import re
 from typing import Any
@@ -15,7 +15,7 @@ _WEB_MERCATOR = {102100: 3857, 102113: 3857}
 def is_feature(record: Any) -> bool:
     if not (isinstance(record, dict) and isinstance(record.get("attributes"), dict)):
         return False
-    # Other data has `attributes` too, beside an id or a geometry of another kind.
+    # Other formats use `attributes` too, but beside an id or a geometry of another kind.
     geometry = record.get("geometry")
     fits = (
         is_geometry(geometry) if geometry and isinstance(geometry, dict) else "geometry" in record or "id" not in record
@@ -24,7 +24,7 @@ def is_feature(record: Any) -> bool:
 
 
 def as_feature(record: Fields) -> Fields:
-    """A GeoJSON Feature, but for its geometry, which `read_geometry` takes as it is."""
+    """Convert to a GeoJSON Feature. The geometry stays Esri JSON, since `read_geometry` converts it later."""
     kept: Fields = {name: record[name] for name in ("id", "geometry") if record.get(name) is not None}
     return {"type": "Feature", **kept, "properties": record["attributes"]}
 
@@ -34,7 +34,7 @@ def is_geometry(value: Fields) -> bool:
 
 
 def read_geometry(value: Fields) -> tuple[Any, int | None]:
-    """GeoJSON, and its EPSG code."""
+    """Return the geometry as GeoJSON, and its EPSG code."""
     import shapely
 
     if value.keys() & {"curvePaths", "curveRings"}:
@@ -52,18 +52,18 @@ def _crs(reference: Any) -> Crs:
     wkid = str(reference.get("latestWkid") or reference.get("wkid") or "").removesuffix(".0")
     if re.fullmatch("[0-9]{1,9}", wkid):
         code = _WEB_MERCATOR.get(int(wkid), int(wkid))
-        return Crs(code) if code < 32_768 else read_crs(f"ESRI:{code}")  # Esri's own codes lie above EPSG's.
+        return Crs(code) if code < 32_768 else read_crs(f"ESRI:{code}")  # Esri's own codes are higher than EPSG's.
     definition = reference.get("wkt2") or reference.get("wkt") or (wkid and f"EPSG:{wkid}")
     return read_crs(str(definition)) if definition else Crs(None)
 
 
 def _as_geojson(value: Fields) -> Fields | None:
-    width = 2 if value.get("hasM") and not value.get("hasZ") else 3  # A measure is no height.
+    width = 2 if value.get("hasM") and not value.get("hasZ") else 3  # An M value must not be read as a height.
 
     def path(points: Any) -> list[list[Any]]:
         return [point[:2] if point[2:3] == [None] else point[:width] for point in points]
 
-    # How Esri writes an empty point or envelope.
+    # Esri writes an empty point or envelope with null or "NaN" coordinates.
     if value.get("x", value.get("xmin", 0)) in (None, "NaN") and value.get("y") in (None, "NaN"):
         return None
     if "x" in value:
@@ -84,7 +84,10 @@ def _as_geojson(value: Fields) -> Fields | None:
 
 
 def _polygons(rings: list[Any]) -> list[Any]:
-    """Esri lists rings in any order. A clockwise one is a shell, and another is a hole of the least shell around it."""
+    """Group rings, which come in any order, into polygons.
+
+    A clockwise ring is a shell, and any other is a hole of the smallest shell around it.
+    """
     import shapely
 
     shapes = [shapely.Polygon([point[:2] for point in ring]) for ring in rings]

@@ -1,4 +1,4 @@
-"""Finding a record's fields: by path, by template, by an obvious name, and in conditions."""
+"""Finds a record's fields by path, or by an obvious name such as `id` or `timestamp`."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
-from ...core.faults import InvalidEvent, Reason
+from ...core.formats import schemas
 from ...core.formats.codecs import to_json
 
 Fields = dict[str, Any]
@@ -14,14 +14,20 @@ Path = tuple[str, ...]
 
 # Obvious names, as `fold` spells them, the likeliest first.
 IDS = ("featureid", "id", "fid", "gid", "objectid", "uuid", "guid")
-ROW_NUMBERS = ("fid", "objectid")
 TIMES = ("observedat", "updatedat", "timestamp", "updated", "lastupdated", "datetime", "time", "ts", "date")
 GEOMETRIES = ("geometry", "geom", "thegeom", "wkbgeometry", "wkt", "wkb", "geojson")
 LONS = ("lon", "longitude", "lng", "long", "decimallongitude", "longitudedeg", "londeg", "longitudedd")
 LATS = ("lat", "latitude", "decimallatitude", "latitudedeg", "latdeg", "latitudedd")
 PLACES = ("location", "position", "coordinates", "coords", "coord", "geo", "gps")  # Objects with a lon and a lat.
+OBVIOUS = frozenset([*IDS, *TIMES, *GEOMETRIES, *LONS, *LATS])
 
-_PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+# Other data may use these names of an event's members by coincidence. `revision` stands in for an absent `version`.
+ORDINARY_MEMBERS = ["op", "source", "version", "revision"]
+OPTIONAL_MEMBERS = [name for name in schemas.OPTIONAL_MEMBERS if name != "properties"]
+OPTIONAL_MEMBERS += ["revision"]
+EVENT_MEMBERS = frozenset(["feature_id", "id", "observed_at", "updated_at", "geometry", "type", *OPTIONAL_MEMBERS])
+
+PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
 _DECIMAL = r"([-+]?\d+(?:\.\d+)?)"
 _APART = r"(?:\s*[,;/]\s*|\s+)"
@@ -30,15 +36,16 @@ _NUMBERS = re.compile(rf"[(\[]?\s*{_DECIMAL}{_APART}{_DECIMAL}(?:{_APART}{_DECIM
 
 class Found(NamedTuple):
     value: Any
-    path: Path = ()  # Where it is in the record. Empty if it was computed, or came from outside the record.
+    path: Path = ()  # The value's path in the record. Empty if the value was computed, or came from outside the record.
 
 
+@lru_cache(maxsize=4096)
 def fold(name: str) -> str:
-    """`Feature ID`, `featureId` and `feature_id` are one name."""
+    """Normalise a field's name, so that `Feature ID`, `featureId` and `feature_id` are equal."""
     return _NOT_ALPHANUMERIC.sub("", name).casefold()
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=256)
 def _by_folded(names: tuple[str, ...]) -> dict[str, str]:
     return {fold(name): name for name in reversed(names)}
 
@@ -51,26 +58,33 @@ def as_text(value: object) -> str:
     return value if isinstance(value, str) else to_json(value).decode()
 
 
+def is_in_event_format(record: Fields) -> bool:
+    """Whether the record is one of our events or revisions, whose members mean exactly what they say."""
+    is_dated = "observed_at" in record or "updated_at" in record
+    return is_dated and ("properties" in record or "revision" in record or record.keys() <= EVENT_MEMBERS)
+
+
 class Finder:
-    """One record's fields. A Feature's properties count as its own fields, after those at its top."""
+    """Looks up the fields of one record. A Feature's properties are searched too, after its top-level members."""
 
     def __init__(self, record: Fields, message: Any = None) -> None:
         self.record = record
         self._message = message
-        self._levels: list[tuple[Path, Fields, dict[str, str]]] = [((), record, _by_folded(tuple(record)))]
+        self._levels: list[tuple[Path, Fields]] = [((), record)]
         if isinstance(properties := record.get("properties"), dict):
-            self._levels.append((("properties",), properties, _by_folded(tuple(properties))))
+            self._levels.append((("properties",), properties))
 
     def obvious(self, names: tuple[str, ...]) -> Found | None:
-        """The first of the names that the record has, even if it is blank: a blank is not filled from another field."""
-        for prefix, fields, folded in self._levels:
+        """The first of the names that the record has, even if its value is blank. A later name is not a fallback."""
+        for prefix, fields in self._levels:
+            folded = _by_folded(tuple(fields))
             for name in names:
                 if name in folded:
                     return Found(fields[folded[name]], (*prefix, folded[name]))
         return None
 
     def named(self, spec: str) -> Found | None:
-        """The first of the paths in `a|b` that has a value, or else one that is there and blank."""
+        """The first of the paths in `a|b` that has a value, or else the first that exists but is blank."""
         if spec in self.record:
             return Found(self.record[spec], (spec,))
         blank = None
@@ -81,35 +95,27 @@ class Finder:
             blank = blank or found
         return blank
 
-    def filled(self, template: str) -> Found | None:
-        """A field, or a template over fields. The result is blank if any of its fields is."""
-        if "{" not in template:
-            return self.named(template)
-        pieces = _PLACEHOLDER.split(template)
-        for index in range(1, len(pieces), 2):
-            found = self.named(pieces[index])
-            if found is None or is_blank(found.value):
-                return found
-            pieces[index] = as_text(whole(found.value))
-        return Found("".join(pieces))
+    def names(self) -> Iterator[str]:
+        """The dotted paths of the record's fields, to a depth of three."""
+        return _names(self.record, depth=3)
 
     def listing(self) -> str:
         """The record's first 40 field names, for a message."""
-        names = [name[:60] for name in islice(_names(self.record, depth=3), 41)]
-        return ", ".join(names[:40]) + ", ..." * (len(names) > 40) or "no fields"
+        names = [name[:60] for name in islice(self.names(), 41)]
+        return ", ".join([*names[:40], "..."] if len(names) > 40 else names) or "no fields"
 
     def _at(self, path: str) -> Found | None:
         if path.startswith("$."):
             found = follow(self._message or self.record, path[2:])
             return found and Found(found.value)
-        for prefix, fields, _ in self._levels:
+        for prefix, fields in self._levels:
             if found := follow(fields, path):
                 return Found(found.value, prefix + found.path)
         return None
 
 
 def follow(value: Any, path: str) -> Found | None:
-    """The value at a dotted path. A name may hold dots itself, and may differ in letter case."""
+    """The value at a dotted path. A name may itself contain dots, and may differ in case and punctuation."""
     if isinstance(value, dict) and path in value:
         return Found(value[path], (path,))
     head, dot, rest = path.partition(".")
@@ -135,29 +141,13 @@ def follow(value: Any, path: str) -> Found | None:
 
 
 def numbers_in(text: str) -> list[str]:
-    """The two numbers of a cell such as `52.1, -1.6`, which may go on with a height and an accuracy."""
+    """The first two numbers of a cell such as `52.1, -1.6`, which may be followed by a height and an accuracy."""
     found = _NUMBERS.fullmatch(text.strip())
     return [found[1], found[2]] if found and "." in text else []
 
 
-def required(found: Found | None, finder: Finder, reason: Reason, role: str, spec: str | None) -> Found:
-    """Raises, with the record's fields and the setting that chooses among them, if nothing was found."""
-    if found is not None:
-        return found
-    lack = f"field `{spec}`" if spec else f"obvious {role} field"
-    remedy = f"set --{role}-field to one of {finder.listing()}"
-    lists = [
-        name for name, value in finder.record.items() if isinstance(value, list) and value and type(value[0]) is dict
-    ]
-    if role == "id" and lists:
-        remedy += f"; or, if `{lists[0][:60]}` holds the records, set --records-field"
-    elif role == "time" and not spec:
-        remedy += "; or, if the data has no times, set --fixed-time"
-    raise InvalidEvent(reason, f"The record has no {lack}: {remedy}.")
-
-
 def without(fields: Fields, paths: Iterable[Path]) -> Fields:
-    """A copy that lacks these paths, and any object that they leave empty."""
+    """A copy without these paths, and without any object that their removal leaves empty."""
     rest = dict(fields)
     for path in paths:
         if len(path) == 1:
@@ -170,13 +160,20 @@ def without(fields: Fields, paths: Iterable[Path]) -> Fields:
 
 
 def placeholders(template: str) -> list[str]:
-    """The names that a field's setting mentions."""
-    return [name.strip() for spec in _PLACEHOLDER.findall(template) or [template] for name in spec.split("|")]
+    """The field names that a setting's path or template mentions."""
+    return [name.strip() for spec in PLACEHOLDER.findall(template) or [template] for name in spec.split("|")]
 
 
 def whole(value: Any) -> Any:
-    """7.0, as GIS files and data frames write an integer, is 7."""
+    """Turn a float such as 7.0 into the integer 7, since GIS files and data frames write integers as floats."""
     return int(value) if type(value) is float and value.is_integer() and abs(value) < 2**53 else value
+
+
+def as_integer(value: Any) -> Any:
+    """Convert a whole number, or its text, to an int. Any other value is left for the parser to refuse."""
+    if isinstance(value, str) and len(value) < 20 and value.strip().isdecimal():
+        return int(value)
+    return None if is_blank(value) else whole(value)
 
 
 def _names(fields: Fields, depth: int) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Geometry in the spellings that other systems use, as GeoJSON with the EPSG code that came with it."""
+"""Converts the geometry formats of other systems to GeoJSON, and returns any EPSG code that they carry."""
 
 import math
 import re
@@ -18,6 +18,7 @@ from .fields import is_blank, numbers_in
 from .well_known import plain_wkb, plain_wkt
 
 _SRID = re.compile(r"SRID=(\d{1,9});", re.IGNORECASE)
+_WKB_POINT = struct.Struct("<BIdd")
 _HEX = re.compile(r"(?:\\x|0x)?(0[01][0-9a-fA-F]+)")
 _DEGREES = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?) ?°?", re.ASCII)
 _PART = r"(\d{1,3}(?:[.,]\d+)?)"
@@ -27,11 +28,16 @@ _SEXAGESIMAL = re.compile(
 )
 
 
-def read_geometry(value: Any, field: str = "") -> tuple[Any, int | None]:
-    """From GeoJSON, Esri JSON or their text, [x, y], (E)WKT, (E)WKB as bytes, hex or base64, or Debezium's {wkb}."""
+def read_geometry(value: Any, field: str = "") -> tuple[Any, Any]:
+    """Parse GeoJSON, Esri JSON, [x, y], (E)WKT, (E)WKB as bytes, hex or base64, or Debezium's {wkb, srid}.
+
+    The EPSG code is returned as the data has it, for the parser to check.
+    """
     if is_blank(value):
         return None, None
     if isinstance(value, dict):
+        if _is_plain_point(value):
+            return value, None
         if "wkb" in value and isinstance(value["wkb"], str | bytes | None):
             geometry, epsg = read_geometry(value["wkb"])
             return geometry, epsg or value.get("srid") or None
@@ -39,6 +45,8 @@ def read_geometry(value: Any, field: str = "") -> tuple[Any, int | None]:
             geometry, epsg = esri.read_geometry(value)
             return _with_numbers(geometry), epsg
         return _with_numbers(value), named_epsg(value.get("crs"))
+    if isinstance(value, bytes):
+        return _well_known(value)
     if isinstance(value, list) and len(value) == 2:
         return read_point(*value), None
     if isinstance(value, str) and value.lstrip().startswith("{"):
@@ -49,7 +57,7 @@ def read_geometry(value: Any, field: str = "") -> tuple[Any, int | None]:
             f"{shown(value)} does not say which number is the latitude: "
             f"if it is the first, set --lat-field {field}.0 --lon-field {field}.1, and otherwise the reverse.",
         )
-    if isinstance(value, str | bytes):
+    if isinstance(value, str):
         return _well_known(value)
     raise _not_a_geometry(value)
 
@@ -60,11 +68,17 @@ def read_point(lon: object, lat: object) -> dict[str, Any] | None:
     return {"type": "Point", "coordinates": [_coordinate(lon, "EW"), _coordinate(lat, "NS")]}
 
 
+def _is_plain_point(value: dict[str, Any]) -> bool:
+    position = value.get("coordinates")
+    is_point = len(value) == 2 and value.get("type") == "Point"
+    return is_point and type(position) is list and set(map(type, position)) == {float}
+
+
 def _with_numbers(geometry: Any) -> Any:
-    """Coordinates that were written in quotes become numbers. The first position says whether to look."""
+    """Turn quoted coordinates into numbers. Only the first position is checked for quotes."""
     if str not in map(type, next(positions(geometry), ())):
         return geometry
-    geometry = deepcopy(geometry)  # A dead letter shows what arrived.
+    geometry = deepcopy(geometry)  # Copied so that a dead letter shows the record as it arrived.
     for position in positions(geometry):
         position[:] = map(_coordinate, position, chain(("EW", "NS"), repeat("  ")))
     return geometry
@@ -83,7 +97,7 @@ def _coordinate(value: object, sides: str) -> int | float:
 
 
 def _from_compass(text: str, sides: str) -> float | None:
-    """13.4 W, or 13°24'00"W. The second of the two `sides` is negative."""
+    """Parse a coordinate such as 13.4 W or 13°24'00"W. The second of the two `sides` is the negative one."""
     if (found := _SEXAGESIMAL.fullmatch(text.strip())) is None:
         return None
     side = found[1] + found[5]
@@ -94,6 +108,8 @@ def _from_compass(text: str, sides: str) -> float | None:
 
 
 def _well_known(value: str | bytes) -> tuple[Any, int | None]:
+    if point := _plain_wkb_point(value):
+        return point, None
     import shapely
 
     epsg, source = None, value
@@ -115,6 +131,15 @@ def _well_known(value: str | bytes) -> tuple[Any, int | None]:
         return from_json(shapely.to_geojson(shape)), epsg or int(shapely.get_srid(shape)) or None
     except (shapely.errors.ShapelyError, ValueError, struct.error, NotImplementedError) as error:
         raise _not_a_geometry(value, f" ({str(error).strip()[:200]})") from None
+
+
+def _plain_wkb_point(value: str | bytes) -> dict[str, Any] | None:
+    """Most rows of GIS files are points, and a call into GEOS costs many times as much as unpacking one."""
+    if isinstance(value, bytes) and len(value) == _WKB_POINT.size:
+        byte_order, kind, x, y = _WKB_POINT.unpack(value)
+        if byte_order == kind == 1 and math.isfinite(x + y):
+            return {"type": "Point", "coordinates": [x, y]}
+    return None
 
 
 def _not_a_geometry(value: object, why: str = "") -> InvalidEvent:

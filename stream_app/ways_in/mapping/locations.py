@@ -1,152 +1,228 @@
-"""Where a record is: which of its fields hold the geometry, and in which coordinate system."""
+"""Chooses and reads the fields that hold a record's geometry, and works out which coordinate system that is in."""
 
 import re
 from copy import deepcopy
 from functools import lru_cache
-from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, Final
 
-from ...core.faults import InvalidEvent, Reason, shown
+from ...core.event import OP_NAMES
+from ...core.faults import InvalidEvent, Reason
 from ...settings.mapping import RecordMapping
 from . import fields
+from .coordinates import PointColumns
 from .crs import is_projected, named_epsg, positions
-from .fields import Finder, Found, Path, fold, is_blank, required
-from .geometries import read_geometry, read_point
+from .faults import Ambiguous
+from .fields import EVENT_MEMBERS, Finder, Path, as_integer, fold, is_blank, is_in_event_format
+from .geometries import read_geometry
+from .notices import Notices
+from .readers import ABSENT, FieldReader, SourceRecord, reader_at, reader_of
 
-_GRID_AXIS = re.compile(r"^[xe]$|^x|x$|east")
-# For a longitude and a latitude: what a column of hemispheres holds, the positive one first, and its names.
-_SIDES = (
-    (("e", "east", "eastern"), ("w", "west", "western")),
-    (("n", "north", "northern"), ("s", "south", "southern")),
+_PAST_180: Final = 180.001  # A longitude up to this value is left to the parser, which tolerates rounding.
+_NULL_ISLAND: tuple[Any, ...] = ((0, 0),)
+# Coordinates under names that are not obvious, such as `pickup_lat`, `gpsLongitude` or `Easting`.
+_LIKE_LON, _LIKE_LAT = (
+    re.compile(rf"(?:.*[\W_]|.*[a-z](?=[A-Z]))?(?i:{words})(?:[\W_A-Z\d].*)?")
+    for words in ("lon|lng|long|longitude|easting", "lat|latitude|northing")
 )
-_SUFFIX = "(dir|direction|ref|hem|hemi|hemisphere|ind|indicator)"
-_SIDE_NAMES = (
-    re.compile(rf"(gps)?(lon|long|lng|longitude)(ew|{_SUFFIX})|(ew|we|eastwest){_SUFFIX}?|hemisphere"),
-    re.compile(rf"(gps)?(lat|latitude)(ns|{_SUFFIX})|(ns|northsouth){_SUFFIX}?|hemisphere"),
-)
-_VAGUE = ("ns", "ew", "we", "hemisphere")  # Columns that may hold something else.
-_PAST_180 = 180.001  # Up to here, a longitude is left to the event's check, which forgives rounding.
 
 
-class Location(NamedTuple):
-    geometry: Any
-    epsg: int | None
-    paths: list[Path]  # Of the fields that it came from.
+class GeometryByContent(FieldReader):
+    """Reads the first field that looks like a geometry, whatever its name."""
+
+    def read(self, source: SourceRecord) -> Any:
+        for name, value in source.fields.items():
+            if type(value) is dict and (
+                "wkb" in value or ("coordinates" in value and "type" in value and len(value) == 2)
+            ):
+                self.name, self.path = name, (name,)
+                return value
+        self.path = ()
+        return ABSENT
 
 
-def locate(finder: Finder, mapping: RecordMapping, file_epsg: int | None, *, may_lack: bool) -> Location:
-    geometry = lon = lat = epsg = None
-    if mapping.geometry_field:
-        geometry = finder.named(mapping.geometry_field)
-        if not may_lack:
-            required(geometry, finder, Reason.BAD_GEOMETRY, "geometry", mapping.geometry_field)
-    elif mapping.lon_field and mapping.lat_field:
-        lon, lat = finder.named(mapping.lon_field), finder.named(mapping.lat_field)
-    else:
-        geometry, lon, lat = _obvious_geometry(finder)
-    if lon or lat or (mapping.lon_field and not may_lack):
-        lon = required(lon, finder, Reason.BAD_GEOMETRY, "lon", mapping.lon_field)
-        lat = required(lat, finder, Reason.BAD_GEOMETRY, "lat", mapping.lat_field)
-        shape = read_point(lon.value, lat.value)
-        if shape and abs(shape["coordinates"][0]) <= 360 and abs(shape["coordinates"][1]) <= 90:
-            _apply_hemispheres(shape["coordinates"], finder, lon.path, lat.path)
-            # A layer's CRS is that of its geometry. Columns of longitude and latitude beside it hold degrees.
-            if file_epsg and not _GRID_AXIS.search(fold("".join(lon.path[-1:]))) and is_projected(file_epsg):
-                file_epsg = None if mapping.crs_epsg and not is_projected(mapping.crs_epsg) else 4326
-    else:
-        shape, epsg = read_geometry(geometry and geometry.value, ".".join(geometry.path) if geometry else "")
-    if finder.record.get("type") == "Feature":
-        epsg = epsg or named_epsg(finder.record.get("crs"))
-    paths = [found.path for found in (geometry, lon, lat) if found]
-    return Location(shape, epsg or file_epsg or mapping.crs_epsg, paths)
+class LocationPlan:
+    def __init__(self, mapping: RecordMapping, source: SourceRecord, notices: Notices) -> None:
+        self._mapping, self._notices, finder = mapping, notices, source.finder()
+        self._geometry: FieldReader | None = None
+        self._columns: list[PointColumns] = []  # The first of these that a record has is read, if it has no geometry.
+        if mapping.geometry_field == "none":
+            self._geometry = FieldReader("none", None)
+        elif mapping.geometry_field:
+            self._geometry = reader_of(mapping.geometry_field, finder)
+        elif mapping.lon_field and mapping.lat_field:
+            lon, lat = reader_of(mapping.lon_field, finder), reader_of(mapping.lat_field, finder)
+            self._columns = [PointColumns(mapping, lon, lat, source)]
+        else:
+            self._choose_obvious(source, finder)
+        self._wraps, self._epsg = mapping.wrap_longitudes, mapping.crs_epsg
+        self._is_feature = source.fields.get("type") == "Feature"
+        # The event format and a database's row can state a null geometry, or a point at 0, 0, and mean it.
+        is_mapped = not (source.envelope.is_row or is_in_event_format(source.fields))
+        self._no_fix: tuple[Any, ...] = (
+            (_NULL_ISLAND if is_mapped else ()) if mapping.no_position is None else mapping.no_position
+        )
+        self._blank_is_no_fix = is_mapped and bool(self._no_fix)
+        self._read_from: FieldReader | PointColumns | None = None  # What gave the last record's geometry.
+        self.readers = [one for columns in self._columns for one in columns.readers] + [*filter(None, [self._geometry])]
+
+    def __str__(self) -> str:
+        return "none" if self._read_from is None else self._read_from.name
+
+    def add_to(self, event: dict[str, Any], source: SourceRecord) -> None:
+        """Set the event's geometry and CRS. A record with no fix becomes a patch, which leaves the feature in place."""
+        geometry, epsg = self.read(source)
+        if self._read_from is None and event.get("op") != "patch":
+            self._check_absence(source)
+        if "crs_epsg" in event:
+            epsg = as_integer(event.pop("crs_epsg"))
+        if geometry is None:
+            has_no_fix = self._blank_is_no_fix and isinstance(self._read_from, PointColumns)
+        else:
+            point = point_of(geometry)
+            has_no_fix = point in self._no_fix
+            if self._wraps:
+                geometry = _wrapped(geometry, epsg)
+            elif point and not has_no_fix and isinstance(point[0], (float, int)) and point[0] > _PAST_180:
+                _refuse_past_180(point, epsg)
+        if has_no_fix and event.get("op", "patch") in OP_NAMES:
+            event |= {"op": "patch", "geometry": None}
+            return
+        event["geometry"] = geometry
+        if epsg is not None and epsg != 4326:
+            event["crs_epsg"] = as_integer(epsg)
+
+    def read(self, source: SourceRecord) -> tuple[Any, Any]:
+        """The record's geometry as GeoJSON, and its EPSG code."""
+        geometry: Any = None
+        epsg: Any = None
+        file_epsg, self._read_from = source.epsg, None
+        value = ABSENT if self._geometry is None else self._geometry.read(source)
+        if self._geometry is not None and value is not ABSENT:
+            geometry, epsg = read_geometry(value, ".".join(self._geometry.path))
+            geometry = _swapped(geometry) if self._mapping.lat_first else geometry
+            self._read_from = self._geometry
+        if value is ABSENT or is_blank(value):
+            for columns in self._columns:
+                if (found := columns.read(source)) is not None:
+                    (geometry, file_epsg), self._read_from = found, columns
+                    break
+        else:
+            for columns in self._columns:
+                columns.stay_properties()
+        if self._is_feature and not epsg:
+            epsg = named_epsg(source.fields.get("crs"))
+        return geometry, epsg or file_epsg or self._epsg
+
+    def paths(self, source: SourceRecord) -> list[Path]:
+        geometry = self._geometry.paths(source) if self._geometry else []
+        if self._geometry and geometry and not is_blank(self._geometry.read(source)):
+            return geometry
+        return geometry + [path for columns in self._columns for path in columns.paths(source)]
+
+    def may_be_omitted(self, source: SourceRecord) -> bool:
+        """Whether a null in the row could be a geometry that Debezium omitted. It never omits lon and lat columns."""
+        by_numbers = self._mapping.lon_field or (self._columns and source.finder().obvious(fields.LONS))
+        return None in source.fields.values() and (not by_numbers or bool(source.finder().obvious(fields.GEOMETRIES)))
+
+    def _choose_obvious(self, source: SourceRecord, finder: Finder) -> None:
+        def add(lon: FieldReader, lat: FieldReader, *, is_optional: bool = False) -> None:
+            is_certain = self._geometry is None
+            self._columns.append(PointColumns(self._mapping, lon, lat, source, is_certain, is_optional))
+
+        geometry, lon, lat = map(finder.obvious, (fields.GEOMETRIES, fields.LONS, fields.LATS))
+        if geometry or lon or lat:
+            self._geometry = geometry and reader_at(geometry)
+            if (lon or lat) and not (geometry and "properties" in source.fields):
+                add(reader_at(lon), reader_at(lat))
+            return
+        self._geometry = GeometryByContent("")
+        for name in source.fields:
+            if fold(name) in fields.PLACES:
+                add(PlaceReader(name, fields.LONS), PlaceReader(name, fields.LATS), is_optional=True)
+        x, y = finder.obvious(("x",)), finder.obvious(("y",))
+        if x and y and "properties" not in source.fields:
+            add(reader_at(x), reader_at(y))
+
+    def _check_absence(self, source: SourceRecord) -> None:
+        """An event needs no geometry, but a record without one often means a wrong or missing setting."""
+        record = source.fields
+        if self._mapping.geometry_field and self._geometry is not None:
+            raise self._geometry.lack(source, Reason.BAD_GEOMETRY, "geometry")
+        if self._mapping.lon_field:
+            raise self._columns[0].lack(source)
+        if source.envelope.is_row or "properties" in record or record.keys() <= EVENT_MEMBERS:
+            return
+        if pair := _like_coordinates(tuple(source.finder().names())):
+            raise Ambiguous(
+                Reason.BAD_GEOMETRY,
+                f"The record has no obvious position, but it has `{pair[0]}` and `{pair[1]}`: set --lon-field and "
+                "--lat-field to its coordinates, or --geometry-field to `none` if it has no geometry.",
+            )
+        if self._notices.is_new("geometry"):
+            self._notices.warn(
+                "geometry",
+                "A record has no obvious geometry field, so its geometry is null: if it has one, "
+                f"set --geometry-field, or --lon-field and --lat-field, to one of {source.finder().listing()}.",
+            )
+
+
+class PlaceReader(FieldReader):
+    """Reads a coordinate with an obvious name inside an object such as `location`."""
+
+    def __init__(self, place: str, names: tuple[str, ...]) -> None:
+        super().__init__(place)
+        self._place, self._names = place, names
+        self._inner_names: tuple[str, ...] = ()  # Those of the last record's object, for which `path` holds.
+
+    def read(self, source: SourceRecord) -> Any:
+        place = source.fields[self._place]
+        inner_names = tuple(place) if type(place) is dict else ()
+        if inner_names != self._inner_names:
+            found = Finder(dict.fromkeys(inner_names)).obvious(self._names)
+            self._inner_names, self.path = inner_names, (self._place, found.path[0]) if found else ()
+        return place[self.path[1]] if self.path else ABSENT
 
 
 def point_of(geometry: Any) -> tuple[Any, ...] | None:
     """A Point's x and y."""
-    if isinstance(geometry, dict) and geometry.get("type") == "Point":
+    if type(geometry) is dict and geometry.get("type") == "Point":
         coordinates = geometry.get("coordinates")
-        return tuple(coordinates[:2]) if isinstance(coordinates, list) else None
+        return (coordinates[0], coordinates[1]) if isinstance(coordinates, list) and len(coordinates) > 1 else None
     return None
 
 
-def within_180(geometry: Any, epsg: Any, *, wrap: bool) -> Any:
-    """Longitudes from 0 to 360 are moved if the setting says so. Otherwise a point's refusal names that setting."""
-    if not wrap:
-        match point_of(geometry):
-            case (int() | float() as lon, int() | float() as lat) if _PAST_180 < lon <= 360 and abs(lat) <= 90:
-                if epsg in (None, 4326):
-                    raise InvalidEvent(
-                        Reason.OUT_OF_RANGE,
-                        f"The longitude {lon} is past 180: set --wrap-longitudes if they run from 0 to 360, "
-                        "or --crs-epsg if these are not degrees.",
-                    )
-    elif not (type(epsg) is int and is_projected(epsg)):
-        geometry = deepcopy(geometry)  # A dead letter shows what arrived.
-        for position in positions(geometry):
-            if type(position[0]) in (int, float) and 180 < position[0] <= 360:
-                position[0] = round(position[0] - 360, 12)
+@lru_cache(maxsize=64)
+def _like_coordinates(names: tuple[str, ...]) -> tuple[str, str] | None:
+    lon, lat = (
+        next(filter(pattern.fullmatch, (name[:100] for name in names)), None) for pattern in (_LIKE_LON, _LIKE_LAT)
+    )
+    return (lon, lat) if lon and lat and lon != lat else None
+
+
+def _refuse_past_180(point: tuple[Any, ...], epsg: Any) -> None:
+    lon: Any = point[0]
+    lat: Any = point[1]
+    if type(lat) in (int, float) and lon <= 360 and -90 <= lat <= 90 and epsg in (None, 4326):
+        raise InvalidEvent(
+            Reason.OUT_OF_RANGE,
+            f"The longitude {lon} is past 180: set --wrap-longitudes if they run from 0 to 360, "
+            "or --crs-epsg if these are not degrees.",
+        )
+
+
+def _wrapped(geometry: Any, epsg: Any) -> Any:
+    """Convert longitudes from 0..360 to -180..180."""
+    if type(epsg) is int and is_projected(epsg):
+        return geometry
+    geometry = deepcopy(geometry)  # Copied so that a dead letter shows the record as it arrived.
+    for position in positions(geometry):
+        if type(position[0]) in (int, float) and 180 < position[0] <= 360:
+            position[0] = round(position[0] - 360, 12)
     return geometry
 
 
-def _obvious_geometry(finder: Finder) -> tuple[Found | None, Found | None, Found | None]:
-    """A geometry, or else a longitude and a latitude."""
-    geometry = finder.obvious(fields.GEOMETRIES)
-    if geometry and (not is_blank(geometry.value) or "properties" in finder.record):
-        return geometry, None, None
-    lon, lat = finder.obvious(fields.LONS), finder.obvious(fields.LATS)
-    if lon or lat or geometry:
-        return geometry, lon, lat
-    for name, value in finder.record.items():
-        if isinstance(value, dict) and ("wkb" in value or value.keys() == {"type", "coordinates"}):
-            return Found(value, (name,)), None, None
-        if isinstance(value, dict) and fold(name) in fields.PLACES:
-            lon, lat = Finder(value).obvious(fields.LONS), Finder(value).obvious(fields.LATS)
-            if lon and lat:
-                return None, Found(lon.value, (name, *lon.path)), Found(lat.value, (name, *lat.path))
-    lon, lat = finder.obvious(("x",)), finder.obvious(("y",))
-    return (None, lon, lat) if lon and lat and "properties" not in finder.record else (None, None, None)
-
-
-def _apply_hemispheres(position: list[float], finder: Finder, lon: Path, lat: Path) -> None:
-    """Signs a position by the columns that hold its N or S and its E or W."""
-    row: Any = finder.record
-    for name in lon[:-1]:
-        row = row.get(name) if isinstance(row, dict) else None
-    if not (isinstance(row, dict) and lon and lat and lon[:-1] == lat[:-1]):
-        return
-    columns, neighbours = _side_columns(tuple(row), lon[-1], lat[-1])
-    if neighbours and all(_sign(row[name], axis) for axis, name in enumerate(neighbours)):
-        columns = neighbours
-    for axis, column in enumerate(columns):
-        side = row[column] if column else None
-        if not isinstance(side, str) or not side.strip():
-            continue
-        sign = _sign(side, axis)
-        if sign == -1:
-            position[axis] = -abs(position[axis])
-        elif (sign == 1 and position[axis] < 0) or (sign == 0 and len(side) == 1 and fold(column or "") not in _VAGUE):
-            raise InvalidEvent(
-                Reason.BAD_GEOMETRY,
-                f"The hemisphere {shown(side)} in `{column}` does not fit the coordinate {position[axis]}: "
-                "write N or S beside a latitude and E or W beside a longitude, with no sign.",
-            )
-
-
-@lru_cache(maxsize=64)
-def _side_columns(names: tuple[str, ...], lon: str, lat: str) -> tuple[tuple[str | None, ...], tuple[str, ...]]:
-    """The columns whose names say that they hold hemispheres; and those right after the coordinates, as in NMEA."""
-
-    def named(axis: int, own: str) -> str | None:
-        after_own = re.compile(re.escape(fold(own)) + _SUFFIX)
-        found = (name for name in names if _SIDE_NAMES[axis].fullmatch(fold(name)) or after_own.fullmatch(fold(name)))
-        return min(found, key=lambda name: fold(name) in _VAGUE, default=None)
-
-    following = dict(pairwise(names))
-    neighbours = tuple(following[own] for own in (lon, lat) if following.get(own, lon) not in (lon, lat))
-    columns = named(0, lon), named(1, lat)
-    return columns if any(columns) else (), neighbours if len(neighbours) == 2 else ()
-
-
-def _sign(side: object, axis: int) -> int:
-    text = side.strip().lower() if isinstance(side, str) else None
-    return (text in _SIDES[axis][0]) - (text in _SIDES[axis][1])
+def _swapped(geometry: Any) -> Any:
+    geometry = deepcopy(geometry)
+    for position in positions(geometry):
+        position[:2] = position[1::-1]
+    return geometry

@@ -1,311 +1,226 @@
-"""One record to one event, by the settings or else by obvious names."""
+"""Maps records to events. It keeps a plan for each shape of record, and surveys the first records of a file."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable
-from datetime import UTC, date, timedelta, tzinfo
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from datetime import tzinfo
+from functools import lru_cache
 from typing import Any
 
-from ...core.event import OP_NAMES
 from ...core.faults import InvalidEvent, Reason
-from ...core.formats.parse import decode_object
-from ...core.formats.schemas import OPTIONAL_MEMBERS
+from ...core.formats.messages import op_of_tombstone
 from ...core.rules import Rules
-from ...errors import UsageError
 from ...settings.mapping import RecordMapping, each
-from . import esri, fields
-from .conditions import Condition
-from .dates import Dates
+from . import esri, fields, ids, times
+from .conditions import stand_in
 from .envelopes import Envelope, key_id
-from .fields import Fields, Finder, Found, Path, follow, is_blank, required, whole, without
-from .locations import locate, point_of, within_180
-from .notices import Notices
-from .notices import Warn as Warn
+from .envelopes.envelope import NO_ENVELOPE
+from .fields import Fields, Finder, Path, as_integer, is_blank
+from .locations import point_of
+from .notices import Notices, Warn
+from .plan import Plan, PlanContext, has_operation
+from .readers import ABSENT, SourceRecord, reader_of
+from .times import STANDARD_DATES
 
-# Other data may use these names of an event's members by chance. It would not use the rest.
-_ORDINARY = ("op", "source", "version")
-_UNMISTAKABLE = tuple(name for name in OPTIONAL_MEMBERS if name not in ("properties", *_ORDINARY))
-_OPTIONAL_MEMBERS = (*_UNMISTAKABLE, *_ORDINARY, "revision")  # `revision` stands in for an absent `version`.
-_EVENT_FORMAT = {"feature_id", "id", "observed_at", "updated_at", "geometry", "type", *_OPTIONAL_MEMBERS}
-_STANDARD_TIMES = Dates(UTC)
-_OWN_TIMES = (("observed_at",), ("updated_at",))
-# In a field whose name matches _CALENDAR, a number below this (1973 as epoch seconds) is more likely a year,
-# a date such as 20240713 or a spreadsheet's day number.
-_EPOCH_SECONDS_MIN = 10**8
-_CALENDAR = re.compile(r"(?<!up)dat[eu]|year|day")
-_TIME_OF_DAY = re.compile(r"\d\d?:\d\d.*|\d{1,6}(\.\d+)?", re.ASCII)
-_ENDS_IN_ID = re.compile(r"(?:[\W_](?i:id)|[a-z]I[dD])$")
 _ESRI_PATH = re.compile(r"\b(attributes|geometry)\.|^attributes$")
-
-
-class RefusedRecord(InvalidEvent):
-    """A record was refused after its id was found."""
-
-    def __init__(self, fault: InvalidEvent, feature_id: Any) -> None:
-        super().__init__(fault.reason, fault.message)
-        self.feature_id = feature_id
+# In a record with one of these fields, values decide the shape too, and not only the top-level names.
+_SHAPING = frozenset(("punctuation", "attributes", "properties", "type", "op"))
+_PLANS_MAX = 4096
+_DESCRIPTIONS_MAX = 5
+# A stream has no end at which to refuse a condition that skips every record, so it is warned of after this many.
+_ABSENCES_MAX = 1000
 
 
 class Mapper:
     def __init__(self, mapping: RecordMapping, rules: Rules, zone: tzinfo, warn: Warn) -> None:
-        self._mapping = mapping
         self.notices = Notices(warn)
-        self._only_when = [Condition("only_when", text, self.notices) for text in each(mapping.only_when)]
-        self._delete_when = [Condition("delete_when", text, self.notices) for text in each(mapping.delete_when)]
-        # A mapping that names the members of an Esri feature gets the feature as it is written.
+        self.on_plan: Callable[[str], object] = lambda description: None  # Called once for each distinct plan.
+        # If the mapping names the members of an Esri feature, such features are not converted to GeoJSON first.
         texts = (text for name in RecordMapping.model_fields for text in each(getattr(mapping, name)))
         self.opens_esri = not any(isinstance(text, str) and _ESRI_PATH.search(text) for text in texts)
-        try:
-            self._fixed_time = mapping.fixed_time and Dates(zone, order=mapping.date_order).read(mapping.fixed_time)
-        except InvalidEvent:
-            raise UsageError("The setting `fixed_time` is wrong: write ISO 8601, such as 2026-07-13.") from None
-        self._dates = Dates(zone, mapping.time_format, mapping.date_order, self.notices)
-        self._envelope_times = Dates(zone)
-        self._expected = (
-            _UNMISTAKABLE + ("version",) * (rules.order_by == "version") + ("source",) * bool(rules.sources)
-        )
-        # A nested property that is kept goes by its last name, unless another has the same.
-        last_names = Counter(path.rpartition(".")[2] for path in mapping.keep_properties)
-        self._short = {path for path in mapping.keep_properties if last_names[path.rpartition(".")[2]] == 1}
+        self._mapping, self._context = mapping, PlanContext(mapping, rules, zone, self.notices)
+        self._conditions = [*self._context.only_when, *self._context.delete_when]
+        self._plans: dict[object, Plan] = {}
+        self.expects_survey = False  # Set at the start of a file.
+        self.doubts_ids = True  # Whether a survey may doubt an obvious id. Fences have their own rule for that.
+        self._described: set[str] = set()
 
-    def event(self, record: Fields, envelope: Envelope, key: Any, message: Any, epsg: int | None) -> Fields | None:
-        """An event or a punctuation in the product's format, or None for a record to skip."""
-        has_no_id = is_blank(record.get("feature_id", record.get("id")))
-        if has_no_id and not envelope.is_row and not is_blank(record.get("punctuation")):
-            return self.punctuation(record["punctuation"], record.get("source"))
-        if self.opens_esri and "attributes" in record and not envelope.is_row and esri.is_feature(record):
-            record = esri.as_feature(record)
-        finder = Finder(record, message)
-        if self._only_when and not self._is_wanted(finder, envelope):
+    def event(self, source: SourceRecord) -> Fields | None:
+        """Return the record as an event or a punctuation in the native format, or None if the record is skipped."""
+        plan = self._plans.get(tuple(source.fields)) if source.envelope is NO_ENVELOPE else None
+        if plan is None:
+            if self._is_punctuation(source):
+                return self.punctuation(source.fields["punctuation"], source.fields.get("source"))
+            plan, source = self._plan(source)
+        if (event := plan.event(source)) is None:
+            self._warn_if_all_are_skipped()
+        elif not plan.is_described and "properties" in event:
+            plan.is_described = True
+            if (text := str(plan)) not in self._described and len(self._described) < _DESCRIPTIONS_MAX:
+                self._described.add(text)
+                self.on_plan(text)
+        return event
+
+    def survey(self, sources: Sequence[SourceRecord]) -> None:
+        """Learn from a file's first records what no single record shows. The findings hold until the next survey."""
+        context, by_id = self._context, defaultdict(list)
+        planned = [self._plan(source) for source in sources if not self._is_punctuation(source)]
+        for field in context.dropped + [one.field for one in self._conditions]:
+            field.is_known = field.is_known or any(source.finder().named(field.spec) for _, source in planned)
+        dated = [plan.time.as_written(source) for plan, source in planned]
+        context.times.dates.learn_order(dated)
+        for (plan, source), time in zip(planned, dated, strict=True):
+            if plan.id.is_guess and not is_blank(value := plan.id.reader.read(source)):
+                by_id[plan.id.reader.path].append((source, fields.whole(value), time))
+        context.id_verdicts = {
+            path: self._doubt_about_id(path, rows) if self.doubts_ids else None for path, rows in by_id.items()
+        }
+        self._plans.clear()
+        self.expects_survey = False
+
+    def misspelt_field(self, columns: Iterable[str] | None = None) -> str | None:
+        """The refusal of a setting whose field no record has had, if that loses or leaks data.
+
+        Call this at the end of a file, or with the `columns` of a table before its first row.
+        """
+        context = self._context
+        watched = [one.field for one in self._conditions if one.skips_all or one.deletes_all]
+        if not self._mapping.transform:  # A field that a transform removes may be named for the dead letters' sake.
+            watched += context.dropped
+        if columns is None:
+            return next((field.doubt() for field in watched if field.absences and not field.is_known), None)
+        finder = Finder(dict.fromkeys(columns))
+        if self._mapping.transform or "properties" in finder.record:
             return None
-        feature_id = self._id(finder, envelope, key)
-        try:
-            return self._event(feature_id, finder, envelope, epsg)
-        except InvalidEvent as fault:
-            raise RefusedRecord(fault, whole(feature_id.value)) from None
+        lacking = (field for field in watched if not (field.is_known or finder.named(field.spec)))
+        return next((field.doubt(f"one of {finder.listing()}") for field in lacking), None)
 
-    def warn_of_unknown_fields(self) -> None:
-        """For the end of a file: names each condition whose field no record has had."""
-        for condition in (*self._only_when, *self._delete_when):
-            condition.warn_if_unknown()
-
-    def lacking_column(self, names: Iterable[str]) -> Condition | None:
-        """A condition that would skip or delete every row of a table, since the table lacks its field."""
-        finder = Finder(dict.fromkeys(names))
-        fatal = [one for one in self._only_when if not one.holds_for(None)]
-        fatal += [one for one in self._delete_when if one.holds_for(None)]
-        if self._mapping.transform:
-            return None
-        return next((one for one in fatal if finder.named(one.field) is None), None)
+    def expect_redacted_records(self) -> None:
+        """Dead letters lack the fields of `drop_properties`, so their absence says nothing about the spelling."""
+        for field in self._context.dropped:
+            field.is_known = True
 
     def punctuation(self, time: object, source: object) -> Fields:
         if not isinstance(source, str | None):
             raise InvalidEvent(Reason.BAD_FIELD, "A punctuation's `source` must be text: correct it.")
-        # A number is an epoch time here, whatever `time_format` says of the events' field.
-        dates = self._dates if isinstance(time, str) else _STANDARD_TIMES
+        # A number is always an epoch time here, since `time_format` describes only the events' time field.
+        dates = self._context.times.dates if isinstance(time, str) else STANDARD_DATES
         return {"punctuation": dates.read(time)} | ({"source": source} if source else {})
 
     def tombstone(self, key: Any, headers: dict[str, str]) -> Fields:
-        """The delete for a null value. The key gives the id, through `id_field` if that uses `id` or `feature_id`."""
+        """The delete for a null value. The key is the id, mapped by `id_field` if that needs no other field."""
         feature_id = key_id(key)
         if is_blank(feature_id):
             raise InvalidEvent(Reason.MISSING_ID, "A null value deletes its key, but this record has none: add one.")
-        found = Finder({"id": feature_id, "feature_id": feature_id}).filled(self._mapping.id_field or "id")
         return {
-            "feature_id": found.value if found else feature_id,
-            "observed_at": _STANDARD_TIMES.read(headers["observed_at"]),
-            "op": "delete",
-            "version": _integer(headers.get("version", headers.get("revision"))),
+            "feature_id": self._from_id_alone(feature_id) or feature_id,
+            "observed_at": STANDARD_DATES.read(headers["observed_at"]),
+            "op": op_of_tombstone(headers.get("cause")),
+            "version": as_integer(headers.get("version", headers.get("revision"))),
         }
 
+    def id_here(self, feature_id: str) -> str | None:
+        """The id that this mapping gives another instance's feature, or None if that needs more than the old id."""
+        return None if self._mapping.transform else self._from_id_alone(feature_id)
+
     def key_columns(self, names: Iterable[str]) -> tuple[set[str], set[str]]:
-        """Of a table's columns, those that give the id and those that give the time."""
-        finder = Finder(dict.fromkeys(names))
+        """Returns the columns of a table that give the id, and the columns that give the time."""
+        mapping, finder = self._mapping, Finder(dict.fromkeys(names))
 
         def columns(spec: str | None, obvious: tuple[str, ...]) -> set[str]:
             found = map(finder.named, fields.placeholders(spec)) if spec else [finder.obvious(obvious)]
             return {one.path[0] for one in found if one and one.path}
 
-        ids = columns(self._mapping.id_field, fields.IDS)
-        return ids, ids if self._fixed_time else columns(self._mapping.time_field, fields.TIMES)
+        id_columns = columns(mapping.id_field, fields.IDS)
+        time_columns = id_columns if mapping.fixed_time else columns(mapping.time_field, fields.TIMES)
+        return (id_columns or time_columns) if mapping.fixed_id else id_columns, time_columns
 
-    def _is_wanted(self, finder: Finder, envelope: Envelope) -> bool:
-        # A wrapped delete may hold nothing but its key, so it need not have a condition's field.
-        is_delete = envelope.op == "delete"
-        verdicts = [one.holds(finder) for one in self._only_when if not is_delete or finder.named(one.field)]
-        return all(verdicts)
+    def is_esri_feature(self, record: Fields) -> bool:
+        return self.opens_esri and esri.is_feature(record)
 
-    def _event(self, feature_id: Found, finder: Finder, envelope: Envelope, epsg: int | None) -> Fields:
-        time = Found(self._fixed_time) if self._fixed_time else self._time(finder, envelope)
-        event = {"feature_id": whole(feature_id.value), "observed_at": time.value}
-        used = [feature_id.path, time.path]
-        if not envelope.is_row and finder.record.get("punctuation", "") is None:  # A table with punctuations in it.
-            used.append(("punctuation",))
-        self._add_members(event, finder, envelope, used)
-        if event.get("op") not in ("delete", "reset"):
-            self._add_geometry(event, finder, epsg, used, envelope.is_row)
-            event["properties"] = self._properties(finder, envelope, used)
-            if envelope.may_omit_geometry and event["geometry"] is None and self._may_be_omitted(finder):
-                event["op"] = "patch"
-        return event
+    def has_id(self, record: Fields) -> bool:
+        finder, template = Finder(record), self._mapping.id_field
+        if not template:
+            return bool(finder.obvious(fields.IDS))
+        return reader_of(template, finder).read(SourceRecord(record, NO_ENVELOPE)) is not ABSENT
 
-    def _id(self, finder: Finder, envelope: Envelope, key: Any) -> Found:
-        if self._mapping.id_from_key:
-            if is_blank(feature_id := key_id(key)):
-                raise InvalidEvent(Reason.MISSING_ID, "The record has no Kafka key: name a field with --id-field.")
-            return Found(feature_id)
-        template = self._mapping.id_field or envelope.id_template
-        if template:
-            found = finder.filled(template)
-        else:
-            found = _default_field(finder, "feature_id", envelope.feature_id, "id", fields.IDS)
-            if found and found.path and found.path[-1].lower() in fields.ROW_NUMBERS:
-                self._warn_of_row_number(found.path[-1], finder)
-        return _filled(found, finder, Reason.MISSING_ID, "id", template)
+    def private_fields(self, record: Fields) -> list[str]:
+        """The paths to keep out of the record's dead letter: `drop_properties`, and what a misspelt one may mean."""
+        finder = Finder(record)
+        doubtful = (field for field in self._context.dropped if not finder.named(field.spec))
+        similar = [name for field in doubtful for name in field.similar_in(finder)]
+        return [*(field.spec for field in self._context.dropped), *similar]
 
-    def _warn_of_row_number(self, name: str, finder: Finder) -> None:
-        if self.notices.is_new("row number"):
-            properties = finder.record.get("properties")
-            names = properties if isinstance(properties, dict) else finder.record
-            if other := next((one for one in names if one != name and _ENDS_IN_ID.search(one)), None):
-                self.notices.row_number(name, other[:60])
+    def paths_in_use(self, record: Fields, is_change: bool) -> set[Path]:
+        """The fields that the record's event needs. A Debezium change (`is_change`) has its id and time outside."""
+        source = SourceRecord(record, Envelope(feature_id=0, observed_at=0, is_row=True) if is_change else NO_ENVELOPE)
+        return Plan(self._context, source).paths_in_use(source)
 
-    def _time(self, finder: Finder, envelope: Envelope) -> Found:
-        """The event's time in UTC, as ISO 8601."""
-        template = self._mapping.time_field
-        # A change's own time beats the row's columns. A setting beats both, but a deleted row's time is of its
-        # last update.
-        if envelope.observed_at is not None and (envelope.op == "delete" or (envelope.is_row and not template)):
-            return Found(_STANDARD_TIMES.read(envelope.observed_at))
-        if template:
-            found = finder.filled(template)
-        else:
-            found = _default_field(finder, "observed_at", envelope.observed_at, "updated_at", fields.TIMES)
-        value, path = _filled(found, finder, Reason.MISSING_TIME, "time", template)
-        if not template and not path:  # The envelope's time, which `time_format` does not describe.
-            return Found(self._envelope_times.read(value))
-        if envelope.is_row and type(value) is int and abs(value) < 100_000 and not self._mapping.time_format:
-            value = str(date(1970, 1, 1) + timedelta(days=value))  # Debezium writes a `date` column as days.
-        if path in _OWN_TIMES and type(value) in (int, float) and not self._mapping.time_format:
-            return Found(_STANDARD_TIMES.read(value), path)  # The event format's own number needs no warning.
-        name = path[-1].lower() if path else ""
-        if name == "time" and not template and _TIME_OF_DAY.fullmatch(str(value)):
-            day = finder.obvious(("date",))
-            if day and ":" not in str(day.value):
-                return Found(self._dates.read_parts(whole(day.value), value))
-        if type(value) in (int, float) and 0 < value < _EPOCH_SECONDS_MIN and _CALENDAR.search(name):
-            value = str(whole(value))
-        return Found(self._dates.read(value), path)
+    def stand_ins(self, finder: Finder) -> dict[Path, object]:
+        """For each field that a condition tests, a redacted value that gives the same results."""
+        judged = [(one.condition, found) for one in self._conditions if (found := finder.named(one.field.spec))]
+        return {
+            found.path: stand_in(found.value, [one for one, other in judged if other.path == found.path])
+            for _, found in judged
+        }
 
-    def _add_members(self, event: Fields, finder: Finder, envelope: Envelope, used: list[Path]) -> None:
-        record, mapping = finder.record, self._mapping
-        names: Iterable[str] = self._expected
-        if envelope.is_row:
-            names = ()
-        elif record.keys() & {"properties", "feature_id", "observed_at"} or record.keys() <= _EVENT_FORMAT:
-            names = _OPTIONAL_MEMBERS
-        elif record.get("op", 0) in (*OP_NAMES, None):
-            names = (*names, "op")
-        for name in names:
-            if name in record:
-                used.append((name,))
-                if not is_blank(value := record[name]):
-                    event.setdefault("version" if name == "revision" else name, value)
-        if spec := mapping.version_field:
-            found = required(finder.named(spec), finder, Reason.MISSING_VERSION, "version", spec)
-            event["version"] = found.value
-            used.append(found.path)
-        elif envelope.version is not None:
-            event["version"] = envelope.version
-        if "version" in event:
-            event["version"] = _integer(event["version"])
-        if isinstance(event.get("version_vector"), str):
-            event["version_vector"] = decode_object(event["version_vector"].encode())
-        if envelope.op:
-            event["op"] = envelope.op
-        if self._delete_when and self._is_deleted(finder, event.get("op")):
-            event["op"] = "delete"
-
-    def _is_deleted(self, finder: Finder, op: Any) -> bool:
-        # A patch says nothing of a field that it lacks.
-        judged = (one for one in self._delete_when if op not in ("patch", "delete") or finder.named(one.field))
-        return any(one.deletes(finder) for one in judged)
-
-    def _add_geometry(
-        self, event: Fields, finder: Finder, file_epsg: int | None, used: list[Path], is_row: bool
-    ) -> None:
-        mapping, is_patch = self._mapping, event.get("op") == "patch"
-        geometry, epsg, paths = locate(finder, mapping, file_epsg, may_lack=is_patch)
-        if not (paths or is_patch or is_row):
-            self._warn_of_no_geometry(finder)
-        used += paths
-        epsg = _integer(event.pop("crs_epsg", epsg))
-        if mapping.no_position and point_of(geometry) in mapping.no_position and event.get("op", "patch") in OP_NAMES:
-            event |= {"op": "patch", "geometry": None}
-            return
-        event["geometry"] = within_180(geometry, epsg, wrap=mapping.wrap_longitudes)
-        if epsg not in (None, 4326):
-            event["crs_epsg"] = epsg
-
-    def _may_be_omitted(self, finder: Finder) -> bool:
-        """Whether a null in the row could be an omitted geometry. Debezium never omits lon and lat."""
-        by_numbers = self._mapping.lon_field or (not self._mapping.geometry_field and finder.obvious(fields.LONS))
-        return None in finder.record.values() and (not by_numbers or bool(finder.obvious(fields.GEOMETRIES)))
-
-    def _warn_of_no_geometry(self, finder: Finder) -> None:
-        """Warns once. An event needs no geometry, but a record without one often means a missing setting."""
-        record = finder.record
-        if self.notices.is_new("geometry") and "properties" not in record and not record.keys() <= _EVENT_FORMAT:
-            self.notices.warn(
-                "geometry",
-                "A record has no obvious geometry field, so its geometry is null: "
-                f"if it has one, set --geometry-field, or --lon-field and --lat-field, to one of {finder.listing()}.",
+    def _plan(self, source: SourceRecord) -> tuple[Plan, SourceRecord]:
+        """The plan for the record's shape, and the record as that plan reads it."""
+        record, envelope = source.fields, source.envelope
+        if "attributes" in record and not envelope.is_row and self.is_esri_feature(record):
+            record = esri.as_feature(record)
+            source = SourceRecord(record, envelope, source.key, source.message, source.epsg)
+        shape: object = tuple(record)
+        if not _SHAPING.isdisjoint(record):
+            inner = record.get("properties")
+            names = tuple(filter(_shapes_a_plan, inner)) if isinstance(inner, dict) else None
+            is_unpunctuated = record.get("punctuation", "") is None
+            shape = shape, names, record.get("type") == "Feature", has_operation(record), is_unpunctuated
+        if envelope is not NO_ENVELOPE:
+            shape = (
+                shape,
+                envelope.is_row,
+                envelope.id_template,
+                envelope.feature_id is None,
+                envelope.observed_at is None,
             )
+        if (plan := self._plans.get(shape)) is None:
+            if len(self._plans) >= _PLANS_MAX:
+                self._plans.clear()
+            plan = self._plans[shape] = Plan(self._context, source)
+        return plan, source
 
-    def _properties(self, finder: Finder, envelope: Envelope, used: list[Path]) -> Any:
-        record, mapping = finder.record, self._mapping
-        if "properties" in record and not envelope.is_row:
-            properties = record["properties"]
-            if isinstance(properties, str) and properties.startswith("{"):  # A cell of a table.
-                properties = decode_object(properties.encode())
-            if not isinstance(properties, dict):
-                return properties or {}
-        else:
-            properties = without(record, used + [("type",)] * (record.get("type") == "Feature"))
-        if mapping.keep_properties:
-            found = {path: follow(properties, path) or finder.named(path) for path in mapping.keep_properties}
-            properties = {
-                one.path[-1] if one.path and path in self._short else path: one.value
-                for path, one in found.items()
-                if one
-            }
-        if mapping.drop_properties:
-            dropped = (follow(properties, path) for path in mapping.drop_properties)
-            properties = without(properties, [one.path for one in dropped if one])
-        return properties
+    def _is_punctuation(self, source: SourceRecord) -> bool:
+        record = source.fields
+        if "punctuation" not in record or source.envelope.is_row or is_blank(record["punctuation"]):
+            return False
+        return is_blank(record.get("feature_id", record.get("id")))
 
+    def _doubt_about_id(self, path: Path, rows: list[tuple[SourceRecord, Any, Any]]) -> str | None:
+        sources, values, dated = map(list, zip(*rows, strict=True))
 
-def _default_field(finder: Finder, member: str, enveloped: Any, alias: str, obvious: tuple[str, ...]) -> Found | None:
-    """The field to use when no setting names one: the member itself, the envelope's, its alias, or an obvious name."""
-    record = finder.record
-    if record.get(member) is not None:
-        return Found(record[member], (member,))
-    if enveloped is not None:
-        return Found(enveloped)
-    if record.get(alias) is not None:
-        return Found(record[alias], (alias,))
-    return finder.obvious(obvious)
+        def are_points() -> bool:
+            for source in sources[:100]:
+                with suppress(InvalidEvent):
+                    if geometry := self._plan(source)[0].location.read(source)[0]:
+                        return point_of(geometry) is not None
+            return False
 
+        return ids.doubt_about(path, sources, values, dated, are_points)
 
-def _filled(found: Found | None, finder: Finder, reason: Reason, role: str, spec: str | None) -> Found:
-    found = required(found, finder, reason, role, spec)
-    if is_blank(found.value):
-        raise InvalidEvent(reason, f"The record's {role}, `{'.'.join(found.path) or spec}`, is empty: fill it in.")
-    return found
+    def _from_id_alone(self, feature_id: Any) -> Any:
+        source = SourceRecord({"id": feature_id, "feature_id": feature_id}, NO_ENVELOPE)
+        value = self._mapping.fixed_id or reader_of(self._mapping.id_field or "id", source.finder()).read(source)
+        return None if value is ABSENT else value
+
+    def _warn_if_all_are_skipped(self) -> None:
+        for one in self._context.only_when:
+            if one.field.absences == _ABSENCES_MAX and not one.field.is_known:
+                self.notices.warn(one.field.flag, one.field.doubt())
 
 
-def _integer(value: Any) -> Any:
-    """A whole number, also from its text. Anything else is left for the event's check to refuse."""
-    if isinstance(value, str) and len(value) < 20 and value.strip().isdecimal():
-        return int(value)
-    return None if is_blank(value) else whole(value)
+@lru_cache(maxsize=4096)
+def _shapes_a_plan(name: str) -> bool:
+    """Whether a plan can choose a property of this name. The others, which vary most, are no part of a shape."""
+    return fields.fold(name) in fields.OBVIOUS or ids.is_rival(name) or times.is_rival(name)

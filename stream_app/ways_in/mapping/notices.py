@@ -1,4 +1,4 @@
-"""Warnings about a reading that may be what the user means, and may be a mistake."""
+"""Warnings about input that was read rightly, but may not be all that the user meant to give."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ Warn = Callable[[str], object]
 class Notices:
     """Gives each kind of warning once."""
 
-    def __init__(self, warn: Warn = lambda text: None) -> None:
+    def __init__(self, warn: Warn) -> None:
         self._warn = warn
         self._given: set[str] = set()
 
@@ -19,10 +19,3 @@ class Notices:
         if self.is_new(kind):
             self._given.add(kind)
             self._warn(text)
-
-    def row_number(self, name: str, others: str) -> None:
-        self.warn(
-            "row number",
-            f"The id is `{name}`, a row number, so each row is a feature of its own: "
-            f"if another field names the feature ({others}), set --id-field to it.",
-        )

@@ -1,6 +1,6 @@
-"""Makes WKT and WKB fit for GEOS: of a limited depth, and with the types of GeoJSON.
+"""Prepares WKT and WKB for GEOS: limits their nesting depth, and converts their types to those that GeoJSON has.
 
-A curved type, such as a MultiSurface, often has straight edges alone. It then becomes its plain counterpart.
+A curved type, such as a MultiSurface, often has only straight edges. It is then converted to its linear counterpart.
 """
 
 import re
@@ -40,14 +40,15 @@ def plain_wkb(data: bytes) -> bytes:
 
 
 def _part(data: bytes, start: int, depth: int) -> tuple[bytes, bytes, int]:
-    """The plain header and body of the geometry at `start`, and where it ends."""
+    """Convert the geometry at `start`. Returns its new header, its new body, and the offset at which it ends."""
     if depth > MAX_DEPTH:
         raise _too_deep()
     order = data[start : start + 1]
     if (integer := {b"\0": ">I", b"\1": "<I"}.get(order)) is None:
         raise ValueError("it is not well-known binary")
     (code,) = struct.unpack_from(integer, data, start + 1)
-    iso, kind = divmod(code & 0xFFFF, 1000)  # ISO counts Z and M in thousands; EWKB flags them, and an SRID.
+    # ISO WKB marks Z and M in the thousands. EWKB uses high bits for Z, M and the SRID.
+    iso, kind = divmod(code & 0xFFFF, 1000)
     if kind not in _PLAIN_CODES:
         raise ValueError(_NO_SUCH_TYPE)
     size = 8 * (2 + (bool(code & 1 << 31) or iso in (1, 3)) + (bool(code & 1 << 30) or iso in (2, 3)))
@@ -75,5 +76,5 @@ def _part(data: bytes, start: int, depth: int) -> tuple[bytes, bytes, int]:
 
 
 def _too_deep() -> InvalidEvent:
-    """GEOS recurses with no limit, and would take the process down."""
+    """The depth is checked here because GEOS recurses without a limit, and would crash the process."""
     return InvalidEvent(Reason.TOO_DEEP, f"The geometry nests more than {MAX_DEPTH} levels deep: flatten it.")

@@ -1,1 +1,1 @@
-"""`poll`: fetching a feed again and again."""
+"""`poll`: fetches a feed over HTTP at an interval, and sends its records as events or as snapshots."""

@@ -5,8 +5,9 @@ import hashlib
 import logging
 import tempfile
 import time
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from confluent_kafka import KafkaException
@@ -18,26 +19,32 @@ from ...kafka.clients import explain, is_forbidden, now_ms
 from ...kafka.cluster import Cluster
 from ...kafka.topic_setup import sized_to_topics
 from ...probes import Probes
+from ...service import retry_start
 from ...settings import Settings
 from ...text import span
 from ..event_producer import EventProducer
-from .feeding import Feeder
+from ..files.streams import AmbiguousInput
+from .arcgis import first_address
+from .feeding import FeedSender
 from .fetching import FetchFailed, feed_address, host_of
 from .metrics import PollMetrics
-from .paging import Fetched, fetch_all, first_address
+from .pages import Fetched
+from .paging import fetch_all
 from .reports import PollReport, ReportWriter
 
 log = logging.getLogger(__name__)
 
-# After failures the time between polls doubles, up to this or to --every, whichever is longer.
+# After each failure in a row the wait doubles, up to this limit or to --every, whichever is longer.
 _BACK_OFF_MAX_S = 600.0
-# A poller that sends what it has fetched more slowly than this is stuck.
+# The health probe counts a poller as stuck if it sends the fetched pages more slowly than this.
 _SLOWEST_BYTES_PER_S = 100_000
+# More than `is_transient` accepts, since a file that cannot be read may be replaced before the next poll.
+_POLL_ERRORS = (StreamAppError, KafkaException, OSError)
 
 
 @dataclass
-class _Sent:
-    """The last answer that was sent whole."""
+class _SentResponse:
+    """The last response whose records were sent completely, kept to detect that the feed has not changed."""
 
     digest: bytes
     conditions: dict[str, str]
@@ -45,97 +52,114 @@ class _Sent:
 
 class Poller:
     def __init__(self, settings: Settings, url: str, source: str | None, every_ms: int | None) -> None:
-        """With no `every_ms` it polls once."""
+        """If `every_ms` is None, the feed is polled once."""
         self._url = first_address(feed_address(url))
-        settings = sized_to_topics(settings)
+        waits = every_ms is not None
+        settings = retry_start(partial(sized_to_topics, settings), waits=waits)
         self._settings, self._source, self._every_ms = settings, source, every_ms
         self._host = host_of(self._url)
-        self._feeder = Feeder(settings, self._host, source)
-        self._probes = Probes(settings, "poll", [settings.topic("events")])
-        self._metrics = PollMetrics(self._probes.registry, settings, self._host, source, every_ms)
-        self._producer: EventProducer | None = EventProducer(settings)
-        self._reports = ReportWriter(Cluster(settings))
-        self._sent: _Sent | None = None
+        self._feeder = FeedSender(settings, self._host, source)
+        self.probes = Probes(settings, "poll", [settings.topic("events")])
+        self._metrics = PollMetrics(self.probes.registry, settings, self._host, source, every_ms)
+        self._producer: EventProducer | None = retry_start(partial(EventProducer, settings), waits=waits)
+        self._reports = retry_start(lambda: ReportWriter(Cluster(settings)), waits=waits)
+        self._sent: _SentResponse | None = None
         self._latest: PollReport | None = None
 
     def run(self) -> bool:
-        """Returns only when it polls once: whether all that it read was taken."""
+        """Poll until interrupted. A single poll returns, with whether all of its records were accepted."""
         if self._every_ms is None:
             return self.poll()
-        if self._settings.port is not None:
-            self._probes.serve()
         log.info("Polling %s every %s.", self._host, span(self._every_ms))
-        failures = 0
+        failures, has_read = 0, False
         try:
             while True:
                 began = time.monotonic()
                 try:
                     self.poll()
+                    has_read = True
                     failures, wait_s = 0, began + self._every_ms / 1000 - time.monotonic()
-                except (StreamAppError, KafkaException, OSError) as error:
-                    if isinstance(error, UsageError) or is_forbidden(error):
+                except _POLL_ERRORS as error:
+                    # Once the settings have read the feed, an ambiguous answer may be a passing one.
+                    may_pass = isinstance(error, AmbiguousInput) and has_read
+                    if (isinstance(error, UsageError) and not may_pass) or is_forbidden(error):
                         raise
                     failures += 1
                     asked_s = error.retry_after_s if isinstance(error, FetchFailed) else 0
                     wait_s = pause_s(self._every_ms / 1000, failures, asked_s)
                     log.warning("The poll failed, and the next is in %s. %s", span(wait_s * 1000), explain(error))
-                self._probes.allow(max(0, wait_s))
+                self.probes.allow(max(0, wait_s))
                 time.sleep(max(0, wait_s))
         except (KeyboardInterrupt, SystemExit):
-            if self._latest is not None:  # So that `status` does not wait for a poller that was stopped on purpose.
+            # Tell `status` not to expect another poll from a poller that was stopped on purpose.
+            if self._latest is not None:
                 self._reports.write(replace(self._latest, every_ms=None))
             raise
 
     def poll(self) -> bool:
         try:
             outcome, problem, is_clean = self._fetch_and_send()
-        except (StreamAppError, KafkaException, OSError) as error:
+        except _POLL_ERRORS as error:
             self._note("failed", explain(error))
             raise
         self._note("failed" if problem else outcome, problem)
         return is_clean
 
     def _fetch_and_send(self) -> tuple[str, str | None, bool]:
-        # If another writer has changed the layer since, an unchanged feed must be compared with it again.
-        sent = self._sent if self._feeder.layer_is_as_left() else None
+        # If the layer or the instance has changed since the last poll, even an unchanged feed must be compared again.
+        sent = self._sent if self._feeder.is_layer_in_sync() else None
         with tempfile.TemporaryDirectory(prefix="stream-app-poll-") as folder:
             fetched_ms = now_ms()
-            conditions = sent.conditions if sent else {}
-            on_request = partial(self._probes.allow, self._settings.poll_timeout / 1000)
-            fetched = asyncio.run(fetch_all(self._settings, self._url, Path(folder), conditions, on_request))
-            if fetched is None:
+            if (fetched := self._fetch(folder, sent.conditions if sent else {})) is None:
                 return "unchanged", None, True
-            self._probes.allow(sum(page.path.stat().st_size for page in fetched.pages) / _SLOWEST_BYTES_PER_S)
-            # One page's ETag says nothing of the other pages.
+            # The first page's ETag does not cover the other pages.
             conditions = fetched.pages[0].conditions if len(fetched.pages) == 1 else {}
-            answer, self._sent = _Sent(_digest(fetched), conditions), None
+            answer, self._sent = _SentResponse(_digest(fetched), conditions), None
             if sent is not None and sent.digest == answer.digest:
                 self._sent = answer
                 return "unchanged", None, True
             producer, self._producer = self._producer or EventProducer(self._settings), None
-            problem, is_clean = self._feeder.send(fetched, fetched_ms, producer)
-            self._producer = producer  # After a failure it is not used again, since that may have been fatal.
+            problem, is_clean = self._feeder.send(
+                fetched, fetched_ms, producer, cache(partial(self._is_whole, fetched))
+            )
+            self._producer = producer  # Kept only after a success, since a failure may have been fatal to the producer.
         self._sent = None if problem else answer
         return "read", problem, is_clean
+
+    def _fetch(self, folder: str, conditions: dict[str, str]) -> Fetched | None:
+        on_request = partial(self.probes.allow, self._settings.poll_timeout / 1000)
+        fetched = asyncio.run(fetch_all(self._settings, self._url, Path(folder), conditions, on_request))
+        if fetched is not None:
+            self.probes.allow(sum(page.path.stat().st_size for page in fetched.pages) / _SLOWEST_BYTES_PER_S)
+        return fetched
+
+    def _is_whole(self, fetched: Fetched) -> bool:
+        """Pages that may have gaps are whole if a second fetch gives the same features in the same order."""
+        if not fetched.may_have_gaps:
+            return True
+        with tempfile.TemporaryDirectory(prefix="stream-app-poll-") as folder, suppress(FetchFailed):
+            again = self._fetch(folder, {})
+            return again is not None and again.roll.digest() == fetched.roll.digest()
+        return False
 
     def _note(self, outcome: str, failure: str | None) -> None:
         self._latest = PollReport(self._host, self._source, now_ms(), self._every_ms, failure and failure[:1000])
         self._metrics.polls[outcome].inc()
         if failure is None:
             self._metrics.last_success.set(self._latest.at_ms / 1000)
-            self._probes.note()
+            self.probes.note()
         else:
-            self._probes.note_failure()
+            self.probes.note_failure()
         self._reports.write(self._latest)
 
 
 def pause_s(every_s: float, failures: int, retry_after_s: float) -> float:
-    """The wait after so many failures in a row."""
+    """The seconds to wait after `failures` failed polls in a row. The server's Retry-After is a lower bound."""
     return max(retry_after_s, min(every_s * 2.0 ** min(failures - 1, 30), max(every_s, _BACK_OFF_MAX_S)))
 
 
 def _digest(fetched: Fetched) -> bytes:
-    digests = [fetched.doubt]
+    digests = [fetched.doubt, fetched.pages[0].crs]
     for page in fetched.pages:
         with page.path.open("rb") as file:
             digests.append(hashlib.file_digest(file, "blake2b").hexdigest())

@@ -1,4 +1,4 @@
-"""Noticing a source that should be sent as snapshots."""
+"""Detects, from its many ties, a source that should be sent as snapshots."""
 
 from collections.abc import Mapping
 
@@ -6,7 +6,7 @@ _TIES_MIN, _TIES_SHARE = 10, 0.01
 
 
 def advice_on_ties(counts: Mapping[str, int], ties: str) -> str | None:
-    """For `run` and `status`, given outcomes and tallies. With `ties` by arrival, the user has chosen the winner."""
+    """The warning that `run` and `status` give, or None. There is none if the user has set `ties` to arrival order."""
     tied, events = counts.get("tie", 0), counts.get("applied", 0) + counts.get("stale", 0)
     if ties != "content" or tied < max(_TIES_MIN, _TIES_SHARE * events):
         return None

@@ -1,1 +1,1 @@
-"""The HTTP feed and snapshot, in the datareplication.io format. The routes are in `web.feed`."""
+"""The HTTP feed and its dumps, in the datareplication.io format. `web/feed.py` has the routes."""

@@ -1,53 +1,45 @@
-"""Kafka cannot take an entry out of the feed's topic, so the servers leave an erased past out of what they give."""
+"""Filtering erased revisions out of the feed's pages and dumps, because Kafka cannot remove them from the topic."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import msgspec
-from msgspec import Raw
 
-from ...core.formats.codecs import NULL, from_json, to_json
+from ...core.formats.codecs import from_json
 from ...core.formats.times import parse_time
-
-# How the line of an erasure's tombstone ends. No other line does, since a Feature ends with other members.
-ERASED_END = b',"op":"delete","cause":"erased"}'
+from ...core.state.stored import Erased
+from ..following.erasures import is_erasure, without_erased_references
 
 
 class _Dated(msgspec.Struct):
     id: str
     observed_at: str | None
-    references: dict[str, "_Dated | None"] = {}
 
 
 _decode_dated = msgspec.json.Decoder(_Dated).decode
-_decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
-class Erasures:
-    """The erasures that a server has seen."""
+class ErasedLines:
+    """Filters JSON lines of revisions, by stored erasures and by the tombstones passed to `note`."""
 
-    def __init__(self) -> None:
-        self._until_ns: dict[str, int] = {}
+    def __init__(self, stored: Mapping[str, Erased] | None = None) -> None:
+        self._until_ns = {feature_id: erased.until_ns for feature_id, erased in (stored or {}).items()}
 
     def note(self, lines: Iterable[bytes]) -> None:
-        """Take the erasures among these revisions."""
-        for tombstone in (from_json(line) for line in lines if line.endswith(ERASED_END)):
+        """Remember each erasure whose tombstone is among these revisions."""
+        for tombstone in (from_json(line) for line in lines if is_erasure(line)):
             until_ns = parse_time(tombstone["observed_at"])
             self._until_ns[tombstone["id"]] = max(until_ns, self._until_ns.get(tombstone["id"], until_ns))
 
     def shown(self, line: bytes) -> bytes | None:
-        """A revision with null for each reference that is erased. None if it is itself erased."""
-        if not self._until_ns or line.endswith(ERASED_END):
+        """The revision with null for each erased reference, or None if the revision itself is erased."""
+        if not self._until_ns or is_erasure(line):
             return line
         revision = _decode_dated(line)
-        if self._covers(revision):
+        if revision.id in self._until_ns and (
+            revision.observed_at is None or self._covers(revision.id, parse_time(revision.observed_at))
+        ):
             return None
-        if not (names := [name for name, view in revision.references.items() if self._covers(view)]):
-            return line
-        members = _decode_members(line)
-        references = _decode_members(members["references"]) | dict.fromkeys(names, Raw(NULL))
-        return to_json(members | {"references": references})
+        return without_erased_references(line, self._covers)
 
-    def _covers(self, dated: _Dated | None) -> bool:
-        if dated is None or dated.id not in self._until_ns:
-            return False
-        return dated.observed_at is None or parse_time(dated.observed_at) <= self._until_ns[dated.id]
+    def _covers(self, feature_id: str, observed_ns: int) -> bool:
+        return feature_id in self._until_ns and observed_ns <= self._until_ns[feature_id]

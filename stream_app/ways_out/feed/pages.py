@@ -1,41 +1,46 @@
-"""Reading the feed's pages from its topic. Only whole transactions are seen, so every server reads the same."""
+"""Reading the feed's pages from its topic. Only committed records are read, so every server serves the same pages."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from email.utils import formatdate
 from functools import cache, lru_cache
 from hashlib import blake2b
 
 import msgspec
+from confluent_kafka import Message
 
 from ...errors import StreamAppError
 from ...kafka.cluster import Cluster
-from ...kafka.reading import PositionLost
+from ...kafka.reading import PositionLost, read_records
 from ...settings import Settings
-from ..elected_writer import CHECKPOINT_KEY, CopyCheckpoint, last_checkpoint, records
-from .erasures import Erasures
-from .writer import DELETE, FILLER, Chunk, Head
+from ..elected_writer import CHECKPOINT_KEY, CopyCheckpoint, last_checkpoint
+from .erasures import ErasedLines
+from .writer import DELETE, FILLER, Chunk, FeedHead
 
 
-class Gone(Exception):
-    """It is past retention, or from before the feed started over. The consumer loads a new snapshot."""
+class PageGone(Exception):
+    """The page is past retention, or from before the feed started over. The consumer must load a new dump."""
 
 
-class Unknown(Exception):
-    """No link ever led here."""
+class NoSuchPage(Exception):
+    """No server has ever linked to this page."""
 
 
-class Extent(msgspec.Struct, frozen=True):
-    """What the topic holds at one moment."""
+class FeedStarting(StreamAppError):
+    """The writer has not yet copied the features that exist."""
+
+
+class FeedExtent(msgspec.Struct, frozen=True):
+    """The feed topic's start offset and last checkpoint, at one moment."""
 
     start: int
-    offset: int  # Of the last checkpoint.
+    offset: int  # The offset of `checkpoint`.
     checkpoint: CopyCheckpoint
-    head: Head
+    head: FeedHead
 
 
-class Page(msgspec.Struct, frozen=True):
-    boundary: str  # A digest of the entities: none of them can hold it, and it changes when they do.
+class FeedPage(msgspec.Struct, frozen=True):
+    boundary: str  # A digest of the entities, so it occurs in none of them, and also serves as the ETag.
     body: bytes
     time_s: int
     previous: int | None = None
@@ -51,35 +56,35 @@ def entity_headers(time_s: int) -> bytes:
 
 
 def multipart(entities: Iterable[tuple[bytes, bytes]]) -> tuple[str, bytes]:
-    """The boundary and the body, for entities given as their header lines and content."""
+    """The boundary and the body of a multipart message. Each entity is a pair of header lines and content."""
     parts = [b"\r\n%bContent-Length: %d\r\n\r\n%b\r\n" % (head, len(content), content) for head, content in entities]
     boundary = blake2b(b"".join(parts), digest_size=16).hexdigest()
     return boundary, f"--{boundary}".encode().join([b"", *parts, b"--"])
 
 
-class Pages:
-    """Blocks, and may be called from several threads."""
+class FeedPages:
+    """The methods block, and may be called from several threads."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self.topic = settings, settings.topic("feed")
         self.cluster = cache(lambda: Cluster(settings))
-        self._erasures, self._erasures_lock = Erasures(), threading.Lock()
-        self._erased_at = "", -1  # The chain, and its last chunk whose erasures are noted.
+        self._erasures, self._erasures_lock = ErasedLines(), threading.Lock()
+        self._erased_at = "", -1  # A chain, and the offset of its last chunk whose erasures have been read.
         self._read = lru_cache(maxsize=16)(self._read_page)
         self._last = lru_cache(maxsize=1)(
             lambda topic_id, start, end: last_checkpoint(settings, self.topic, start, end)
         )
 
-    def extent(self) -> Extent:
+    def extent(self) -> FeedExtent:
         cluster = self.cluster()
         if topic := cluster.find_topic(self.topic):
-            start, end = cluster.start_offsets(topic)[0], cluster.end_offsets(topic, stable=True)[0]
+            start, end = cluster.offset_range(topic, 0, stable=True)
             if found := self._last(topic.id, start, end):
-                return Extent(start, *found, Head.of(found[1]))
-        raise StreamAppError("The feed has not begun: try again shortly, and see the server's log if this lasts.")
+                return FeedExtent(start, *found, FeedHead.of(found[1]))
+        raise FeedStarting("The feed has not begun: try again shortly, and see the server's log if this lasts.")
 
-    def page(self, wanted: tuple[str, int] | None) -> tuple[str, int, Page]:
-        """The page of this chain and number, or the newest, with its chain and number."""
+    def page(self, wanted: tuple[str, int] | None) -> tuple[str, int, FeedPage]:
+        """The chain, number and content of the wanted page. None asks for the newest page."""
         extent = self.extent()
         newest = extent.head.page
         assert newest is not None
@@ -87,40 +92,43 @@ class Pages:
         if wanted is None and newest < extent.start:
             raise StreamAppError("The feed's writer has been away: try again shortly.")
         if chain != extent.head.chain or number < extent.start:
-            raise Gone
+            raise PageGone
         if number > newest:
-            raise Unknown
-        try:
-            self.erasures(extent)
-            page = self._read(chain, number, extent.offset if number == newest else None, self._erased_at[1])
-        except PositionLost:
-            raise Gone from None
+            raise NoSuchPage
+        self.erasures(extent)
+        page = self._read(chain, number, extent.offset if number == newest else None, self._erased_at[1])
         if page.previous is not None and page.previous < extent.start:
             page = msgspec.structs.replace(page, previous=None)
         return chain, number, page
 
-    def erasures(self, extent: Extent) -> Erasures:
-        """Those that the feed has up to this moment, and perhaps more."""
+    def records(self, start: int, end: int) -> Iterator[Message]:
+        try:
+            yield from read_records(self._settings, self.topic, {0: start}, {0: end})
+        except PositionLost:
+            raise PageGone from None
+
+    def erasures(self, extent: FeedExtent) -> ErasedLines:
+        """The erasures in the feed up to this extent, and perhaps later ones."""
         chain, newest = extent.head.chain, extent.head.erased
         with self._erasures_lock:
             known, offset = self._erased_at[1] if self._erased_at[0] == chain else -1, newest
             while isinstance(offset, int) and offset > known and offset >= extent.start:
-                (message,) = records(self._settings, self.topic, offset, offset + 1)
+                (message,) = self.records(offset, offset + 1)
                 self._erasures.note(entry[1:] for entry in (message.value() or b"").split(b"\n"))
                 offset = msgspec.json.decode(message.key() or b"", type=Chunk).erased_before
             self._erased_at = chain, max(known, newest if isinstance(newest, int) else -1)
         return self._erasures
 
-    def _read_page(self, chain: str, number: int, end: int | None, erased_at: int) -> Page:
-        """`end` is None for a sealed page, which the next one ends. `erased_at` is only for the cache's key."""
+    def _read_page(self, chain: str, number: int, end: int | None, erased_at: int) -> FeedPage:
+        """`end` is None for a sealed page, which ends where the next begins. `erased_at` only keys the cache."""
         entities: list[tuple[bytes, bytes]] = []
         previous, following, time_s = None, None, 0
-        for message in records(self._settings, self.topic, number, self.extent().offset if end is None else end):
+        for message in self.records(number, self.extent().offset if end is None else end):
             offset, key = message.offset(), message.key() or b""
             chunk = None if key == CHECKPOINT_KEY else msgspec.json.decode(key, type=Chunk)
             if not entities:
                 if offset != number or chunk is None or not chunk.opens or chunk.chain != chain:
-                    raise Unknown
+                    raise NoSuchPage
                 previous = chunk.previous
             elif chunk is None:
                 continue
@@ -135,7 +143,7 @@ class Pages:
                 own = f"Content-ID: {chain}-{offset}-{index}@{self._settings.name}\r\n"
                 entities.append((common + f"{own}Operation-Type: http-equiv={operation}\r\n".encode(), entry[1:]))
         if not entities:
-            raise Unknown
+            raise NoSuchPage
         if end is None and following is None:
             raise StreamAppError("Kafka gave only a part of the page: try again.")
-        return Page(*multipart(entities), time_s, previous, following)
+        return FeedPage(*multipart(entities), time_s, previous, following)

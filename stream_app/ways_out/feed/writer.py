@@ -1,13 +1,13 @@
-"""How revisions become the feed's pages, and how its topic holds them.
+"""Turning revisions into the feed's pages, and the format in which the feed's topic stores them.
 
-A page is a run of chunk records, and its number is the offset of the first. The next page's first chunk seals it.
-A chunk's key is a `Chunk` as JSON. Its value has a line for each entry: P (put) or D (delete), then the Feature.
-The chunks that have an erasure form a list from the newest back, so that a server finds them without reading the rest.
+A page is a run of chunk records, and its number is the offset of the first. The next page's first chunk seals it. A
+chunk's key is a `Chunk` as JSON. Its value has a line for each entry: P (put) or D (delete), then the Feature. The
+chunks that contain an erasure form a linked list, newest first, so that a server finds them without a scan.
 
-A chain is the run of pages since the feed last started over. A consumer can resume only if it finds a page that is
-strictly older than the last entry that it read. So a chain opens with a filler page, dated no earlier than the old
-chain's entries and earlier than its own. A consumer of this chain then finds an older page, and a consumer of the old
-chain, which may have missed a delete, finds none.
+A chain is the run of pages since the feed last started over. By the protocol, a consumer can resume only if it finds a
+page that is strictly older than the last entry that it read. So a chain opens with a filler page, dated no earlier than
+the old chain's entries and earlier than its own. A consumer of the new chain then always finds an older page. A
+consumer of the old chain, which may have missed a delete, finds none and loads a dump.
 """
 
 import secrets
@@ -19,28 +19,29 @@ from ...kafka.clients import now_ms
 from ...kafka.topics import Topic
 from ..elected_writer import CopyCheckpoint, CopyWriter, refresh_ms
 from ..following import Step
+from ..following.erasures import ERASURE_END
 from ..revision import line_of
-from .erasures import ERASED_END
 
 PUT, DELETE = b"P", b"D"
-# A page needs an entry. This one changes no copy, since no feature has an empty id.
+# The entry of a page that would otherwise be empty. It changes no consumer's copy, because no feature has an empty id.
 FILLER = DELETE + (
     b'{"type":"Feature","id":"","geometry":null,"properties":null,'
     b'"observed_at":"1970-01-01T00:00:00Z","revision":0,"op":"delete"}'
 )
-_CHUNKS_MAX = 1000  # Of one page.
+_CHUNKS_MAX = 1000  # The most chunks in one page.
 
 
 class Chunk(msgspec.Struct, frozen=True):
     chain: str
-    time_s: int  # Of its entries: the writer's clock, but never earlier than the chunk before.
-    opens: bool  # Whether it begins a page.
-    previous: int | None  # The page before the one that it begins.
-    erased_before: int | UnsetType = UNSET  # If it has an erasure: the offset of the last such chunk before it, or -1.
+    time_s: int  # The time of its entries: the writer's clock, but never earlier than the previous chunk's time.
+    opens: bool  # Whether this chunk begins a page.
+    previous: int | None  # If it begins a page: the number of the previous page.
+    # If this chunk has an erasure: the offset of the previous chunk that has one, or -1.
+    erased_before: int | UnsetType = UNSET
 
 
-class Head(msgspec.Struct):
-    """The feed's newest end, as each checkpoint stores it."""
+class FeedHead(msgspec.Struct):
+    """The state of the feed's open page, which each checkpoint stores. `origin_s` is the time of the filler page."""
 
     chain: str
     origin_s: int
@@ -52,22 +53,23 @@ class Head(msgspec.Struct):
     erased: int | UnsetType = UNSET  # The offset of the last chunk that has an erasure.
 
     @classmethod
-    def of(cls, checkpoint: CopyCheckpoint) -> "Head":
+    def of(cls, checkpoint: CopyCheckpoint) -> "FeedHead":
         return msgspec.json.decode(checkpoint.own, type=cls)
 
 
 class PageWriter:
     def __init__(self, page_bytes: int, topic: Topic, checkpoint: CopyCheckpoint | None) -> None:
-        # A chunk is one record, with a newline for each entry.
+        # A chunk must fit in one record. The 2% is room for the newline after each entry.
         self._page_bytes = min(page_bytes, topic.message_bytes * 98 // 100)
         kept_ms = int(topic.config["retention.ms"])
-        # Retention takes a page by its first chunk, so one stays open for only a part of that time.
+        # A page is lost when retention removes its first chunk, so a page stays open for only part of the retention
+        # time.
         self._open_s = max(1, refresh_ms(kept_ms) // 1000)
-        # A quiet feed still needs two pages: the newest, and an older one behind which to resume.
+        # An idle feed gets filler pages, because a consumer needs two to resume: the newest, and an older one.
         self._quiet_s = max(1, kept_ms // 4000) if kept_ms > 0 else None
-        self._head = Head.of(checkpoint) if checkpoint else _new_head(0)
+        self._head = FeedHead.of(checkpoint) if checkpoint else _new_head(0)
 
-    def state(self) -> Head:
+    def state(self) -> FeedHead:
         return self._head
 
     def copy(self, step: Step, writer: CopyWriter) -> None:
@@ -97,7 +99,7 @@ class PageWriter:
     def _write(self, entries: list[bytes], writer: CopyWriter, *, opens: bool) -> None:
         head = self._head
         value = b"\n".join(entries)
-        erases = ERASED_END in value
+        erases = ERASURE_END in value
         erased_before = (-1 if head.erased is UNSET else head.erased) if erases else UNSET
         key = msgspec.json.encode(Chunk(head.chain, head.time_s, opens, head.page if opens else None, erased_before))
         if opens or erases:
@@ -111,6 +113,6 @@ class PageWriter:
         head.chunks += 1
 
 
-def _new_head(after_s: int) -> Head:
+def _new_head(after_s: int) -> FeedHead:
     origin_s = max(now_ms() // 1000, after_s)
-    return Head(secrets.token_hex(6), origin_s, origin_s)
+    return FeedHead(secrets.token_hex(6), origin_s, origin_s)

@@ -1,1 +1,1 @@
-"""`--output FILE`: a command's JSON Lines as a file for a GIS or a spreadsheet."""
+"""`--output FILE`: converting a command's JSON Lines into a file for a GIS or a spreadsheet."""

@@ -1,75 +1,96 @@
-"""A file of JSON Lines as a table. It is read twice, a batch at a time: to find the columns, and to fill them."""
+"""A file of JSON Lines as a table. The file is read twice, in batches: to find the columns, and then to fill them."""
 
+import sqlite3
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from copy import copy
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from ...core.formats.codecs import from_json, to_json
-from ...core.geometry.structure import Geometry, GeometryCollection, decode_geometry, paths
+from ...core.formats.codecs import from_json, from_json_lines, to_json
+from ...core.geometry.structure import Geometry
 from ...text import counted
+from ..columns import end_deletes_at_once
+from ..geometry_kinds import KINDS, Kind, part_of
 from ..property_types import NAMES_MAX
-from .columns import OVERFLOW, Column, ValueTypes, can_name_a_column, column_names
+from .capacity import Capacity, Shape, shapes_of, typed
+from .columns import OVERFLOW, Column, ValueTypes, can_name_a_column, column_names, values_of
 
-_TIMES = ("observed_at", "valid_from", "valid_until", "entered_at", "exited_at", "start", "end")
+_TIMES = ("observed_at", "valid_from", "valid_until", "entered_at", "exited_at", "changed_at", "start", "end")
 _MS_LENGTH, _US_LENGTH = len("2026-07-13T12:00:00.000Z"), len("2026-07-13T12:00:00.000000Z")
 _BATCH_BYTES = 4 * 2**20
-_BATCH_CELLS = 2_000_000
-_LINE_BYTES_MIN = 100
+_PART_BYTES = 2**17  # So many bytes of lines, once parsed, fit in the processor's cache.
 _NAMES_SHOWN = 5
 
 
-class Row(NamedTuple):
-    members: dict[str, Any]
-    properties: dict[str, Any]
-    geometry: dict[str, Any] | None
+_Objects = list[dict[str, Any]]
 
 
-def _feature(line: dict[str, Any]) -> Row:
-    del line["type"]
-    line["feature_id"] = line.pop("id")
-    return Row(line, line.pop("properties") or {}, line.pop("geometry"))
+class OutputRows(NamedTuple):
+    """A batch of rows. Each list has an item for each row."""
+
+    members: _Objects
+    properties: _Objects
+    geometries: list[dict[str, Any] | None]
 
 
-def _track(line: dict[str, Any]) -> Row:
-    return Row(line["properties"], {}, line["geometry"])
+def _features(lines: _Objects) -> OutputRows:
+    for line in lines:
+        del line["type"]
+        line["result_id" if "feature_id" in line else "feature_id"] = line.pop("id")
+    return OutputRows(lines, [line.pop("properties") or {} for line in lines], [line.pop("geometry") for line in lines])
 
 
-def _stay(line: dict[str, Any]) -> Row:
-    return Row({"feature_id": line.pop("id")} | line, {}, None)
+def _timeline_entries(lines: _Objects) -> OutputRows:
+    for line in lines:
+        end_deletes_at_once(line)
+    return _features(lines)
 
 
-class Content(NamedTuple):
-    """What a command's lines are."""
+def _crossings(lines: _Objects) -> OutputRows:
+    for line in lines:
+        fence = line["fence"]
+        line["fence"], line["fence_properties"] = fence["id"], fence["properties"] or None
+    return _features(lines)
 
-    row_of: Callable[[dict[str, Any]], Row]
-    members: Mapping[str, str]  # With their JSON types. These have a column even if no row has them.
+
+def _tracks(lines: _Objects) -> OutputRows:
+    return OutputRows([line["properties"] for line in lines], [{} for _ in lines], [line["geometry"] for line in lines])
+
+
+def _stays(lines: _Objects) -> OutputRows:
+    properties = [line.pop("fence_properties") for line in lines]
+    return OutputRows([{"feature_id": line.pop("id")} | line for line in lines], properties, [None] * len(lines))
+
+
+class LineKind(NamedTuple):
+    """How the lines of one command's output become rows."""
+
+    rows_of: Callable[[_Objects], OutputRows]
+    members: Mapping[str, str]  # The members that have a column even if no row has them, with their JSON types.
     has_geometry: bool = True
+    is_timeline: bool = False  # Whether a feature has a row for each of its states.
 
 
 def _texts(*names: str) -> dict[str, str]:
     return dict.fromkeys(("feature_id", *names), "string")
 
 
-REVISIONS = Content(_feature, _texts("observed_at") | {"revision": "integer"})
-PAST_FEATURES = Content(_feature, _texts("observed_at"))
-TIMELINES = Content(_feature, _texts("observed_at", "valid_from", "valid_until", "op"))
-TRACKS = Content(_track, _texts("start", "end") | {"times": "array"})
-STAYS = Content(_stay, _texts("fence", "entered_at", "exited_at") | {"seconds": "number"}, has_geometry=False)
+REVISIONS = LineKind(_features, _texts("observed_at") | {"revision": "integer"})
+SUCCESSIVE_REVISIONS = REVISIONS._replace(is_timeline=True)
+CROSSINGS = LineKind(_crossings, {**REVISIONS.members, **_texts("crossing", "cause", "fence", "entered_at")})
+PAST_FEATURES = LineKind(_features, _texts("observed_at"))
+TIMELINES = LineKind(_timeline_entries, _texts("observed_at", "valid_from", "valid_until", "op"), is_timeline=True)
+TRACKS = LineKind(_tracks, _texts("start", "end") | {"times": "array"})
+_SECONDS = {"seconds": "number", "seconds_in_range": "number"}
+STAYS = LineKind(_stays, _texts("fence", "entered_at", "exited_at") | _SECONDS, has_geometry=False)
+RESULTS = LineKind(_features, _texts("result_id", "observed_at"))
 
 
-class Shape(NamedTuple):
-    """What a geometry asks of a format."""
-
-    type: str
-    has_xy: bool  # Some part has positions with no Z.
-    has_z: bool
-    has_empty_part: bool
-
-
-class Layer:
-    def __init__(self, lines: Path, content: Content) -> None:
+class OutputLayer:
+    def __init__(self, lines: Path, content: LineKind) -> None:
         self._lines, self.content = lines, content
         self.columns: list[Column] = []
         self.count = 0
@@ -80,117 +101,132 @@ class Layer:
 
     @property
     def geometry_types(self) -> list[str]:
-        """As GeoParquet and pyogrio name them."""
-        return sorted({shape.type + " Z" * shape.has_z for shape in self.shapes if shape})
+        """The layer's geometry types, as GeoParquet and pyogrio name them."""
+        return sorted({f"{shape.type} Z" if shape.has_z else shape.type for shape in self.shapes if shape})
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether a GIS could not draw all of the layer, which has collections or several kinds of geometry."""
+        types = {shape.type.removeprefix("Multi") for shape in self.shapes if shape}
+        return len(types) > 1 or not types <= set(KINDS.values())
+
+    def of_kind(self, kind: Kind) -> "OutputLayer":
+        """A surveyed layer with the same columns, and only the parts of the geometries that are of this kind."""
+
+        def rows_of(lines: _Objects) -> OutputRows:
+            parts = ((line, part_of(line["geometry"], kind)) for line in lines)
+            return self.content.rows_of([line | {"geometry": part} for line, part in parts if part])
+
+        layer = copy(self)
+        layer.content, layer.count, layer.shapes = self.content._replace(rows_of=rows_of), 0, set()
+        for rows in layer._rows(f"Finding the {kind}"):
+            layer.count, layer.shapes = layer.count + len(rows.members), layer.shapes | shapes_of(rows.geometries)
+        return layer
 
     @property
     def has_nanoseconds(self) -> bool:
         return self._longest_time > _US_LENGTH
 
-    def lines(self, stage: str) -> Iterator[list[bytes]]:
-        size = min(_BATCH_BYTES, _BATCH_CELLS * _LINE_BYTES_MIN // max(1, len(self.columns)))
+    def lines(self, stage: str, size: int = _BATCH_BYTES) -> Iterator[list[bytes]]:
         total = self._lines.stat().st_size
         bar = tqdm(desc=stage, total=total, unit="B", unit_scale=True, disable=None, leave=False)
-        with bar, self._lines.open("rb") as file:
+        with bar, self._lines.open("rb", buffering=2**16) as file:
             while batch := file.readlines(size):
                 yield batch
                 bar.update(sum(map(len, batch)))
 
-    def survey(self, *, has_only_ms: bool, is_flatgeobuf: bool) -> None:
-        """Find the columns. `has_only_ms` says that the format's times end at the millisecond."""
-        members, properties, has_more = ValueTypes(self.content.members), ValueTypes({}), False
+    def group_by_feature(self) -> None:
+        """Sort the lines by id, on disk. Each feature's lines keep their order."""
+        try:
+            with closing(sqlite3.connect("")) as database:
+                database.execute("CREATE TABLE lines (id TEXT, line BLOB)")
+                for batch in self.lines("Sorting"):
+                    database.executemany(
+                        "INSERT INTO lines VALUES (?, ?)", [(from_json(one)["id"], one) for one in batch]
+                    )
+                with self._lines.open("wb") as file:
+                    file.writelines(line for (line,) in database.execute("SELECT line FROM lines ORDER BY id, rowid"))
+        except sqlite3.OperationalError as error:
+            raise OSError(f"sorting in TMPDIR: {error}") from None
+
+    def survey(self, capacity: Capacity) -> None:
+        """Read every line to find the columns, for a format with this capacity."""
+        self._text_of = capacity.text_of
+        members, properties = ValueTypes(self.content.members, self._text_of), ValueTypes({}, self._text_of)
         for rows in self._rows("Finding the columns"):
-            members.note([row.members for row in rows])
-            properties.note([row.properties for row in rows])
-            has_more = has_more or any(row.properties.keys() - properties.types.keys() for row in rows)
-            self.shapes.update(_shape(row.geometry) for row in rows)
-            times = [key for key in _TIMES if key in members.types]
-            lengths = (len(row.members.get(key) or "") for row in rows for key in times)
-            self._longest_time = max(self._longest_time, *lengths)
-            self.count += len(rows)
+            members.note(rows.members)
+            properties.note(rows.properties)
+            self.shapes |= shapes_of(rows.geometries)
+            self.count += len(rows.members)
+        self._longest_time = max(members.longest_texts.get(key, 0) for key in _TIMES)
         keys = list(filter(can_name_a_column, properties.types))
         self._named = set(keys)
-        self._cuts_times = has_only_ms and self._longest_time > _MS_LENGTH
-        self._changed = set(filter(self._is_changed, self.shapes)) if is_flatgeobuf else set()
+        self._cuts_times = capacity.has_only_ms and self._longest_time > _MS_LENGTH
+        self._changed = {shape for shape in self.shapes if shape and capacity.alters(shape, self.geometry_types)}
+        self._unfit_members, self._unfit_properties = members.unfit_texts(), properties.unfit_texts() & self._named
         reasons = {
-            f"properties past the first {NAMES_MAX:,} names": has_more,
+            f"properties past the first {NAMES_MAX:,} names": properties.has_more,
             "properties whose names cannot be a column's": len(keys) < len(properties.types),
             "times finer than a millisecond": self._cuts_times,
-            "geometries that are empty, or have Z among others that differ": self._changed,
+            capacity.altered: self._changed,
+            "texts with a character that the format cannot hold": self._unfit_members or self._unfit_properties,
         }
         self._overflows = [reason for reason, applies in reasons.items() if applies]
         self.columns = [
             Column(key, "time" if key in _TIMES else members.type_of(key), key, False) for key in members.types
         ]
         last = [Column(OVERFLOW, "json", OVERFLOW, False)] if self._overflows else []
-        names = column_names((column.name for column in self.columns + last), keys)
+        names = column_names(
+            [*capacity.reserved, *(column.name for column in self.columns + last)], keys, capacity.name_of
+        )
         self.columns += [Column(names[key], properties.type_of(key), key, True) for key in keys] + last
 
     def batches(self) -> Iterator[tuple[list[list[Any]], list[Geometry | None]]]:
-        """The values of each column, and the geometries. A time is its ISO 8601 text."""
+        """For each batch of rows: the values of each column, and the geometries. A time is ISO 8601 text."""
         for rows in self._rows("Writing"):
             if self._overflows:
-                for row in rows:
-                    row.members[OVERFLOW] = self._overflow(row) or None
-            yield [_values(column, rows) for column in self.columns], [_typed(row.geometry) for row in rows]
+                for members, properties, geometry in zip(*rows, strict=True):
+                    members[OVERFLOW] = self._overflow(members, properties, geometry) or None
+            yield [_values(column, rows) for column in self.columns], typed(rows.geometries)
 
     def notices(self) -> Iterator[str]:
-        """A sentence on each way in which the table is not what a reader might expect."""
+        """A message for each way in which the table differs from what a reader might expect."""
         properties = [column for column in self.columns if column.is_property]
         if renamed := [f"{column.key} is {column.name}" for column in properties if column.name != column.key]:
-            yield f"Names were taken, so {_listed(renamed)}."
+            yield f"Names were taken or not allowed, so {_listed(renamed)}."
         if as_json := [column.name for column in properties if column.type == "json"]:
             yield f"No plain type holds all the values of {_listed(as_json)}, so they are JSON."
         if self._overflows:
             yield f"The column {OVERFLOW} has, as JSON, the {' and the '.join(self._overflows)}."
 
-    def _rows(self, stage: str) -> Iterator[list[Row]]:
-        row_of = self.content.row_of
-        return ([row_of(from_json(line)) for line in batch] for batch in self.lines(stage))
+    def _rows(self, stage: str) -> Iterator[OutputRows]:
+        batches = (self.content.rows_of(from_json_lines(b"".join(batch))) for batch in self.lines(stage, _PART_BYTES))
+        return (rows for rows in batches if rows.members)
 
-    def _is_changed(self, shape: Shape | None) -> bool:
-        """Whether FlatGeobuf would change it. It has no empty parts, and keeps Z only in a layer of one type."""
-        if shape is None:
-            return False
-        return shape.has_empty_part or (shape.has_z and (shape.has_xy or len(self.geometry_types) > 1))
-
-    def _overflow(self, row: Row) -> dict[str, Any]:
-        """The parts of a row that its other columns do not hold exactly."""
-        found = {key: row.members[key] for key in _TIMES if len(row.members.get(key) or "") > _MS_LENGTH}
+    def _overflow(self, members: dict[str, Any], properties: dict[str, Any], geometry: Any) -> dict[str, Any]:
+        """The parts of a row that its other columns do not hold exactly. This makes the row's texts fit."""
+        found = {key: members[key] for key in _TIMES if len(members.get(key) or "") > _MS_LENGTH}
         found = found if self._cuts_times else {}
-        if self._changed and _shape(row.geometry) in self._changed:
-            found["geometry"] = row.geometry
-        if rest := {key: value for key, value in row.properties.items() if key not in self._named}:
+        if self._changed and shapes_of([geometry]) <= self._changed:
+            found["geometry"] = geometry
+        found |= self._fit_texts(members, self._unfit_members)
+        rest = {key: value for key, value in properties.items() if key not in self._named}
+        if rest := rest | self._fit_texts(properties, self._unfit_properties):
             found["properties"] = rest
         return found
 
+    def _fit_texts(self, values: dict[str, Any], keys: set[str]) -> dict[str, str]:
+        """Replace each text under these keys that the format cannot hold, and return the originals."""
+        unfit = {key: text for key, text in values.items() if key in keys and text and self._text_of(text) != text}
+        values.update({key: self._text_of(text) for key, text in unfit.items()})
+        return unfit
 
-def _values(column: Column, rows: list[Row]) -> list[Any]:
-    key = column.key
-    values = [row.properties.get(key) for row in rows] if column.is_property else [row.members.get(key) for row in rows]
+
+def _values(column: Column, rows: OutputRows) -> list[Any]:
+    values = values_of(column.key, rows.properties if column.is_property else rows.members)
     if column.type == "json":
         return [None if value is None else to_json(value).decode() for value in values]
     return values
-
-
-def _typed(geometry: dict[str, Any] | None) -> Geometry | None:
-    # `msgspec.convert` would work out the union of types anew for each row.
-    return None if geometry is None else decode_geometry(to_json(geometry))
-
-
-def _shape(geometry: dict[str, Any] | None) -> Shape | None:
-    if (typed := _typed(geometry)) is None:
-        return None
-    widths = set(_widths(typed))
-    return Shape(type(typed).__name__, 2 in widths, 3 in widths, 0 in widths)
-
-
-def _widths(geometry: Geometry) -> list[int]:
-    """How many numbers the positions of each part have: 0 for a part with none."""
-    if isinstance(geometry, GeometryCollection):
-        return [width for member in geometry.geometries for width in _widths(member)] or [0]
-    widths = [len(path[0]) if path else 0 for path in paths(geometry)]
-    return widths if all(part != [] for part in geometry.coordinates) and widths else [*widths, 0]
 
 
 def _listed(items: list[str]) -> str:

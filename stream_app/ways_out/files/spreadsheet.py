@@ -1,4 +1,4 @@
-"""CSV in which a user's text stays text, with the geometry as WKT."""
+"""Writing CSV with the geometry as WKT, and with text escaped so that a spreadsheet does not run it as a formula."""
 
 import re
 from collections.abc import Callable
@@ -7,18 +7,19 @@ from typing import Any
 
 from ...core.geometry.structure import Geometry, GeometryCollection, MultiPoint, Point, paths
 from .columns import ColumnType
-from .layer import Layer
+from .layer import OutputLayer
 
-# What a spreadsheet would run as a formula, in quotes or not. Text with apostrophes before that gets one more too,
-# so that a program can undo it. A negative number is no formula.
+# Text that a spreadsheet would run as a formula, even in quotes, gets a leading apostrophe. So does such text that
+# already has apostrophes, so that a program can undo the escaping. A negative number is not a formula.
 _FORMULA = re.compile(r"'*(?!-\d+(\.\d+)?\Z)(\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n])")
 
 
-def write_csv(layer: Layer, path: Path) -> None:
+def write_csv(layer: OutputLayer, path: Path) -> None:
     has_geometry = layer.content.has_geometry
     # Without the byte order mark, Excel does not read UTF-8.
     with path.open("w", encoding="utf-8-sig", newline="") as file:
-        file.write(",".join([*(_quoted(column.name) for column in layer.columns), *['"WKT"'] * has_geometry]) + "\r\n")
+        names = [column.name for column in layer.columns]
+        file.write(",".join(map(_quoted, [*names, "WKT"] if has_geometry else names)) + "\r\n")
         for values, geometries in layer.batches():
             cells = [_cells(_CELL[column.type], one) for column, one in zip(layer.columns, values, strict=True)]
             if has_geometry:
@@ -34,7 +35,7 @@ def _quoted(text: str) -> str:
     return ("\"'" if _FORMULA.match(text) else '"') + text.replace('"', '""') + '"'
 
 
-# The csv module of Python 3.11 cannot tell a null from empty text.
+# Cells are formatted here because the csv module of Python 3.11 writes a null and an empty text alike.
 _CELL: dict[ColumnType, Callable[[Any], str]] = {
     "string": _quoted, "json": _quoted, "integer": repr, "number": repr, "time": str,
     "boolean": lambda value: "true" if value else "false",
@@ -42,8 +43,10 @@ _CELL: dict[ColumnType, Callable[[Any], str]] = {
 
 
 def _wkt(geometry: Geometry) -> str:
-    """GEOS would round the numbers to 16 decimals."""
-    name = type(geometry).__name__.upper() + " Z" * any(len(path[0]) == 3 for path in paths(geometry) if path)
+    """WKT with exact coordinates. GEOS would round them to 16 decimals."""
+    name = type(geometry).__name__.upper()
+    if any(len(path[0]) == 3 for path in paths(geometry) if path):
+        name += " Z"
     if isinstance(geometry, GeometryCollection):
         return f"{name} {_in_brackets(list(map(_wkt, geometry.geometries)))}"
     coordinates: list[Any] = geometry.coordinates

@@ -1,7 +1,7 @@
-"""Typed columns for properties.
+"""Typed columns for the properties that `postgis_columns` lists.
 
-They are generated columns, so PostgreSQL fills them for the rows that exist, and keeps them right whoever writes: a
-sink of an earlier release too, or one whose settings no longer list them.
+They are generated columns, so PostgreSQL fills them for existing rows, and keeps them correct whoever writes the table,
+including a sink whose settings do not list them.
 """
 
 from collections.abc import Mapping
@@ -16,14 +16,14 @@ from ..files.columns import column_names
 from .schema import COLUMNS, NAME_BYTES_MAX
 
 _SYSTEM_COLUMNS = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
-# The column's type, the JSON type that fills it, and what else a value needs so that the cast cannot fail or round.
+# For each setting: the column's SQL type, the JSON type that fills it, and the condition for a cast that cannot fail.
 _TYPES: dict[PostgisType, tuple[str, str, str]] = {
     "text": ("text", "string", "true"),
     "boolean": ("boolean", "boolean", "true"),
     "number": ("double precision", "number", "abs({value}) <= 1.7976931348623157e308"),
     "integer": ("bigint", "number", "{value} % 1 = 0 AND {value} BETWEEN -9223372036854775808 AND 9223372036854775807"),
 }
-# Only CASE fixes the order in which PostgreSQL evaluates.
+# The conditions are nested CASEs, because PostgreSQL may evaluate the operands of AND in any order.
 _ADD = """
     ADD COLUMN {name} {type} GENERATED ALWAYS AS (
         CASE WHEN jsonb_typeof(properties::jsonb -> {key}) = {json_type}

@@ -1,4 +1,4 @@
-"""The sink's tables: making them, and checking one that exists."""
+"""Creating the sink's tables, and checking the columns of an existing table."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from ...errors import StreamAppError, UsageError
 
 POSITIONS = "stream_app_positions"
 
-NAME_BYTES_MAX = 63  # PostgreSQL would cut a longer one in silence.
+NAME_BYTES_MAX = 63  # PostgreSQL would silently truncate a longer name.
 COLUMNS = {
     "feature_id": ("text", "varchar"),
     "observed_at": ("timestamptz",),
@@ -18,7 +18,7 @@ COLUMNS = {
     "updated_at": ("timestamptz",),
     "revision": ("int8", "int4", "numeric"),
 }
-# A constraint in place of geometry(Geometry, 4326), which refuses a Z. `geometry_columns` reads the SRID from either.
+# The SRID is a constraint, because the type geometry(Geometry, 4326) refuses Z. `geometry_columns` understands both.
 _FEATURES = """
     CREATE TABLE {table} (
         feature_id text PRIMARY KEY,
@@ -35,6 +35,7 @@ _POSITIONS = """
         table_name text PRIMARY KEY, topic text NOT NULL, position jsonb, storage text, turn bigint NOT NULL DEFAULT 0
     )
 """
+POSTGIS_SCHEMA = "SELECT (SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'postgis')"
 
 
 def check_name(name: str) -> None:
@@ -43,12 +44,12 @@ def check_name(name: str) -> None:
 
 
 def lock_schema(connection: Connection[Any]) -> None:
-    """Until the transaction ends, so that two sinks that start at once do not both make a table or a column."""
+    """Lock until the transaction ends, so that two sinks that start together do not both create a table or column."""
     connection.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [POSITIONS])
 
 
 def prepare(connection: Connection[Any], schema: str | None, name: str) -> tuple[Identifier, Identifier, Composable]:
-    """Make what is missing. Returns the table, that of the positions, and what fits `geometry` to its column."""
+    """Create what is missing. Returns the table, the positions' table, and the SQL that converts a GeoJSON geometry."""
 
     def value(query: str, *parameters: object) -> Any:
         return connection.execute(query, parameters).fetchall()[0][0]
@@ -57,9 +58,10 @@ def prepare(connection: Connection[Any], schema: str | None, name: str) -> tuple
         raise StreamAppError("The database cannot hold all text: use one made with ENCODING 'UTF8'.")
     with connection.transaction():
         lock_schema(connection)
-        if value("SELECT to_regtype('geometry')") is None:
+        if value(POSTGIS_SCHEMA) is None:
             connection.execute("CREATE EXTENSION postgis")
         schema = schema or value("SELECT current_schema()") or "public"
+        _add_to_search_path(connection, value(POSTGIS_SCHEMA))
         if value("SELECT to_regnamespace(quote_ident(%s))", schema) is None:
             connection.execute(SQL("CREATE SCHEMA {}").format(Identifier(schema)))
         table, positions = Identifier(schema, name), Identifier(schema, POSITIONS)
@@ -68,6 +70,16 @@ def prepare(connection: Connection[Any], schema: str | None, name: str) -> tuple
         if value("SELECT to_regclass(%s)", table.as_string(connection)) is None:
             connection.execute(SQL(_FEATURES).format(table=table))
     return table, positions, _check_columns(connection, table.as_string(connection))
+
+
+def _add_to_search_path(connection: Connection[Any], quoted_schema: str) -> None:
+    """Append the schema for this session. It goes last, so that names in the user's triggers resolve as before."""
+    query = "SELECT has_schema_privilege(%s::regnamespace::oid, 'USAGE'), current_setting('search_path')"
+    ((may_use, path),) = connection.execute(query, [quoted_schema])
+    if not may_use:
+        raise StreamAppError(f"PostGIS is in the schema {quoted_schema}: grant this login USAGE on it.")
+    path = f"{path}, {quoted_schema}" if path.strip() else quoted_schema
+    connection.execute("SELECT set_config('search_path', %s, false)", [path])
 
 
 def _check_columns(connection: Connection[Any], table: str) -> Composable:

@@ -1,133 +1,169 @@
-"""The sink's loop: follow `state` from the table's position, and outlast the database and Kafka."""
+"""The sink's loop: follow `state` from the table's stored position, and retry when the database or Kafka is down."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from itertools import chain
+from functools import partial
 from typing import Any
 
 import psycopg
-from confluent_kafka import KafkaException
 from psycopg.conninfo import conninfo_to_dict
 
 from ...core.faults import Reason
 from ...errors import StreamAppError, TransientError, UsageError
-from ...kafka.clients import describe, is_forbidden
+from ...instance.published_ids import published_ids
+from ...kafka.clients import describe, is_transient
 from ...kafka.cluster import Cluster
-from ...kafka.resizes import resized_from
-from ...kafka.retry import keep_trying
 from ...probes import CATCHING_UP, Probes
+from ...service import run_service
 from ...settings import Settings
 from ..dead_letters import DeadLetters
-from ..following import AnotherInstance, StatePosition, Step, follow, log
-from ..revision import Revision, revision_of
+from ..following import AnotherInstance, StatePosition, Step, can_resume, continues, follow, log
+from ..line_filter import EVERY_LINE, LineFilter
+from ..revision import Revision, revision_of, stand_in_delete
 from ..view.current import CurrentFeatures
 from ..view.stores import DiskStore
-from ..whole_state import why_not_whole
 from .columns import PropertyColumns
 from .schema import check_name
-from .table import FeatureTable, Overtaken, Refusals
+from .table import FeatureTable, Rebuild, RefusedRows, Sweep, TableChanged
+from .views import ensure_kind_views
 
 _OVERTAKEN_PAUSE_S = 1.0
 _BATCH_GIVES_UP_S = 120.0
-# A sink that writes more slowly than this is stuck.
+_ABOVE_ANY_REVISION = 2**63 - 1
+# The health probe treats a sink that writes more slowly than this as stuck.
 _SLOWEST_ROWS_PER_S = 500
-# Defaults for the DSN. With them, a server that vanishes with no word is noticed in about half a minute.
+# Defaults for the DSN. With these keepalives, a server that vanishes silently is noticed in about half a minute.
 _CONNECTION = {"connect_timeout": 10, "keepalives_idle": 15, "keepalives_interval": 5, "keepalives_count": 3}
+# These are retried: an outage, a dropped table that the sink will create again, or a failover to a replica.
+_TRANSIENT_ERRORS = (
+    psycopg.OperationalError,
+    psycopg.InterfaceError,
+    psycopg.errors.UndefinedTable,
+    psycopg.errors.IdleInTransactionSessionTimeout,
+    psycopg.errors.ReadOnlySqlTransaction,
+)
 
 
 class Sink:
-    def __init__(self, settings: Settings, dsn: str, *, schema: str | None, table: str) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        dsn: str,
+        *,
+        schema: str | None,
+        table: str,
+        role: str = "state",
+        when: LineFilter = EVERY_LINE,
+    ) -> None:
+        self._role, self._when = role, when
+        # Stored with the table's position. Other conditions select other rows, so the table must then start over.
+        self._followed = settings.topic(role) + (when.text and f" where {when.text}")
         for name in (table, *([] if schema is None else [schema])):
             check_name(name)
         try:
             self._address: dict[str, Any] = _CONNECTION | {"application_name": "stream-app"} | conninfo_to_dict(dsn)
-        except psycopg.ProgrammingError:  # Its message could repeat the password.
+        except psycopg.ProgrammingError:  # The error's message could contain the password.
             raise UsageError("The DSN is malformed: write postgresql://USER@HOST:PORT/DATABASE.") from None
         self._address.pop("client_encoding", None)
         self._settings, self._schema, self._table = settings, schema, table
+        server = ":".join(str(self._address[part]) for part in ("host", "port") if part in self._address)
+        place = [server, self._address.get("dbname") or self._address.get("service"), schema, table]
+        self._service = "postgis:" + "/".join(filter(None, place))
         self._columns = PropertyColumns(settings.postgis_columns)
-        self._dead_letters = DeadLetters(settings, "postgis", table=table)
+        self._dead_letters = DeadLetters(settings, "postgis", role=role, table=table)
         self._worked_at: float | None = None
         self._take_over = False
         self.read = 0
         self.refused = 0
         self.probes = Probes(
-            settings, "sink postgis", [settings.topic("state")], lambda: {"read": self.read, "refused": self.refused}
+            settings, "sink postgis", [settings.topic(role)], lambda: {"read": self.read, "refused": self.refused}
         )
 
     def run(self, *, until_caught_up: bool, start_over: bool = False) -> None:
-        """A failure at the start is raised. After that, a transient one is retried."""
+        """A failure before the table's position is first loaded is raised. After that, transient ones are retried."""
         self._take_over = start_over
         self._cluster = Cluster(self._settings)
 
-        def work() -> None:
+        def may_retry(error: Exception) -> bool:
+            if self._worked_at is None or not is_transient(error):
+                return False
+            return not until_caught_up or time.monotonic() - self._worked_at <= _BATCH_GIVES_UP_S
+
+        work = partial(self._connect_and_write, until_caught_up)
+        run_service(self._service, work, self.probes, keeps_running=not until_caught_up, may_retry=may_retry)
+
+    def _connect_and_write(self, until_caught_up: bool) -> None:
+        try:
             with psycopg.connect(**self._address, client_encoding="UTF8", autocommit=True) as connection:
-                # With this timeout a frozen sink loses its locks, and another can go on.
+                # With this timeout a frozen sink loses its locks, so that another sink can take over.
                 timeout = f"{self._settings.session_timeout}ms"
                 connection.execute("SELECT set_config('idle_in_transaction_session_timeout', %s, false)", [timeout])
-                table = FeatureTable(connection, self._schema, self._table, self._settings.topic("state"))
+                table = FeatureTable(connection, self._schema, self._table, self._followed)
                 table.add_columns(self._columns, lambda rows: self.probes.allow(rows / _SLOWEST_ROWS_PER_S))
+                ensure_kind_views(connection, table.name)
                 self._keep_current(table, until_caught_up)
-
-        def on_failure(error: Exception) -> None:
-            away_s = None if self._worked_at is None else time.monotonic() - self._worked_at
-            if away_s is None or not _is_transient(error) or (until_caught_up and away_s > _BATCH_GIVES_UP_S):
-                if not isinstance(error, psycopg.Error):
-                    raise error
-                raise StreamAppError(f"PostgreSQL failed ({_cause(error)}): {_remedy(error)}.") from None
-            log.warning("The sink was interrupted (%s): trying again.", _cause(error))
-            self.probes.note_failure()
-
-        keep_trying(work, on_failure)
+        except psycopg.Error as error:
+            kind = TransientError if isinstance(error, _TRANSIENT_ERRORS) else StreamAppError
+            cause = describe(error).strip().split("\n")[0]
+            raise kind(f"PostgreSQL failed ({cause}): {_remedy(error)}.") from None
 
     def _keep_current(self, table: FeatureTable, until_caught_up: bool) -> None:
         log.info("Keeping %s current.", table.name)
         while True:
-            position, lost = table.load_position(take_over=self._take_over, was_resized_from=self._was_resized_from)
+            position, rebuild = table.load_position(
+                take_over=self._take_over, continues=partial(continues, self._cluster, role=self._role)
+            )
             self._worked_at = self._worked_at or time.monotonic()
             try:
-                steps = follow(self._cluster, position, until_caught_up=until_caught_up, same_instance=True)
+                steps = follow(
+                    self._cluster,
+                    position,
+                    role=self._role,
+                    until_caught_up=until_caught_up,
+                    same_instance=True,
+                    start_over=rebuild and rebuild.reason,
+                )
                 with closing(steps):
-                    if position is None and (lost or not table.is_empty()):
-                        position = self._reload(table, steps, lost)
+                    if position is None and (self._take_over or not table.is_empty()):
+                        position = self._reload(table, steps, None, None)
                     for step in steps:
                         if step.start_over:
-                            position = self._reload(table, chain([step], steps), step.start_over)
+                            log.warning("%s: comparing the table with the features.", step.start_over)
+                            position = self._reload(table, steps, position or step.position, rebuild)
+                            rebuild = None
                         elif step.position != position:
                             self._write_step(table, step)
                             position = step.position
                         self._worked_at = time.monotonic()
-                        self.probes.note(None if step.caught_up else CATCHING_UP)
+                        self.probes.note(None if step.caught_up else CATCHING_UP, as_of_ms=step.position.as_of_ms)
                 return
             except AnotherInstance as error:
                 raise StreamAppError(
                     f"{error}, so {table.name} is left as it is: give --start-over to replace its rows all the same."
                 ) from None
-            except Overtaken:
-                log.info("Something else wrote to %s: going on from there.", table.name)
+            except TableChanged:
+                log.info("Something else wrote to %s: resuming from the position that it stored.", table.name)
+                # Count this as progress, so that a sink that always loses to another one stays healthy.
+                self.probes.note()
                 self.probes.note("Another sink writes the table.")
                 time.sleep(_OVERTAKEN_PAUSE_S)
 
-    def _was_resized_from(self, state_id: str) -> bool:
-        resize = resized_from(self._cluster)
-        if resize is None and (gap := why_not_whole(self._cluster, self._cluster.topic("state"))):
-            raise StreamAppError(gap)
-        return resize is not None and resize.state_id == state_id
-
     def _write_step(self, table: FeatureTable, step: Step) -> None:
-        # One statement cannot change a row twice, and only each feature's last revision would stay.
+        # One upsert statement cannot change a row twice, so only each feature's last revision is written.
         last = {message.key(): message for message in step.messages}.values()
         self._write(table, lambda: map(revision_of, last), step.position, replace=False)
         self.read += len(step.messages)
 
-    def _reload(self, table: FeatureTable, steps: Iterator[Step], lost: str | None) -> StatePosition:
-        """Read to the end before writing, so that the table never shows the past.
+    def _reload(
+        self, table: FeatureTable, steps: Iterator[Step], lost: StatePosition | None, rebuild: Rebuild | None
+    ) -> StatePosition:
+        """Read `state` to its end before writing anything, so that the table never goes back in time.
 
-        After a lost position, rows that `state` lacks are deleted. On a first run they are the user's, and stay.
+        If a position was `lost`, the table may hold deleted features whose tombstones are gone. The changelog lists
+        every id that was ever published, which separates those rows from the user's own. On a first run, every row that
+        `state` does not name is the user's. The user's rows are kept.
         """
-        if lost:
-            log.warning("%s: loading the table again.", lost)
         with closing(CurrentFeatures(DiskStore)) as current:
             read = 0
             for step in steps:
@@ -136,21 +172,43 @@ class Sink:
                 self.probes.note(CATCHING_UP)
                 if step.caught_up:
                     break
+            sweep = Sweep.ALL if self._take_over else Sweep.NONE
+            replace = self._take_over
+            if lost is not None and not self._take_over:
+                is_only_rebuilt = rebuild is not None and can_resume(self._cluster, lost, self._role)
+                # If the table was only rewritten or truncated, its up-to-date rows are left untouched.
+                replace = not (is_only_rebuilt and rebuild is not None and rebuild.is_same_table)
+                if not self._add_former_features(current.store) and not is_only_rebuilt:
+                    sweep = Sweep.REVISED
             self.probes.allow(read / _SLOWEST_ROWS_PER_S)
-            self._write(table, current.store.with_deletes, step.position, replace=bool(lost))
+            self._write(table, partial(current.store.in_id_order, with_deletes=True), step.position, replace, sweep)
         self.read += read
         self._take_over = False
         return step.position
 
+    def _add_former_features(self, store: DiskStore) -> bool:
+        """Add a delete for each published feature that no longer exists. False if the changelog cannot list them."""
+        can_tell = False
+        for ids in published_ids(self._cluster) if self._role == "state" else ():
+            can_tell = True
+            store.write(stand_in_delete(one, _ABOVE_ANY_REVISION, 0) for one in ids if not store.is_alive(one))
+            self.probes.note(CATCHING_UP)
+        return can_tell
+
     def _write(
-        self, table: FeatureTable, revisions: Callable[[], Iterable[Revision]], position: StatePosition, replace: bool
+        self,
+        table: FeatureTable,
+        revisions: Callable[[], Iterable[Revision]],
+        position: StatePosition,
+        replace: bool,
+        sweep: Sweep = Sweep.NONE,
     ) -> None:
-        """`revisions` is called a second time to find those that the table has refused, so none is kept in memory."""
+        """`revisions` is called again to find the ones that the table refused, so that none has to stay in memory."""
         letters: list[tuple[Revision, str]] = []
 
-        def dead_letter(refusals: Refusals) -> None:
+        def dead_letter(refusals: RefusedRows) -> None:
             causes = dict(refusals)
-            remedy = "correct the feature, or mend the table and run the sink with --start-over"
+            remedy = "correct the feature, or fix the table and run the sink with --start-over"
             letters.extend(
                 (revision, f"The table {table.name} refused this revision ({causes[index][:500]}): {remedy}.")
                 for index, revision in enumerate(revisions())
@@ -158,23 +216,11 @@ class Sink:
             )
             self._dead_letters.send(Reason.DATABASE_REFUSED, letters)
 
-        table.write((revision.json for revision in revisions()), position, dead_letter, replace=replace)
+        lines = (self._when.passed(revision.json, keeps_a_copy=True) or b"" for revision in revisions())
+        table.write(lines, position, dead_letter, replace=replace, sweep=sweep)
         if letters:
             self.refused += len(letters)
             log.warning("%s refused revisions: see `stream-app tail dead-letter`.", table.name)
-
-
-def _is_transient(error: Exception) -> bool:
-    if not isinstance(error, psycopg.Error):
-        return isinstance(error, KafkaException | TransientError) and not is_forbidden(error)
-    failover = (psycopg.errors.IdleInTransactionSessionTimeout, psycopg.errors.ReadOnlySqlTransaction)
-    return isinstance(
-        error, (psycopg.OperationalError, psycopg.InterfaceError, psycopg.errors.UndefinedTable, *failover)
-    )
-
-
-def _cause(error: Exception) -> str:
-    return describe(error).strip().split("\n")[0]
 
 
 def _remedy(error: psycopg.Error) -> str:

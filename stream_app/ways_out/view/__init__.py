@@ -1,1 +1,1 @@
-"""The current features: each feature's last revision, kept from `state` for `export`, `LiveView` and the map."""
+"""The current features: each feature's last revision, kept from `state` for `export`, `LiveView` and `serve`."""

@@ -3,26 +3,26 @@
 import threading
 from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
 from contextlib import closing
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 from ...errors import StreamAppError, UsageError
 from ...kafka.cluster import Cluster
+from ...kafka.topics import role_with
 from ...settings import Settings
-from ..following import StatePosition, Step, follow, log
+from ..following import StatePosition, follow, log
 from ..revision import Revision
 from .current import CurrentFeatures
+from .reported import ReportedFeatures
 from .stores import MemoryStore
 
 
-class _Features(Protocol):
-    def apply(self, step: Step) -> None: ...
-
-
 class Follower:
-    """Applies `state` to `features` on a thread of its own, between `start()` and `close()`. An error ends it."""
+    """Applies a topic to `features` on its own thread, between `start()` and `close()`. Any error stops the thread."""
 
-    def __init__(self, settings: Settings, features: _Features, position: StatePosition | None = None) -> None:
-        self._settings = settings
+    def __init__(
+        self, settings: Settings, features: CurrentFeatures[Any], position: StatePosition | None, role: str = "state"
+    ) -> None:
+        self._settings, self._role = settings, role
         self._features = features
         self._changed = threading.Condition()
         self._position = position
@@ -32,14 +32,14 @@ class Follower:
         self._thread = threading.Thread(target=self._run, name="live-view", daemon=True)
 
     def start(self) -> Self:
-        """Connect and begin to read. Raises `StreamAppError` if there is no broker or no topic, and may be retried."""
+        """Connect and start reading. If there is no broker or topic, it raises `StreamAppError` and can be retried."""
         self._cluster = Cluster(self._settings)
-        self._cluster.topic("state")
+        self._cluster.topic(self._role)
         self._thread.start()
         return self
 
     def close(self) -> None:
-        """Stop reading. The features stay."""
+        """Stop reading. The features remain available."""
         self._closing.set()
         if self._thread.is_alive() and self._thread is not threading.current_thread():
             self._thread.join()
@@ -52,7 +52,7 @@ class Follower:
 
     @property
     def caught_up(self) -> bool:
-        """Whether it has read what was there when it started. Raises if the view has failed, as every read does."""
+        """Whether the view has read what existed when it started. Like every read, this raises if the view failed."""
         self._raise_if_failed()
         return self._caught_up
 
@@ -60,7 +60,7 @@ class Follower:
         """Wait until the view has every revision committed before this call. False if `timeout` seconds pass first."""
         if self._thread.ident is None or self._closing.is_set():
             raise UsageError("The view is not running: use `with LiveView() as view`, or call `start()`.")
-        topic = self._cluster.topic("state")
+        topic = self._cluster.topic(self._role)
         ends = self._cluster.end_offsets(topic)
 
         def reached() -> bool:
@@ -76,11 +76,11 @@ class Follower:
         if isinstance(self._error, StreamAppError):
             raise StreamAppError(f"The view stopped. {self._error}") from self._error
         if self._error is not None:
-            raise StreamAppError(f"The view stopped ({self._error!r}): mend that and make a new one.") from self._error
+            raise StreamAppError(f"The view stopped ({self._error!r}): fix that and make a new one.") from self._error
 
     def _run(self) -> None:
         try:
-            with closing(follow(self._cluster, self._position)) as steps:
+            with closing(follow(self._cluster, self._position, role=self._role)) as steps:
                 for step in steps:
                     if self._closing.is_set():
                         break
@@ -100,18 +100,23 @@ class Follower:
 class LiveView(Follower, Mapping[str, Revision]):
     """The current features by id, kept up to date by a thread between `start()` and `close()`, or inside `with`.
 
-    `on_change` is called on that thread with each revision, deletes too, once the view shows it. A view that may have
-    missed a delete reads the topic again, and reports only what differs.
+    `on_change` is called on that thread with each revision, including deletes, once the view shows it. A view that may
+    have missed a delete reads the topic again, and reports only the differences. With `results`, the view has that
+    reducer's results instead.
     """
 
     def __init__(
-        self, settings: Settings | None = None, *, on_change: Callable[[Revision], object] | None = None
+        self,
+        settings: Settings | None = None,
+        *,
+        results: str | None = None,
+        on_change: Callable[[Revision], object] | None = None,
     ) -> None:
-        self._current = CurrentFeatures(MemoryStore, on_change)
-        super().__init__(settings or Settings.load(), self._current)
+        self._current = CurrentFeatures(MemoryStore) if on_change is None else ReportedFeatures(on_change)
+        super().__init__(settings or Settings.load(), self._current, None, role_with(results))
 
     def snapshot(self) -> dict[str, Revision]:
-        """A copy that does not change."""
+        """A copy of the current features, which later revisions do not change."""
         self._raise_if_failed()
         return self._current.store.copy()
 

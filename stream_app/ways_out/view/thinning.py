@@ -1,29 +1,29 @@
-"""A sample of a crowded box, which stays the same from one request to the next."""
+"""Sampling the features of a crowded box. The sample is stable from one request to the next."""
 
 from itertools import product
 from math import ceil, isqrt, log2
 
 from .box import Box, sides
-from .queries import MEETS, Queries
+from .queries import IN_BOX, Queries, in_box_values
 
 _RANKS = 2**32
-# A feature's rank never changes. Multiples of the golden ratio spread evenly, whatever order the features came in.
+# A pseudo-random rank from the row number. Multiples of the golden ratio spread evenly, whatever the order of arrival.
 _RANK = f"(number % {_RANKS // 2} * 2654435761 % {_RANKS})"
 
 
 def numbers_in(queries: Queries, box: Box, limit: int) -> tuple[list[int], bool]:
-    """At most `limit` of the features whose bounds meet the box, and whether any were left out.
+    """The row numbers of at most `limit` features whose bounds intersect the box, and whether any were left out.
 
-    A sample has the lowest ranks, and a feature of each cell of a grid that would otherwise be empty. So crowds keep
-    their shape, and a lone feature stays. Those that matter most come first.
+    A sample has the features of lowest rank, and one feature for each grid cell that would otherwise be empty. So
+    clusters keep their shape, and isolated features stay visible. The isolated ones come first, then the rest by rank.
     """
     is_thinned = queries.count_in(box, limit + 1) > limit
-    # The share goes in steps, so that it does not change with each feature that comes or goes.
+    # The sampled fraction is rounded to a power of √2, so that it does not change with each added or deleted feature.
     share = 2 ** -(ceil(2 * log2(queries.count_in(box) / (limit * 2 / 3))) / 2) if is_thinned else 1
     lone, ranked = [], []
     for side in sides(box):
-        source = f"SELECT * FROM bounds WHERE {MEETS} AND {_RANK} < {share * _RANKS}"
-        rows = queries.rows(f"{_RANK}, number, west, south", source, *side)
+        source = f"SELECT * FROM bounds WHERE {_RANK} < {share * _RANKS} AND {IN_BOX}"
+        rows = queries.rows(f"{_RANK}, number, west, south", source, *in_box_values(side))
         ranked += rows
         if is_thinned:
             lone += _of_empty_cells(queries, side, isqrt(limit // 3 // len(sides(box))), [row[2:] for row in rows])
@@ -31,7 +31,7 @@ def numbers_in(queries: Queries, box: Box, limit: int) -> tuple[list[int], bool]
 
 
 def _of_empty_cells(queries: Queries, box: Box, across: int, corners: list[list[float]]) -> list[int]:
-    """The feature of lowest rank in each cell that has none of these corners. A feature is where its corner is."""
+    """For each cell with none of `corners`, the feature of lowest rank whose south-west corner is in that cell."""
     west, south, east, north = box
     if not across or west == east or south == north:
         return []

@@ -1,7 +1,8 @@
-"""The routes of OGC API Features. A browser that asks for the root gets the map."""
+"""The routes of OGC API Features and of the OpenAPI definition. A browser that asks for the root gets the map."""
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from urllib.parse import quote
 
@@ -9,46 +10,52 @@ from aiohttp import web
 
 from ...core.formats.codecs import to_json
 from ...settings import Settings
+from ...ways_out.view.box import Box
 from .. import map as live_map
-from ..access import Refusal
+from .. import openapi
+from ..cql2 import parse_filter
+from ..fences import FENCES
 from ..links import base_url
-from ..paging import GEOJSON, check_names, collection
-from ..past import PAST, headers_of, members_of
-from ..present import PRESENT
-from . import openapi, schemas
-from .archive import ArchivePages, Timelines
-from .collection import Collection, Page
-from .features import Features
-from .fences import Fences
-from .openapi import HTML, JSON, JSON_SCHEMA, OPENAPI
-from .question import EVERYWHERE, OF_ITEMS, limit_of, question_of
+from ..mounting import own_path
+from ..parameters import check_names, limit_of
+from ..responses import GEOJSON, HTML, JSON, JSON_SCHEMA, NO_STORE, OPENAPI, Refusal, json_response
+from ..source import RESULTS, SOURCE
+from . import schemas
+from .collection import TIME, Collection, FeaturesCollection, KindCollection, ResultsCollection, TimelinesCollection
+from .fences import FencesCollection
+from .parameters import EVERYWHERE, OF_ITEMS, question_of
 
-CLASSES = [f"http://www.opengis.net/spec/ogcapi-features-1/1.0/conf/{name}" for name in ("core", "geojson", "oas30")]
+_PARTS = {
+    "ogcapi-features-1": ("core", "geojson", "oas30"),
+    "ogcapi-features-3": ("queryables", "queryables-query-parameters", "filter", "features-filter"),
+    "ogcapi-features-5": ("schemas",),
+    "cql2": ("basic-cql2", "cql2-text"),
+}
+CLASSES = [f"http://www.opengis.net/spec/{part}/1.0/conf/{name}" for part, names in _PARTS.items() for name in names]
 _CRS84 = "http://www.opengis.net/def/crs/OGC/1.3/CRS84"
-_QUERYABLES = "http://www.opengis.net/def/rel/ogc/1.0/queryables"
-# The features change, and the links depend on a proxy's headers.
-_NO_STORE = {"Cache-Control": "no-store"}
-_PAGE_HEADERS = _NO_STORE | {"Content-Security-Policy": "default-src 'none'"}
+_RELATIONS = "http://www.opengis.net/def/rel/ogc/1.0"
+_PAGE_HEADERS = NO_STORE | {"Content-Security-Policy": "default-src 'none'"}
 
 
 def setup(app: web.Application, settings: Settings) -> None:
-    present, past = app[PRESENT], app[PAST]
-    archive = ArchivePages(past)
-    routes = _Routes(
-        settings, Features(present, archive), Fences(settings), Timelines(settings, present, past, archive)
-    )
+    source = app[SOURCE]
+    wholes = [FeaturesCollection(source), FencesCollection(source, app[FENCES]), TimelinesCollection(source)]
+    wholes += [ResultsCollection(results, name) for name, results in app[RESULTS].items()]
+    routes = _OgcRoutes(settings, *wholes, *(KindCollection(one, kind) for one in wholes for kind in one.kinds))
     app.router.add_get("/", routes.landing_page)
     app.router.add_get("/api", routes.definition)
+    app.router.add_get("/openapi.json", routes.bare_definition)
     app.router.add_get("/conformance", routes.conformance)
     app.router.add_get("/collections", routes.collections)
     app.router.add_get("/collections/{collection}", routes.collection)
     app.router.add_get("/collections/{collection}/queryables", routes.queryables)
     app.router.add_get("/collections/{collection}/schema", routes.schema)
+    app.router.add_get("/collections/{collection}/geojson-schema", routes.geojson_schema)
     app.router.add_get("/collections/{collection}/items", routes.items)
     app.router.add_get(r"/collections/{collection}/items/{id:[\s\S]+}", routes.item)
 
 
-class _Routes:
+class _OgcRoutes:
     def __init__(self, settings: Settings, *collections: Collection) -> None:
         self._settings, self._zone = settings, settings.rules.zone
         self._collections = {one.id: one for one in collections}
@@ -79,62 +86,80 @@ class _Routes:
             return web.Response(text=openapi.as_page(document), content_type=HTML, headers=_PAGE_HEADERS)
         return _document(document, OPENAPI)
 
+    async def bare_definition(self, request: web.Request) -> web.Response:
+        """The definition without the properties' filters. Listing those would make the server read every feature."""
+        listed = [(one, one.own_columns) for one in self._collections.values()]
+        return _document(openapi.definition(".", listed, has_token=self._settings.token is not None))
+
     async def conformance(self, request: web.Request) -> web.Response:
         self._begin(request)
         return _document({"conformsTo": CLASSES})
 
     async def collections(self, request: web.Request) -> web.Response:
         base = self._begin(request)
-        described = [await _described(request, base, one) for one in await self._existing()]
+        described, extents = [], dict[str, Box | None]()
+        for one in await self._existing():
+            # Finding an extent may read every feature, so a kind's collection takes that of the whole one.
+            extents[one.id] = (
+                extents.get(one.whole.id) if isinstance(one, KindCollection) else await _extent(request, one)
+            )
+            described.append(_described(base, one, extents[one.id]))
         return _document({"links": [_link("self", JSON, f"{base}/collections")], "collections": described})
 
     async def collection(self, request: web.Request) -> web.Response:
-        return _document(await _described(request, self._begin(request), await self._chosen(request)))
+        base, chosen = self._begin(request), await self._chosen(request)
+        return _document(_described(base, chosen, await _extent(request, chosen)))
 
     async def queryables(self, request: web.Request) -> web.Response:
-        url, chosen = self._begin(request) + request.rel_url.raw_path, await self._chosen(request)
+        url, chosen = self._begin(request) + own_path(request), await self._chosen(request)
         return _document(schemas.queryables_schema(url, chosen.title, await chosen.columns()), JSON_SCHEMA)
 
     async def schema(self, request: web.Request) -> web.Response:
-        url, chosen = self._begin(request) + request.rel_url.raw_path, await self._chosen(request)
+        url, chosen = self._begin(request) + own_path(request), await self._chosen(request)
+        return _document(schemas.collection_schema(url, chosen.title, await chosen.columns(), chosen.kind), JSON_SCHEMA)
+
+    async def geojson_schema(self, request: web.Request) -> web.Response:
+        url, chosen = self._begin(request) + own_path(request), await self._chosen(request)
         return _document(schemas.feature_schema(url, chosen.title, await chosen.columns()), JSON_SCHEMA)
 
     async def items(self, request: web.Request) -> web.Response:
         base = self._begin(request, *request.query)
-        chosen, question, after = self._named(request), question_of(request, self._zone), request.query.get("after", "")
+        chosen, question = self._named(request), question_of(request, self._zone)
         if question.equal and (unknown := dict(question.equal).keys() - schemas.queryables(await chosen.columns())):
-            cure = f"use {', '.join(OF_ITEMS)}, or a column of /collections/{chosen.id}/queryables"
-            raise Refusal(400, f"Unknown parameter {min(unknown)!r}: {cure}.")
-        page = await chosen.page(question, after, limit_of(request))
-        links = [_link("self", GEOJSON, base + request.raw_path)]
-        if page.has_more:
-            # The other parameters keep their spelling, since GDAL adds those of its address again if they differ.
+            remedy = f"use {', '.join(OF_ITEMS)}, or a column of /collections/{chosen.id}/queryables"
+            raise Refusal(400, f"Unknown parameter {min(unknown)!r}: {remedy}.")
+        if text := request.query.get("filter"):
+            columns = await chosen.columns()
+            times = [name for name, kinds in columns.items() if kinds == [TIME]]
+            question = replace(question, predicate=parse_filter(text, columns, times))
+        page = await chosen.page(question, limit_of(request, clamps=True))
+        links = [_link("self", GEOJSON, _own_url(base, request))]
+        if page.following is not None:
+            # The other parameters keep their exact encoding, because GDAL appends its URL's parameters if they differ.
             kept = [part for part in request.rel_url.raw_query_string.split("&") if part and part[:6] != "after="]
             query = "&".join([*kept, f"after={quote(page.items[-1].id, safe='')}"])
-            links.append(_link("next", GEOJSON, f"{base}{request.rel_url.raw_path}?{query}"))
-        matched = page.matched if after or page.has_more else len(page.items)
+            links.append(_link("next", GEOJSON, f"{base}{own_path(request)}?{query}"))
+        matched = page.total if question.after or page.following is not None else len(page.items)
         members: dict[str, object] = {} if matched is None else {"numberMatched": matched}
         members |= {"numberReturned": len(page.items), "timeStamp": datetime.now(UTC).replace(microsecond=0)}
-        members |= members_of(page.source) if page.source else {"warnings": page.warnings} if page.warnings else {}
-        return collection((item.json for item in page.items), members | {"links": links}, _headers(page))
+        return page.response(members | page.members() | {"links": links}, NO_STORE | page.headers())
 
     async def item(self, request: web.Request) -> web.Response:
         base, chosen = self._begin(request), self._named(request)
         page = await chosen.one(question_of(request, self._zone), request.match_info["id"])
+        headers = NO_STORE | page.headers()
         if not page.items:
             when = " at that time" if "datetime" in request.query else ""
-            raise Refusal(
-                404, " ".join([f"`{chosen.id}` has nothing with this id{when}.", *page.warnings]), _headers(page)
-            )
+            raise Refusal(404, " ".join([f"`{chosen.id}` has nothing with this id{when}.", *page.warnings]), headers)
         links = [
-            _link("self", GEOJSON, base + request.raw_path),
+            _link("self", GEOJSON, _own_url(base, request)),
             _link("collection", JSON, f"{base}/collections/{chosen.id}"),
         ]
         body = b'%b,"links":%b}' % (page.items[0].json[:-1], to_json(links))
-        return web.Response(body=body, content_type=GEOJSON, headers=_headers(page))
+        return web.Response(body=body, content_type=GEOJSON, headers=headers)
 
     def _begin(self, request: web.Request, *known: str, has_html: bool = False) -> str:
-        """Checks the parameters that every route has. Returns what its links begin with."""
+        """Refuse unknown parameters and a wrong `f`. Returns the base URL for the response's links."""
         check_names(request, *EVERYWHERE, *known)
         if request.query.get("f", "json") not in ("json", "html" if has_html else "json"):
             raise Refusal(400, "`f` is wrong: give json.")
@@ -146,30 +171,39 @@ class _Routes:
         return found
 
     async def _chosen(self, request: web.Request) -> Collection:
-        if not await (found := self._named(request)).exists():
-            raise Refusal(404, f"`{found.id}` needs an archive: start the server with --archive or --archive-path.")
+        found = self._named(request)
+        if why := await found.why_absent():
+            raise Refusal(404, why)
         return found
 
     async def _existing(self) -> list[Collection]:
-        return [one for one in self._collections.values() if await one.exists()]
+        return [one for one in self._collections.values() if await one.why_absent() is None]
 
 
-async def _described(request: web.Request, base: str, one: Collection) -> dict[str, object]:
+def _own_url(base: str, request: web.Request) -> str:
+    return f"{base}{own_path(request)}?{request.rel_url.raw_query_string}".removesuffix("?")
+
+
+async def _extent(request: web.Request, one: Collection) -> Box | None:
+    return None if "datetime" in request.query else await one.extent()  # Only the current features' extent is known.
+
+
+def _described(base: str, one: Collection, box: Box | None) -> dict[str, object]:
     url = f"{base}/collections/{one.id}"
     links = [
         _link("self", JSON, url),
         _link("items", GEOJSON, f"{url}/items"),
-        _link("describedBy", JSON_SCHEMA, f"{url}/schema"),  # GDAL 3.6 knows only this spelling.
-        _link(_QUERYABLES, JSON_SCHEMA, f"{url}/queryables"),
+        _link("describedBy", JSON_SCHEMA, f"{url}/geojson-schema"),  # GDAL 3.6 knows only this spelling.
+        _link(f"{_RELATIONS}/schema", JSON_SCHEMA, f"{url}/schema"),
+        _link(f"{_RELATIONS}/queryables", JSON_SCHEMA, f"{url}/queryables"),
     ]
     names = {"id": one.id, "title": one.title, "description": one.description, "itemType": "feature"}
-    box = None if "datetime" in request.query else await one.extent()  # At another time they were elsewhere.
     extent = {"extent": {"spatial": {"bbox": [box], "crs": _CRS84}}} if box else {}
     return {**names, **extent, "crs": [_CRS84], "links": links}
 
 
 def _wants_html(request: web.Request) -> bool:
-    """A browser names HTML before any JSON. OWSLib and curl name nothing."""
+    """A browser's Accept header lists HTML before any JSON. OWSLib and curl list neither."""
     if "f" in request.query:
         return request.query["f"] == "html"
     return HTML in request.headers.get("Accept", "").partition("json")[0]
@@ -179,10 +213,6 @@ def _link(relation: str, kind: str, url: str) -> dict[str, str]:
     return {"rel": relation, "type": kind, "href": url}
 
 
-def _document(members: Mapping[str, object], kind: str = JSON) -> web.Response:
-    return web.Response(body=to_json(members), headers=_NO_STORE | {"Content-Type": kind})
-
-
-def _headers(page: Page) -> dict[str, str]:
-    warning = {"Archive-Warning": " ".join(page.warnings)} if page.warnings else {}
-    return _NO_STORE | (headers_of(page.source) if page.source else warning)
+def _document(members: Mapping[str, object], media_type: str = JSON) -> web.Response:
+    """No cache may store a document, because the features change and the links depend on a proxy's headers."""
+    return json_response(members, headers=NO_STORE, media_type=media_type)

@@ -1,45 +1,58 @@
-// Loads the features that are in view, of the present or of a past time, and brings the first ones into view.
+// Loads the features in view, as of a past time or live, and keeps an untouched view around all of them.
 
-import { get, Poll, SLOW_MS } from "./requests.js";
 import { offerProperties, showLegend } from "./panel/legend.js";
 import { notice, noticeErrors } from "./panel/notices.js";
-import { byId, instant, number } from "./text.js";
+import { get, Poll, SLOW_MS } from "./requests.js";
+import { readStream } from "./stream.js";
+import { byId, number, span } from "./text.js";
+import { instant, stamped } from "./times.js";
 
 const FEATURES_MAX = 12_000;
-const EVERY_MS = 700;
-const THINNED_EVERY_MS = 3000;
-const PAST_EVERY_MS = 15_000; // A late upload changes the past.
+const DRAW_EVERY_MS = 250;
+const RELOAD_AFTER_MS = 700;
+const THINNED_EVERY_MS = 3000; // A sample is polled, since the stream would bring the changes of every feature.
+const PAST_EVERY_MS = 15_000; // A past time is reloaded too, because a late event changes it.
+const RECENT_MS = 60_000; // The archive may still lack events of this age.
 const EXTENT_EVERY_MS = 30_000;
+const FOLLOWED_EVERY_MS = 1500;
 const SLOW_AFTER_MS = 1000;
-const NOTHING = { fresh: true, changes: [] };
 
 export class Loader {
-  hasShownAll = false;
-  #count = 0; // Of all the living features, in view or not.
+  #count = 0; // The number of current features, in view or not.
   #time = null;
-  #jumped = false; // After a jump in time, points do not glide to their places.
-  #cursor = { question: null, value: "" };
-  #fittedTo = 0; // The count when the view was last fitted to the features.
-  #wantsAll = false;
-  #features = new Poll((signal) => this.#loadFeatures(signal), noticeErrors("features-error"));
+  #jumped = false; // After a jump in time, points move without animation.
+  #hasFitted = false;
+  #question = null; // The query of the current features that are loaded, as JSON.
+  #showOutcome = noticeErrors("features-error");
+  #features = new Poll((signal) => this.#loadFeatures(signal), this.#showOutcome);
   #extent = new Poll((signal) => this.#loadExtent(signal), noticeErrors("extent-error"));
 
-  constructor(scene) {
-    this.scene = scene;
-    scene.map.on("moveend", () => this.#features.hurry());
+  /** In the past, a point that had been silent for longer than `silenceMs` is faded. */
+  constructor(scene, silenceMs) {
+    Object.assign(this, { scene, silenceMs });
+    scene.map.on("moveend", () => {
+      if (this.#time !== null) this.#features.hurry();
+      else if (JSON.stringify(this.#query) !== this.#question) this.#features.start();
+    });
+    // A browser allows a site only six connections, so a hidden tab gives its stream up.
+    document.addEventListener("visibilitychange", () => this.#features[document.hidden ? "stop" : "start"]());
     byId("show-all").onclick = () => {
-      this.#wantsAll = true;
+      scene.isPlaced = this.#hasFitted = false;
       (this.#time === null ? this.#extent : this.#features).start();
     };
-  }
-
-  start() {
-    this.#features.start();
     this.#extent.start();
   }
 
   get property() {
     return this.scene.features.colouring.property;
+  }
+
+  set count(count) {
+    if (count > this.#count * 1.1) {
+      this.#hasFitted &&= this.#time !== null;
+      this.#extent.hurry();
+    }
+    this.#count = count;
   }
 
   colourBy(property) {
@@ -48,14 +61,13 @@ export class Loader {
     this.#features.start();
   }
 
-  /** Null is the present. While the slider moves, each answer is shown before the next is asked for. */
+  /** A time of null means the present. While the slider moves, each response is shown before the next is requested. */
   showAt(time, isPlayed) {
     const isSwitch = (time === null) !== (this.#time === null);
     this.#time = time;
     this.#jumped ||= !isPlayed;
     if (isSwitch) {
-      this.#cursor.question = null;
-      this.#show(NOTHING); // The present must not pass for the past.
+      this.#replace([]); // Current features must never be shown as past ones, or the reverse.
       this.#features.start();
       this.#extent.hurry();
     } else {
@@ -63,69 +75,99 @@ export class Loader {
     }
   }
 
-  async #loadFeatures(signal) {
-    const query = { bbox: this.scene.bbox, limit: FEATURES_MAX, property: this.property };
-    return this.#time === null ? this.#loadPresent(query, signal) : this.#loadPast(query, signal);
+  get #query() {
+    return { bbox: this.scene.bbox, limit: FEATURES_MAX, property: this.property };
+  }
+
+  #loadFeatures(signal) {
+    return this.#time === null ? this.#loadPresent(this.#query, signal) : this.#loadPast(this.#query, signal);
   }
 
   async #loadPresent(query, signal) {
-    const question = JSON.stringify(query);
-    const cursor = question === this.#cursor.question ? this.#cursor.value : "";
-    const answer = await get("map/changes", { ...query, cursor }, signal);
-    this.#cursor = { question, value: answer.cursor };
-    this.#show(answer, true);
-    this.#count = answer.count;
-    if (this.#count === 0) this.#fittedTo = 0;
-    if (this.#count > this.#fittedTo * 1.1) this.#extent.hurry();
-    return answer.thinned ? THINNED_EVERY_MS : EVERY_MS;
+    this.#question = JSON.stringify(query);
+    const { rows, thinned, position } = await get("map/features", query, signal);
+    this.#replace(
+      rows.map((row) => row.slice(0, 3)),
+      { thinned, glides: true },
+    );
+    if (position === null) return thinned ? THINNED_EVERY_MS : RELOAD_AFTER_MS;
+    this.#showOutcome(null);
+    await this.#follow({ bbox: query.bbox, last_event_id: position }, signal);
+    await new Promise((resolve) => setTimeout(resolve, RELOAD_AFTER_MS));
+    return 0;
   }
 
-  /** The archive knows no extent, so to show all is to ask for the whole world. */
+  /** Applies the pushed revisions a few times a second, until the stream ends or the box is too crowded. */
+  #follow(query, signal) {
+    const [pending, crowded] = [new Map(), new AbortController()];
+    const draw = L.Util.throttle(() => {
+      if (!signal.aborted) this.#apply([...pending.values()], true);
+      pending.clear();
+      if (this.scene.features.size > FEATURES_MAX) crowded.abort();
+    }, DRAW_EVERY_MS);
+    return readStream(query, AbortSignal.any([signal, crowded.signal]), (revisions) => {
+      for (const { id, geometry, properties } of revisions)
+        pending.set(id, [
+          id,
+          geometry,
+          properties && Object.hasOwn(properties, this.property) ? properties[this.property] : null,
+        ]);
+      draw();
+    });
+  }
+
+  /** The archive has no extent, so showing all requests the whole world and fits the view to the result. */
   async #loadPast(query, signal) {
-    const [time, glides] = [instant(this.#time), !this.#jumped];
-    const showsAll = this.#wantsAll || !(this.scene.isPlaced || this.hasShownAll);
-    const slow = setTimeout(() => notice("reading", `Reading the archive for ${time}…`), SLOW_AFTER_MS);
-    this.#jumped = this.#wantsAll = false;
+    const [time, glides, showsAll] = [this.#time, !this.#jumped, !this.scene.isPlaced && !this.#hasFitted];
+    const slow = setTimeout(() => notice("reading", `Reading the archive for ${stamped(time)}…`), SLOW_AFTER_MS);
+    this.#jumped = false;
     try {
-      const bbox = showsAll ? null : query.bbox;
-      this.#show(await get("map/past/features", { ...query, bbox, time }, signal, SLOW_MS), glides);
+      const asked = { ...query, bbox: showsAll ? null : query.bbox, time: instant(time) };
+      const { rows, thinned } = await get("map/past/features", asked, signal, SLOW_MS);
+      const withSilence = ([id, geometry, value, observedAt]) => {
+        const silentMs = time - Date.parse(observedAt);
+        return [id, geometry, value, silentMs > this.silenceMs ? silentMs : 0];
+      };
+      this.#replace(rows.map(withSilence), { thinned, glides });
     } catch (error) {
-      if (!signal.aborted) this.#show(NOTHING); // Another time's features must not pass for this one's.
+      if (!signal.aborted) this.#replace([]); // Do not leave another time's features on the map.
       throw error;
     } finally {
       clearTimeout(slow);
       notice("reading", null);
     }
     if (showsAll && this.scene.features.size) {
-      this.hasShownAll = true;
+      this.#hasFitted = true;
       this.scene.showLoaded();
     }
-    return PAST_EVERY_MS;
+    return Date.now() - time < RECENT_MS ? THINNED_EVERY_MS : PAST_EVERY_MS;
   }
 
-  #show(answer, glides) {
+  #replace(rows, { thinned = false, glides = false } = {}) {
     const { features } = this.scene;
-    features.apply(answer, glides);
-    showLegend(features.colouring.legend);
-    notice("thinned", answer.thinned && `This is a sample of ${number(features.size)}: zoom in to see every feature.`);
+    this.#apply([...features.absentFrom(rows), ...rows], glides);
+    notice("thinned", thinned && `This is a sample of ${number(features.size)}: zoom in to see every feature.`);
+    const hasSilent = [...features.points.byId.values()].some(({ silentMs }) => silentMs);
+    notice("silent", hasSilent && `Faded points had been silent for over ${span(this.silenceMs)}.`);
+  }
+
+  #apply(rows, glides) {
+    this.scene.apply(rows, glides);
+    showLegend(this.scene.features.colouring.legend);
   }
 
   async #loadExtent(signal) {
-    const count = this.#count;
     const { bbox, properties } = await get("map/extent", {}, signal);
     offerProperties(properties, this.property);
     if (this.#time !== null) return EXTENT_EVERY_MS;
-    const hasGrown = count > this.#fittedTo * 1.1;
-    if (bbox && (this.#wantsAll || (!this.scene.isPlaced && (hasGrown || !this.hasShownAll)))) {
-      this.hasShownAll = true;
-      this.scene.showBbox(bbox);
+    const { scene } = this;
+    if (bbox && !scene.isPlaced && !(this.#hasFitted && scene.hasInView(bbox))) {
+      this.#hasFitted = true;
+      scene.showBbox(bbox);
     }
-    if (hasGrown) this.#fittedTo = count;
-    this.#wantsAll = false;
-    notice(
-      "unplaced",
-      !bbox && count > 0 && "No feature has a geometry, so there is nothing to draw. Search finds them.",
-    );
-    return bbox || !count ? EXTENT_EVERY_MS : THINNED_EVERY_MS;
+    const isBlank = !bbox && this.#count > 0;
+    notice("unplaced", isBlank && "No feature has a geometry, so there is nothing to draw. Search finds them.");
+    // Finding the extent reads every feature, so a crowded map follows its data less closely.
+    return isBlank || (!scene.isPlaced && this.#count <= FEATURES_MAX) ? FOLLOWED_EVERY_MS : EXTENT_EVERY_MS;
   }
 }

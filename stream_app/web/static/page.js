@@ -1,82 +1,110 @@
-// The page's entry: it joins the map, the panel and the address. `draw/` has the map's layers, and `panel/` the rest.
+// The page's entry point. It connects the map (`draw/`), the side panel (`panel/`) and the URL.
 
 import { readAddress, writeAddress } from "./address.js";
 import { Scene } from "./draw/scene.js";
 import { Loader } from "./loader.js";
 import { Chosen } from "./panel/chosen.js";
-import { followCrossings, followFences } from "./panel/crossings.js";
+import { followCrossings } from "./panel/crossings.js";
+import { ChosenFence, followFences } from "./panel/fence.js";
 import { notice } from "./panel/notices.js";
 import { Search } from "./panel/search.js";
 import { Slider } from "./panel/slider.js";
 import { followStatus } from "./panel/status.js";
 import { byId } from "./text.js";
+import { useZone } from "./times.js";
 
-// Browsers refuse a page that rewrites its address too often.
+// Throttled, because browsers block a page that rewrites its URL too often.
 const remember = L.Util.throttle(() => {
-  const view = scene.isPlaced || loader.hasShownAll ? scene.view : null;
-  writeAddress({ view, id: chosen.id, time: slider.time, colour: loader.property });
+  const view = scene.isPlaced ? scene.view : null;
+  writeAddress({ view, id: chosen.id, fence: fence.id, time: slider.time, colour: loader.property });
 }, 400);
 
 export const scene = new Scene(byId("map"), pick);
-const loader = new Loader(scene);
-const chosen = new Chosen(scene, remember);
-const goTo = (id) => chosen.choose(id, { goesThere: true });
-const search = new Search(goTo);
-const slider = new Slider((isPlayed) => {
-  loader.showAt(slider.time, isPlayed);
-  chosen.showAt(slider.time);
-  remember();
-});
-let hasBackground = false;
-let likeliest = null; // The first of the ids that were last picked.
+// These need the server's settings, so `start` makes them once the first status has arrived.
+let loader, chosen, fence, search, slider;
+let likeliest = null; // The best match of the last pick.
 
-/** Picking the same place again goes on to the next feature there, so that none is out of reach. */
-function pick(ids) {
-  if (!ids.length) return;
-  const isAgain = ids[0] === likeliest;
-  likeliest = ids[0];
-  chosen.choose(ids[isAgain ? (ids.indexOf(chosen.id) + 1) % ids.length : 0], { takesFocus: false });
+/** Opens the panel of a feature or a fence, and closes the other. */
+function open({ id, isFence = false }, options = { goesThere: true }) {
+  (isFence ? chosen : fence).choose(null, { takesFocus: false });
+  (isFence ? fence : chosen).choose(id, options);
+}
+
+/** Without an archive there is no past to go to. */
+function goToMoment(time) {
+  if (slider.hasPast) slider.jumpTo(time);
+  return slider.hasPast;
+}
+
+/** Picking the same place again selects the next thing there, so that overlapping ones can all be reached. */
+function pick(things, fix) {
+  if (!loader || (fix && goToMoment(fix.time)) || !things.length) return;
+  const isAgain = JSON.stringify(things[0]) === likeliest;
+  likeliest = JSON.stringify(things[0]);
+  const at = things.findIndex(({ id, isFence }) => id === (isFence ? fence : chosen).id);
+  open(things[isAgain ? (at + 1) % things.length : 0], { takesFocus: false });
 }
 
 function showAddress() {
-  const { view, id, time, colour } = readAddress();
-  if (view) scene.view = view;
-  loader.colourBy(colour);
-  slider.jumpTo(time);
-  if (id !== chosen.id) chosen.choose(id, { goesThere: !view, takesFocus: false });
+  const address = readAddress();
+  scene.view = address.view;
+  loader.colourBy(address.colour);
+  slider.jumpTo(address.time);
+  // A link's feature may have moved on since the link was made.
+  const options = { goesThere: !address.view || "if out of view", takesFocus: false };
+  if (address.id !== chosen.id || address.fence !== fence.id)
+    open({ id: address.id ?? address.fence, isFence: address.id === null }, options);
 }
 
-function onStatus({ tile_url, credit, caught_up, count }) {
-  byId("empty").hidden = !(caught_up && count === 0 && slider.time === null);
-  if (hasBackground) return;
-  hasBackground = true;
-  if (credit) scene.background.addCredit(credit);
-  const failure = "The tile server gives no tiles, so these are the built-in coastlines. Check `tile_url`.";
-  if (tile_url) scene.background.addTiles(tile_url, (isFailing) => notice("tiles", isFailing && failure, "warning"));
-}
-
-byId("colour").onchange = ({ target }) => {
-  loader.colourBy(target.value || null);
-  remember();
-};
-// Leaflet keeps the keys that are pressed on the map to itself, so this listens before it does.
-const onKey = (event) => {
-  if (event.key === "Escape" && (search.isOpen || chosen.id !== null)) {
+function onKey(event) {
+  if (event.key === "Escape" && (search.isOpen || chosen.id !== null || fence.id !== null)) {
     event.preventDefault();
     if (search.isOpen) search.close();
-    else chosen.choose(null);
+    else (chosen.id === null ? fence : chosen).choose(null);
   } else if (event.key === "/" && !event.target.matches("input")) {
     event.preventDefault();
     byId("wanted").select();
   }
-};
-addEventListener("keydown", onKey, { capture: true });
-addEventListener("hashchange", showAddress);
-scene.map.on("moveend", remember);
-byId("webhook").textContent = new URL("webhooks/spatial-update", location).href;
+}
 
-showAddress();
-loader.start();
-followStatus(onStatus);
-followFences(scene);
-followCrossings(goTo);
+function start({ timezone, max_gap_ms, tile_url, credit }) {
+  useZone(timezone);
+  scene.track.gapMs = max_gap_ms;
+  if (credit) scene.background.addCredit(credit);
+  const failure = "The tile server gives no tiles, so these are the built-in coastlines. Check `tile_url`.";
+  if (tile_url) scene.background.addTiles(tile_url, (isFailing) => notice("tiles", isFailing && failure, "warning"));
+
+  loader = new Loader(scene, max_gap_ms);
+  chosen = new Chosen(scene, { onChange: remember, open, goToMoment });
+  fence = new ChosenFence(scene, { onChange: remember, open });
+  search = new Search(open);
+  slider = new Slider((isPlayed) => {
+    loader.showAt(slider.time, isPlayed);
+    chosen.showAt(slider.time);
+    remember();
+  });
+  byId("colour").onchange = ({ target }) => {
+    loader.colourBy(target.value || null);
+    remember();
+  };
+  // Leaflet stops the propagation of keys pressed on the map, so this listens in the capture phase.
+  addEventListener("keydown", onKey, { capture: true });
+  addEventListener("hashchange", showAddress);
+  scene.map.on("moveend", remember);
+  showAddress();
+  followFences(scene);
+  followCrossings(({ id, time, bbox }) => {
+    goToMoment(time);
+    if (bbox) scene.showPlace(bbox);
+    open({ id }, { goesThere: !bbox });
+  });
+}
+
+byId("webhook").textContent = new URL("webhooks/spatial-update", location).href;
+byId("phones").textContent = new URL("in/osmand", location).href;
+scene.view = readAddress().view;
+followStatus((status) => {
+  if (!loader) start(status);
+  loader.count = status.count ?? 0;
+  byId("empty").hidden = !(status.caught_up && status.count === 0 && slider.time === null);
+});

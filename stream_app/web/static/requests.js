@@ -1,32 +1,40 @@
 // Calls to the server. Paths are relative, so a proxy may serve the page under a prefix.
 
 export const QUICK_MS = 5000;
-export const SLOW_MS = 120_000; // For what reads the log or the archive.
+export const SLOW_MS = 120_000; // The timeout of requests that read the log or the archive.
 const RETRY_MS = 2000;
+const NO_SERVER = "No answer: check that `stream-app serve` is running.";
 
-/** The server cannot be asked at all. The verdict says so, and the other parts of the page need not repeat it. */
+/** The server cannot be used at all. The status line reports this, so other parts of the page stay silent. */
 export class Unreachable extends Error {}
 
 /** The server needs a token, or refused the one that was sent. */
 export class Locked extends Unreachable {}
 
-/** The token is kept for this tab alone, and never put in an address, where logs and history would keep it. */
+/**
+ * The token is stored for this tab only. It is never put in a URL, where logs and the browser's history would keep it.
+ */
 export const useToken = (token) => sessionStorage.setItem("token", token);
 
-/** The JSON answer. A parameter whose value is null is left out. */
-export async function get(path, query, signal, timeoutMs = 4 * QUICK_MS) {
+/** Fetches a path with the token. A parameter whose value is null is left out. */
+export async function respond(path, query, signal) {
   const token = sessionStorage.getItem("token");
   const parameters = new URLSearchParams(Object.entries(query).filter(([, value]) => value !== null));
+  try {
+    // A header value has one character for each byte, so the token is encoded as UTF-8 first.
+    const headers = token ? { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(token))}` } : {};
+    return await fetch(`${path}?${parameters}`, { headers, cache: "no-store", signal });
+  } catch {
+    throw new Unreachable(NO_SERVER);
+  }
+}
+
+/** Fetches a path and returns the parsed JSON. */
+export async function get(path, query, signal, timeoutMs = 4 * QUICK_MS) {
   const timeout = AbortSignal.timeout(timeoutMs);
   let response, body;
   try {
-    // A header takes bytes, one to a character.
-    const headers = token ? { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(token))}` } : {};
-    response = await fetch(`${path}?${parameters}`, {
-      headers,
-      cache: "no-store",
-      signal: AbortSignal.any([signal, timeout]),
-    });
+    response = await respond(path, query, AbortSignal.any([signal, timeout]));
     body = await response.json();
   } catch {
     signal.throwIfAborted();
@@ -36,36 +44,34 @@ export async function get(path, query, signal, timeoutMs = 4 * QUICK_MS) {
       );
     if (response)
       throw new Error(`No answer: the server gave HTTP ${response.status}. Check the log of \`stream-app serve\`.`);
-    throw new Unreachable("No answer: check that `stream-app serve` is running.");
+    throw new Unreachable(NO_SERVER);
   }
   signal.throwIfAborted();
-  if (response.status === 401) throw refusal(body, token);
+  if (response.status === 401) throw refusal(body);
   if (!response.ok) throw new Error(body.error ?? body.description);
   return body;
 }
 
-function refusal(body, token) {
+function refusal(body) {
   if (body.has_token === false)
-    return new Unreachable(
-      "Closed: with `hmac_secret` alone nobody can read. Start `stream-app serve` with `token` too.",
-    );
-  return new Locked(token ? "Wrong token: try again." : "Locked: give the server's `token`.");
+    return new Unreachable("Closed: this server's logins can only send events. Start it with `token` too.");
+  return new Locked(sessionStorage.getItem("token") ? "Wrong token: try again." : "Locked: give the server's `token`.");
 }
 
-/** Does some work again and again, one round at a time, while the tab is visible. */
+/** Repeats some work, one round at a time. It pauses while the tab is hidden. */
 export class Poll {
   #running = null;
   #wake = () => {};
 
   /**
-   * `work` is given an AbortSignal, and returns the milliseconds until its next round.
-   * `onOutcome` is given each round's error, or null, so that no error outlasts its cause.
+   * `work` receives an AbortSignal, and returns the milliseconds to wait before the next round. `onOutcome` receives
+   * each round's error, or null after a success, so that the page can clear the message.
    */
   constructor(work, onOutcome = () => {}) {
     Object.assign(this, { work, onOutcome });
   }
 
-  /** Abandons the round that is under way, if there is one. */
+  /** Starts a new round at once, and aborts the one in progress. */
   start() {
     this.stop();
     this.#running = new AbortController();
@@ -76,7 +82,7 @@ export class Poll {
     this.#running?.abort();
   }
 
-  /** Cuts the next pause short. */
+  /** Ends the current pause, or skips the one after the round in progress. */
   hurry() {
     this.#wake();
   }
@@ -94,7 +100,7 @@ export class Poll {
         pauseMs = RETRY_MS;
         this.onOutcome(error);
       }
-      // A server that is slow to answer is left alone for at least as long.
+      // Back off from a slow server: pause at least as long as the round took, up to 10 s.
       if (pauseMs < Infinity)
         setTimeout(wake, pauseMs && Math.max(pauseMs, Math.min(performance.now() - began, 10_000)));
       await woken;

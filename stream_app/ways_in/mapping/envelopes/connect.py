@@ -1,4 +1,4 @@
-"""Kafka Connect's JSON: a schema beside the payload, decimals as bytes, and keys that are structures."""
+"""Parses Kafka Connect's JSON, which has a schema beside the payload, decimals as bytes, and structures as keys."""
 
 from base64 import b64decode
 from contextlib import suppress
@@ -14,18 +14,18 @@ _DECIMAL_BYTES_MAX = 64
 
 def without_schema(message: Any) -> tuple[Any, str]:
     """The payload with its decimals decoded, and the name of its schema."""
-    if not _has_schema(message):
+    if not has_schema(message):
         return message, ""
     schema = message["schema"]
     return _with_decimals(message["payload"], schema), str(schema.get("name")) if isinstance(schema, dict) else ""
 
 
 def is_null(message: Any) -> bool:
-    return (message["payload"] if _has_schema(message) else message) is None
+    return (message["payload"] if has_schema(message) else message) is None
 
 
 def key_fields(key: Any) -> Fields | None:
-    """A key that is a structure, as Debezium's is."""
+    """The fields of a key that is a structure, as Debezium's keys are. None for any other key."""
     if isinstance(key, bytes) and key.startswith(b"{"):
         with suppress(ValueError, RecursionError):
             key = from_json(key)
@@ -34,7 +34,7 @@ def key_fields(key: Any) -> Fields | None:
 
 
 def key_id(key: Any) -> Any:
-    """The id in a Kafka key: its text, or the values of a structure with colons between."""
+    """The id in a Kafka key: the key's text, or a structure's values joined by colons."""
     if fields := key_fields(key):
         return ":".join(as_text(scaled_decimal(value)) for value in fields.values())
     if not isinstance(key, bytes):
@@ -47,14 +47,14 @@ def key_id(key: Any) -> Any:
 
 
 def scaled_decimal(value: Any) -> Any:
-    """A `numeric` column with no fixed scale carries its own, so it needs no schema. Any other value is kept."""
+    """Decode a `numeric` with no fixed scale, which carries its own and so needs no schema. Other values are kept."""
     if type(value) is dict and value.keys() == {"scale", "value"} and type(value["scale"]) is int:
         with suppress(TypeError, ValueError):
             return _decimal(value["value"], value["scale"])
     return value
 
 
-def _has_schema(message: Any) -> bool:
+def has_schema(message: Any) -> bool:
     return isinstance(message, dict) and message.keys() == {"schema", "payload"}
 
 

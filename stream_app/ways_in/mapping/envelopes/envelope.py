@@ -1,4 +1,4 @@
-"""How a message arrived, and what its wrapping says of the record inside."""
+"""A message's metadata, and the information that its envelope gives about the record inside."""
 
 from typing import Any
 
@@ -7,8 +7,8 @@ from msgspec import Struct
 from ....core.records import Headers
 
 
-class Delivery(Struct, gc=False):
-    """What came with a message. Only a Kafka record has a timestamp."""
+class MessageMetadata(Struct, gc=False):
+    """The key, headers and position that came with a message. Only a Kafka record has a timestamp."""
 
     key: Any
     headers: Headers
@@ -16,7 +16,7 @@ class Delivery(Struct, gc=False):
     timestamp_ms: int | None
 
     def headers_under(self, prefix: str) -> dict[str, str]:
-        """The headers whose names start with this, as text, by the rest of their names."""
+        """The headers whose names start with the prefix, decoded as text, with the prefix removed from their names."""
         return {
             name[len(prefix) :]: value.decode(errors="replace")
             for name, value in self.headers
@@ -25,14 +25,14 @@ class Delivery(Struct, gc=False):
 
 
 class Envelope(Struct):
-    """What the wrapping says about the record. Settings override it, and it overrides obvious names."""
+    """The id, time, version and operation from an envelope. Settings override these, which override obvious names."""
 
     feature_id: Any = None
     id_template: str | None = None
     observed_at: Any = None
     version: Any = None
     op: str | None = None
-    is_row: bool = False  # A table's row: a column called `source` or `op` is a property.
+    is_row: bool = False  # The record is a table's row, so a column called `source` or `op` is an ordinary property.
     # Debezium has no placeholder for a large geometry that an update left unchanged: it writes null.
     may_omit_geometry: bool = False
 

@@ -1,4 +1,4 @@
-"""MongoDB's documents, which Debezium writes as text in Extended JSON."""
+"""Parses MongoDB's documents, which Debezium writes as strings of Extended JSON."""
 
 from contextlib import suppress
 from typing import Any
@@ -18,12 +18,12 @@ def document(text: str) -> Fields:
 
 
 def document_id(value: Any) -> Any:
-    """An `_id` as a feature's id. That of a structure is its JSON."""
+    """An `_id` as a feature id. An `_id` that is a structure becomes its JSON text."""
     return value if type(value) is int else as_text(value)
 
 
 def id_in_key(value: Any) -> Any:
-    """The key holds the `_id` as JSON text."""
+    """The feature id from a Kafka key, which holds the `_id` as JSON text."""
     with suppress(ValueError, TypeError):
         value = _plain(from_json(value))
     return document_id(value)
@@ -42,7 +42,7 @@ def updated_fields(description: Fields) -> Fields:
 
 
 def _plain(value: Any) -> Any:
-    """{"$oid": "a1"} is "a1", and so on. A type that JSON has no match for is kept as it is written."""
+    """Convert Extended JSON to plain JSON, such as {"$oid": "a1"} to "a1". Types with no equivalent are unchanged."""
     if isinstance(value, list):
         return [_plain(item) for item in value]
     if not isinstance(value, dict):

@@ -1,8 +1,11 @@
-"""Times and versions under which a table's changes sort as Debezium sent them.
+"""Assigns times and versions under which a table's changes sort in the order in which Debezium sent them.
 
-Their own times would not do. A snapshot's row is dated when it was read, which may be after a change that it lacks.
-MySQL dates a change by its statement's start, before any wait for a lock. The changes of a MongoDB transaction share
-one position. So a change is dated no earlier than the one before it, and a nanosecond later if its version might tie.
+The changes' own times are not enough. A row of Debezium's initial snapshot is dated when it was read, which may be
+after a change that the row lacks. MySQL dates a change by the start of its statement, before any wait for a lock. The
+changes of a MongoDB transaction share one position. So each change is dated no earlier than the previous change, and a
+nanosecond later if their versions might tie.
+
+In this module, "snapshot" means Debezium's initial read of a table.
 """
 
 from msgspec import Struct
@@ -11,19 +14,19 @@ from .positions import LogPosition
 
 
 class ChangeOrder(Struct, omit_defaults=True):
-    """What is remembered of one partition's changes, or one table's. `intake` commits it with the offset."""
+    """The ordering state of one partition, or of one table. `intake` commits it with the offset, so keep its names."""
 
-    time_ns: int = 0  # The latest time that was given.
+    time_ns: int = 0  # The latest time that has been assigned.
     floor_ns: int = 0  # Just after the last snapshot row or tombstone. No change is dated earlier.
     version: int | None = None
     commit: int | None = None
-    server: int = 0  # A checksum of its name. Positions in the logs of two servers cannot be compared.
+    server: int = 0  # A checksum of the server's name, since log positions of two servers cannot be compared.
     deleted: int | None = None  # A checksum of the last record's key, if that was a delete.
     in_snapshot: bool = False
-    is_flattened: bool = False  # The rows have no position, so the record's offset is their version.
+    is_flattened: bool = False  # The rows have no log position, so each record's offset serves as its version.
 
     def place(self, time_ns: int, position: LogPosition, server: int, *, is_snapshot: bool) -> tuple[int, int | None]:
-        """The time and version of the next change, given its own."""
+        """Assign the time and the version of the next change, from the change's own time and log position."""
         is_comparable = server == self.server
         if is_comparable and time_ns <= self.time_ns and _is_below(position.commit, self.commit):
             return time_ns if is_snapshot else max(time_ns, self.floor_ns), position.version
@@ -39,13 +42,13 @@ class ChangeOrder(Struct, omit_defaults=True):
         return self.time_ns, version
 
     def place_tombstone(self, time_ns: int, position: LogPosition) -> tuple[int, int | None]:
-        """A tombstone has Kafka's time, which may be later than that of the changes that follow it."""
+        """Like `place`, for a tombstone. Its time is Kafka's, which may be later than the following changes' times."""
         self.time_ns = max(time_ns, self.floor_ns, self.time_ns + (not position.is_exact))
         if position.is_exact:
             self.version = position.version
         else:
             self.floor_ns = self.time_ns + 1
-        self.commit = None  # If it was sent again, then what follows it must be applied again too.
+        self.commit = None  # If Debezium has sent the tombstone again, the changes after it must be applied again too.
         self.in_snapshot = False
         return self.time_ns, self.version
 

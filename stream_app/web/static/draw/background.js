@@ -1,4 +1,4 @@
-// What is under the features: Natural Earth's countries, meridians and parallels, and over those any tiles.
+// The base map: Natural Earth's countries and a graticule, and over those any configured tiles.
 
 import { element } from "../text.js";
 import { Canvas } from "./canvas.js";
@@ -17,7 +17,7 @@ export class Background {
     this.#load();
   }
 
-  /** `onFailing` is told whether the server gave none of the tiles that were last asked for. */
+  /** After each load, `onFailing` receives whether every requested tile failed. */
   addTiles(url, onFailing) {
     const tiles = L.tileLayer(url, { maxZoom: 21, maxNativeZoom: 19 });
     let [loaded, failed, again] = [0, 0, null];
@@ -36,7 +36,7 @@ export class Background {
   }
 
   addCredit(text) {
-    this.map.attributionControl.addAttribution(element("span", "", text).innerHTML); // Leaflet takes a credit as HTML.
+    this.map.attributionControl.addAttribution(element("span", "", text).innerHTML); // Escaped: Leaflet expects HTML.
   }
 
   async #load() {
@@ -50,7 +50,7 @@ export class Background {
 
   #paint(pen) {
     const { context } = pen;
-    // These coasts are true to a few kilometres. Close up they fade, or ships would seem to be aground.
+    // These coastlines are accurate to a few kilometres. They fade at high zoom, or ships would appear on land.
     const globalAlpha = Math.max(0.3, Math.min(1, (12 - this.map.getZoom()) / 4));
     pen.set({ globalAlpha, fillStyle: pen.colour("land"), strokeStyle: pen.colour("coast"), lineWidth: 0.75 });
     for (const part of this.countries.flatMap((country) => country.figure)) {
@@ -97,7 +97,7 @@ export class Background {
   }
 }
 
-/** From TopoJSON, the largest first. A ring is a list of shared arcs, and an arc a list of steps on a grid. */
+/** Decodes the countries from TopoJSON, largest first. A ring lists shared arcs, and an arc is delta-encoded. */
 function countriesOf({ arcs, objects, transform: { scale, translate } }) {
   const lines = arcs.map((steps) => {
     let [x, y] = [0, 0];
@@ -115,7 +115,7 @@ function countriesOf({ arcs, objects, transform: { scale, translate } }) {
   return countries.sort((one, other) => other.size - one.size);
 }
 
-/** These rings are on the globe: some cross the antimeridian, and Antarctica's goes round the pole. */
+/** Makes a ring continuous on the plane. Some cross the antimeridian, and Antarctica's goes round the pole. */
 function unbroken(places) {
   let last = places[0][0];
   const path = places.flatMap(([x, y]) => [(last = nearestCopy(x, last)), y]);

@@ -1,15 +1,15 @@
-// A canvas over the map, and the pen that draws figures on it. Leaflet's own layers cost an object and a path for
-// each feature, too much for 10,000 that move, and they are drawn in only one copy of the world.
+// A canvas over the map, and the pen that draws figures on it. Leaflet's own layers need an object and a path for each
+// feature, which is too slow for 10,000 moving ones, and they are drawn in only one copy of the world.
 
 import { WORLD } from "./figures.js";
 
 const WHILE_DRAGGED_MS = 200;
-const FAR_PX = 4000; // A ring that is larger than this is clipped first, or its dashes would take seconds to draw.
+const FAR_PX = 4000; // A larger ring is clipped first, or a dashed outline would take seconds to draw.
 
 export class Canvas {
   #frame = null;
 
-  /** `paint` is given a Pen. It returns true while it wants another frame. `margin` is drawn beyond the map's edges. */
+  /** `paint` receives a Pen, and returns true to request another frame. `margin` pixels are drawn beyond each edge. */
   constructor(map, name, zIndex, paint, margin = 0) {
     Object.assign(this, { map, paint, margin });
     const pane = map.createPane(name);
@@ -56,7 +56,7 @@ class Pen {
     this.set({ lineJoin: "round", lineCap: "round", textAlign: "center", textBaseline: "middle" });
   }
 
-  /** One of the style sheet's, which has a light and a dark set. */
+  /** A colour from colours.css, by name, in the current light or dark scheme. */
   colour(name) {
     return (this.#colours[name] ??= this.#styles.getPropertyValue(`--${name}`));
   }
@@ -65,7 +65,7 @@ class Pen {
     Object.assign(this.context, styles);
   }
 
-  /** Calls `draw` with the canvas's x and y for each copy of a place that is in view. */
+  /** Calls `draw` with the canvas coordinates of a point, once for each copy of the world in which it is in view. */
   at(x, y, draw) {
     const world = WORLD * this.scale;
     const down = y * this.scale - this.top;
@@ -75,7 +75,7 @@ class Pen {
       draw(across, down);
   }
 
-  /** Calls `draw` for each copy of a part that is in view, once its outline is the context's path. */
+  /** For each copy of a part that is in view, sets its outline as the context's path and calls `draw`. */
   trace({ kind, paths, box }, draw) {
     const { scale, context } = this;
     const world = WORLD * scale;
@@ -110,7 +110,7 @@ class Pen {
     this.context.arc(x, y, radius, 0, 2 * Math.PI);
   }
 
-  /** Text with a halo, centred on a pixel. It is left out where it would cover an earlier label. */
+  /** Draws text with a halo, centred on a pixel, unless it would overlap an earlier label. */
   label(text, x, y, colour, weight = 500) {
     this.set({
       font: `${weight} 11px ${this.#styles.fontFamily}`,
@@ -125,7 +125,7 @@ class Pen {
     this.context.fillText(text, x, y);
   }
 
-  /** Corners within a pixel of the last are skipped. */
+  /** Adds a path to the context, skipping vertices within about a pixel of the previous one. */
   #follow(path, left, closes) {
     const { context, scale, top } = this;
     let [lastX, lastY] = [path[0] * scale - left, path[1] * scale - top];

@@ -1,5 +1,5 @@
-// Colours by a property's value: a ramp for many numbers, else one for each of the commonest values.
-// A colour is the name of one in the style sheet.
+// Colours features by a property: a ramp for numbers with many values, or else a colour for each common value. Colours
+// are names from colours.css.
 
 import { number } from "../text.js";
 
@@ -8,23 +8,23 @@ const RAMP = ["ramp-1", "ramp-2", "ramp-3", "ramp-4", "ramp-5", "ramp-6"];
 
 export const textOf = (value) => (typeof value === "string" ? value : JSON.stringify(value));
 
-/** NaN unless it is a number, or text that holds one, as a CSV file gives. */
+/** The value as a number, or NaN. Numeric text counts, because CSV input has only text. */
 const numberOf = (value) =>
   typeof value === "number" || (typeof value === "string" && value.trim()) ? Number(value) : NaN;
 
 export class Colouring {
   property = null;
-  legend = []; // Rows of a colour, its meaning, and how many features have it.
-  #kinds = new Map(); // A value keeps its colour until it is out of view and another needs the colour.
-  #range = null; // What a ramp spans. It only widens, so that a move of the map seldom changes a colour.
-  #steps = null; // With a ramp, the least number of each colour but the first.
+  legend = []; // Each row has a colour, its meaning, and the number of features that have it.
+  #kinds = new Map(); // By value. A value keeps its colour until it is not among the commonest, and another needs it.
+  #range = null; // The ramp's minimum and maximum. It only widens, so that panning seldom changes a colour.
+  #steps = null; // With a ramp: the lower bound of each colour except the first.
 
   by(property) {
     if (property !== this.property) [this.#kinds, this.#range] = [new Map(), null];
     this.property = property;
   }
 
-  /** Null while no property is chosen. */
+  /** The name of a value's colour, or null while no property is chosen. */
   colourOf(value) {
     if (this.property === null) return null;
     if (value === null) return "other";
@@ -33,7 +33,7 @@ export class Colouring {
     return Number.isFinite(amount) ? RAMP[this.#steps.findLastIndex((step) => step <= amount) + 1] : "other";
   }
 
-  /** Suits the colours to the loaded features' values. Returns whether any colour has a new meaning. */
+  /** Fits the colours to the loaded features' values. Returns whether the meaning of any colour changed. */
   fit(values) {
     const meanings = () => JSON.stringify(this.legend.map(([colour, meaning]) => [colour, meaning]));
     const before = meanings();
@@ -60,12 +60,14 @@ export class Colouring {
 
   #fitKinds(values) {
     const groups = Map.groupBy(values, textOf);
-    const waiting = [...groups.keys()].filter((text) => !this.#kinds.has(text));
-    waiting.sort((one, other) => groups.get(other).length - groups.get(one).length);
+    const countOf = (text) => groups.get(text)?.length ?? 0;
+    // Among equally common values, those that have a colour come first, so that the legend holds still.
+    const rank = (one, other) => countOf(other) - countOf(one) || this.#kinds.has(other) - this.#kinds.has(one);
+    const commonest = [...groups.keys()].sort(rank).slice(0, KINDS.length);
     const unused = KINDS.filter((colour) => ![...this.#kinds.values()].includes(colour));
-    const absent = [...this.#kinds.keys()].filter((text) => !groups.has(text));
-    for (const text of waiting.slice(0, unused.length + absent.length)) {
-      const yielding = unused.length ? null : absent.shift();
+    const rarer = [...this.#kinds.keys()].filter((text) => !commonest.includes(text)).sort(rank);
+    for (const text of commonest.filter((text) => !this.#kinds.has(text))) {
+      const yielding = unused.length ? null : rarer.pop();
       this.#kinds.set(text, unused.shift() ?? this.#kinds.get(yielding));
       this.#kinds.delete(yielding);
     }
@@ -76,14 +78,14 @@ export class Colouring {
   }
 }
 
-/** The outermost 2% of the numbers at each end have no say, unless the rest are equal. */
+/** The range of the numbers without the lowest and highest 2%, unless that would leave a single value. */
 function rangeOf(sorted) {
   const skipped = Math.floor(sorted.length / 50);
   const [low, high] = [sorted[skipped], sorted.at(-1 - skipped)];
   return low < high ? [low, high] : [sorted[0], sorted.at(-1)];
 }
 
-/** Equal steps of a round size. */
+/** The boundaries between the ramp's colours, at equal intervals of a round size. */
 function stepsOf(low, high) {
   const least = (high - low) / (RAMP.length + 1);
   const decade = 10 ** Math.floor(Math.log10(least));

@@ -1,9 +1,9 @@
-// The features that are loaded: how they are drawn, which is chosen, and which are at a place.
+// The loaded features: drawing them, highlighting the chosen one, and hit testing.
 
-import { shortened, shortId } from "../text.js";
+import { shortened, shortId, span } from "../text.js";
 import { Canvas } from "./canvas.js";
 import { Colouring, textOf } from "./colouring.js";
-import { distanceTo, encloses, figureOf, partOf, sizeOf } from "./figures.js";
+import { figureOf, hitOf, partOf } from "./figures.js";
 import { Points } from "./points.js";
 
 export class Features {
@@ -20,29 +20,28 @@ export class Features {
     return this.points.byId.size + this.shapes.size;
   }
 
-  /** Of all that are loaded. */
+  get chosenId() {
+    return this.#chosen.id;
+  }
+
+  /** One figure that contains all loaded features. */
   get figure() {
     const points = [...this.points.byId.values()].map(({ x, y }) => partOf("point", [[x, y]]));
     return [...points, ...[...this.shapes.values()].flatMap(({ figure }) => figure)];
   }
 
-  /** The id, and the value that gives it its colour. */
-  captionOf(id) {
-    const { value } = this.points.byId.get(id) ?? this.shapes.get(id);
-    return shortId(id, 60) + (value === null ? "" : ` · ${shortened(textOf(value), 40)}`);
+  /** Rows for `apply` that drop each loaded feature which these rows do not list. */
+  absentFrom(rows) {
+    const listed = new Set(rows.map(([id]) => id));
+    return [...this.points.byId.keys(), ...this.shapes.keys()].filter((id) => !listed.has(id)).map((id) => [id]);
   }
 
-  /** Takes an answer of the server: rows of id, geometry and value, or of an id to drop. `fresh` drops all others. */
-  apply({ fresh, changes }, glides) {
-    if (!fresh && !changes.length) return;
-    const kept = fresh && new Set(changes.map(([id]) => id));
-    const gone = kept
-      ? [...this.points.byId.keys(), ...this.shapes.keys()].filter((id) => !kept.has(id)).map((id) => [id])
-      : [];
+  /** A row is [id, geometry, value], perhaps with the milliseconds of a long silence. No geometry drops the feature. */
+  apply(rows, glides) {
     let shapesChanged = false;
-    for (const [id, geometry, value = null] of [...gone, ...changes]) {
+    for (const [id, geometry, value = null, silentMs = 0] of rows) {
       const isPoint = geometry?.type === "Point" && geometry.coordinates.length > 0;
-      if (isPoint) this.points.put(id, geometry.coordinates, value, glides);
+      if (isPoint) this.points.put(id, geometry.coordinates, { value, silentMs }, glides);
       else this.points.byId.delete(id);
       if (geometry && !isPoint) shapesChanged = this.shapes.set(id, { figure: figureOf(geometry), value });
       else if (this.shapes.delete(id)) shapesChanged = true;
@@ -54,24 +53,24 @@ export class Features {
     this.points.canvas.redraw();
   }
 
-  /** The geometry is drawn if the feature is not among those loaded, as when they are thinned. */
+  /** Highlights a feature. `geometry` is used if the feature is not loaded, as when the server sent a sample. */
   choose(id, geometry) {
     this.#chosen = { id, figure: figureOf(geometry) };
     this.points.canvas.redraw();
   }
 
-  /** The ids at a place, the likeliest to be meant first: points, lines, then areas from the smallest. */
+  /** The features at a position, each with its `hit` and its `caption`. */
   at(x, y, reach) {
-    const found = this.points.near(x, y, reach).map(([id, distance]) => [id, 0, distance]);
-    for (const [id, { figure }] of this.shapes) {
-      for (const part of figure) {
-        const distance = distanceTo(part, x, y, reach);
-        if (part.kind !== "area" && distance <= reach) found.push([id, part.kind === "point" ? 0 : 1, distance]);
-        else if (distance <= reach / 2 || encloses(part, x, y)) found.push([id, 2, sizeOf(part)]);
-      }
-    }
-    found.sort((one, other) => one[1] - other[1] || one[2] - other[2]);
-    return [...new Set(found.map(([id]) => id))];
+    const points = this.points.near(x, y, reach).map(([id, distance]) => ({ id, hit: [0, distance] }));
+    const shapes = [...this.shapes].map(([id, { figure }]) => ({ id, hit: hitOf(figure, x, y, reach) }));
+    return [...points, ...shapes.filter(({ hit }) => hit)].map((one) => ({ ...one, caption: this.#captionOf(one.id) }));
+  }
+
+  /** The feature's id, the value that decides its colour, and any long silence. */
+  #captionOf(id) {
+    const { value, silentMs } = this.points.byId.get(id) ?? this.shapes.get(id);
+    const parts = [shortId(id, 60), value !== null && shortened(textOf(value), 40)];
+    return [...parts, silentMs && `silent for ${span(silentMs)}`].filter(Boolean).join(" · ");
   }
 
   #paintShapes(pen) {

@@ -12,7 +12,7 @@ export function project([longitude, latitude]) {
   return [(longitude / 360 + 0.5) * WORLD, (0.5 - Math.atanh(sine) / (2 * Math.PI)) * WORLD];
 }
 
-/** Of the places that x has in the copies of the world, the one nearest to `near`. */
+/** The world repeats horizontally. Returns the copy of x that is nearest to `near`. */
 export const nearestCopy = (x, near) => x + WORLD * Math.round((near - x) / WORLD);
 
 export function partOf(kind, paths) {
@@ -45,8 +45,12 @@ export function figureOf(geometry) {
   ];
 }
 
+/** A fence that is a Point is the centre of a circle. */
+export const fenceFigureOf = (geometry, radiusM) =>
+  figureOf(geometry?.type === "Point" ? circleOf(geometry.coordinates, radiusM) : geometry);
+
 /** A circle on the globe, as a GeoJSON polygon. */
-export function circleOf([longitude, latitude], radiusM) {
+function circleOf([longitude, latitude], radiusM) {
   const { sin, cos } = Math;
   const [from, reach] = [latitude * RADIANS, radiusM / EARTH_RADIUS_M];
   const ring = Array.from({ length: 73 }, (_, step) => {
@@ -58,7 +62,7 @@ export function circleOf([longitude, latitude], radiusM) {
   return { type: "Polygon", coordinates: [ring] };
 }
 
-/** The narrowest box around a figure. Across the antimeridian, its right is past the world's edge. */
+/** The narrowest box around a figure. If it crosses the antimeridian, its right side is greater than WORLD. */
 export function boxOf(figure) {
   const boxes = figure.map((part) => part.box).sort((one, other) => one[0] - other[0]);
   const most = (side, pick) => boxes.map((box) => box[side]).reduce((one, other) => pick(one, other));
@@ -70,8 +74,8 @@ export function boxOf(figure) {
   return [left, most(1, Math.min), right, most(3, Math.max)];
 }
 
-/** How far a place is from a part's lines or its point. Infinity if that is more than `reach`. */
-export function distanceTo({ paths, box }, x, y, reach) {
+/** The distance from a position to a part's outline or point, or Infinity if that is more than `reach`. */
+function distanceTo({ paths, box }, x, y, reach) {
   x = nearestCopy(x, (box[0] + box[2]) / 2);
   if (x < box[0] - reach || x > box[2] + reach || y < box[1] - reach || y > box[3] + reach) return Infinity;
   let least = Infinity;
@@ -85,17 +89,35 @@ export function distanceTo({ paths, box }, x, y, reach) {
   return least <= reach ? least : Infinity;
 }
 
-export function encloses({ kind, paths, box }, x, y) {
+function encloses({ kind, paths, box }, x, y) {
   x = nearestCopy(x, (box[0] + box[2]) / 2);
   if (kind !== "area" || x < box[0] || x > box[2] || y < box[1] || y > box[3]) return false;
-  let inside = false;
+  return spansAt({ paths }, y).some(([left, right]) => left <= x && x < right);
+}
+
+/** The stretches of a horizontal line that are inside an area, each as its left and right end. */
+export function spansAt({ paths }, y) {
+  const edges = [];
   for (const path of paths) {
     for (let at = 2; at < path.length; at += 2) {
       const [x1, y1, x2, y2] = path.subarray(at - 2, at + 2);
-      if (y1 > y !== y2 > y && x < x1 + ((y - y1) / (y2 - y1)) * (x2 - x1)) inside = !inside;
+      if (y1 > y !== y2 > y) edges.push(x1 + ((y - y1) / (y2 - y1)) * (x2 - x1));
     }
   }
-  return inside;
+  edges.sort((one, other) => one - other);
+  return edges.flatMap((x, index) => (index % 2 ? [[edges[index - 1], x]] : []));
 }
+
+/** How well a position picks a figure, as [rank, distance or size], or null if it misses. Lower is better. */
+export function hitOf(figure, x, y, reach) {
+  const hits = figure.flatMap((part) => {
+    const distance = distanceTo(part, x, y, reach);
+    if (part.kind !== "area") return distance <= reach ? [[part.kind === "point" ? 0 : 1, distance]] : [];
+    return distance <= reach / 2 || encloses(part, x, y) ? [[2, sizeOf(part)]] : [];
+  });
+  return hits.sort(byHit)[0] ?? null;
+}
+
+export const byHit = (one, other) => one[0] - other[0] || one[1] - other[1];
 
 export const sizeOf = ({ box }) => (box[2] - box[0]) * (box[3] - box[1]);

@@ -1,4 +1,4 @@
-// Point features. One that moves glides to its new place, and leaves a short tail.
+// Point features. A point that moves is animated to its new position, and leaves a short tail.
 
 import { Canvas } from "./canvas.js";
 import { nearestCopy, project } from "./figures.js";
@@ -6,17 +6,17 @@ import { nearestCopy, project } from "./figures.js";
 const GLIDE_MS = 900;
 const TAIL_PLACES = 6;
 const TAIL_MS = 60_000; // A point that has stood still for this long has no tail.
-const DETAIL_MAX = 2000; // More points in view than this are drawn as squares.
-const NAMED_MAX = 40; // Up to this many in view have their ids beside them.
+const DETAIL_MAX = 2000; // With more points in view than this, they are drawn as squares.
+const NAMED_MAX = 40; // With at most this many points in view, each is labelled with its id.
 const STILL = matchMedia("(prefers-reduced-motion: reduce)");
 
 export class Points {
-  // By id. A point glides from fromX and fromY to x and y, starting at `movedAt`. `value` decides its colour.
-  // `tail` has the x and y of its last few places, oldest first.
+  // By id. A point glides from fromX and fromY to x and y, starting at `movedAt`. `value` decides its colour,
+  // and a `silentMs` above 0 fades it. `tail` has the x and y of its last few places, oldest first.
   byId = new Map();
   #restsAt = 0;
 
-  /** `paintOver` is given the pen after each frame, for what must move with a point. */
+  /** `paintOver` receives the pen after each frame, to draw whatever must move with a point. */
   constructor(map, colouring, paintOver) {
     this.colouring = colouring;
     const paint = (pen) => {
@@ -27,14 +27,14 @@ export class Points {
     this.canvas = new Canvas(map, "points", 440, paint, 64);
   }
 
-  put(id, coordinates, value, glides) {
+  put(id, coordinates, look, glides) {
     const [x, y] = project(coordinates);
     const [before, now] = [this.byId.get(id), performance.now()];
-    if (before?.x === x && before.y === y) return void (before.value = value);
-    const point = { x, y, fromX: x, fromY: y, tail: [], movedAt: -Infinity, value };
+    if (before?.x === x && before.y === y) return void Object.assign(before, look);
+    const point = { x, y, fromX: x, fromY: y, tail: [], movedAt: -Infinity, ...look };
     if (before && glides) {
       const [fromX, fromY] = placeOf(before, now);
-      // Across the antimeridian it comes from the next copy of the world, and the old tail is left in this one.
+      // A point that crosses the antimeridian starts in the neighbouring copy of the world, and loses its tail.
       Object.assign(point, { fromX: nearestCopy(fromX, x), fromY, movedAt: now - (STILL.matches ? GLIDE_MS : 0) });
       const keepsTail = point.fromX === fromX && now - before.movedAt < TAIL_MS;
       point.tail = [...(keepsTail ? before.tail.slice(2 - 2 * TAIL_PLACES) : []), point.fromX, fromY];
@@ -43,12 +43,12 @@ export class Points {
     this.byId.set(id, point);
   }
 
-  /** Where it is drawn now. */
+  /** Where the point is drawn at this moment of its animation, or null if it is not loaded. */
   placeOf(id) {
     return this.byId.has(id) ? placeOf(this.byId.get(id), performance.now()) : null;
   }
 
-  /** The ids of those within reach of a place, each with its distance. */
+  /** The id and the distance of each point within `reach` of a position. */
   near(x, y, reach) {
     const [found, now] = [[], performance.now()];
     for (const [id, point] of this.byId) {
@@ -70,10 +70,11 @@ export class Points {
       pen.set({ fillStyle: pen.colour(name), strokeStyle: pen.colour(name), globalAlpha: 0.35, lineWidth: 1.5 });
       if (inView.length <= DETAIL_MAX / 2)
         for (const dot of dots) if (now - dot.point.movedAt < TAIL_MS) strokeTail(pen, dot);
-      pen.set({ strokeStyle: pen.colour("halo"), globalAlpha: inView.length > DETAIL_MAX ? 0.8 : 1, lineWidth: 1 });
-      for (const { x, y } of dots) {
+      pen.set({ strokeStyle: pen.colour("halo"), lineWidth: 1 });
+      for (const { x, y, point } of dots) {
+        context.globalAlpha = point.silentMs ? 0.25 : inView.length > DETAIL_MAX ? 0.8 : 1;
         if (inView.length > DETAIL_MAX) {
-          context.fillRect(x - 1.25, y - 1.25, 2.5, 2.5); // It looks the same as a dot, and is several times quicker.
+          context.fillRect(x - 1.25, y - 1.25, 2.5, 2.5); // It looks like a dot, and is several times faster.
         } else {
           pen.circle(x, y, radius);
           context.fill();

@@ -1,42 +1,35 @@
-// The chosen feature: its properties, its track and its story, kept current while it is open.
+// The panel of the chosen feature: its properties, fences, journey and story, refreshed while the panel is open.
 
-import { get, Poll, SLOW_MS } from "../requests.js";
 import { figureOf } from "../draw/figures.js";
-import { byId, counted, element, fill, instant, number, say, shortened, span } from "../text.js";
-import { clearStory, showStory } from "./story.js";
+import { get, Poll, SLOW_MS } from "../requests.js";
+import { byId, fill, number, say, span } from "../text.js";
+import { instant, stamped } from "../times.js";
+import { Journey } from "./journey.js";
+import { showProperties, showRows, showSheet } from "./sheet.js";
+import { Story } from "./story.js";
 
 const STATE_EVERY_MS = 1000;
-const TRACK_EVERY_MS = 10_000;
-const WATCHED_MAX = 5000;
-const PROPERTIES_MAX = 500;
-const TEXT_MAX = 2000;
-const NO_ARCHIVE = "For the whole track, with late uploads, keep an archive: `stream-app serve --archive`.";
+const PAST_EVERY_MS = 5000;
 
 export class Chosen {
   id = null;
   #time = null;
-  #goesThere = false; // Set until the view has been moved to the feature.
-  #lived = false; // Whether the present had it when last asked.
-  #opener = null; // What had the focus before.
-  #archived = null; // The server's answer on the track.
-  #watched = new Map(); // The geometries of the story's revisions and of those seen since, by time.
+  #goesThere = false; // As for `Scene.goTo`. False once the view has been moved to the feature.
+  #revision; // The current revision at the last request: null if there was none, and undefined before the first.
+  #story = new Story((trail) => this.journey.watch(trail));
   #state = new Poll(
     (signal) => this.#loadState(signal),
     (error) => say(byId("feature-error"), error?.message),
   );
-  #story = new Poll(
-    (signal) => this.#loadStory(signal),
-    (error) => error && clearStory(error.message),
-  );
-  #track = new Poll(
-    (signal) => this.#loadTrack(signal),
-    (error) => say(byId("track-error"), error?.message),
-  );
 
-  constructor(scene, onChange) {
-    Object.assign(this, { scene, onChange });
+  constructor(scene, { onChange, open, goToMoment }) {
+    Object.assign(this, { scene, onChange, open });
+    this.journey = new Journey(scene, (time) => {
+      this.#goesThere = "if out of view";
+      goToMoment(time);
+    });
     byId("close").onclick = () => this.choose(null);
-    byId("again").onclick = () => this.#readStory();
+    byId("again").onclick = () => this.#story.start(this.id);
     byId("whole-track").onclick = () => {
       this.#follows = false;
       scene.showFigure(scene.track.figure);
@@ -48,31 +41,20 @@ export class Chosen {
     scene.map.on("dragstart", () => (this.#follows = false));
   }
 
-  /** Null closes it. */
+  /** Opens the panel for a feature. An id of null closes it. */
   choose(id, { goesThere = false, takesFocus = true } = {}) {
-    const section = byId("feature");
-    if (!section.contains(document.activeElement)) this.#opener = document.activeElement;
-    [this.id, this.#goesThere, this.#lived, this.#follows] = [id, goesThere, false, false];
+    [this.id, this.#goesThere, this.#revision, this.#follows] = [id, goesThere, undefined, false];
     this.#showState(undefined);
-    this.#forgetPast();
-    for (const part of ["feature-error", "track-error"]) say(byId(part), null);
-    section.hidden = id === null;
-    byId("feature-id").textContent = id;
-    if (id === null) {
-      for (const poll of [this.#state, this.#story, this.#track]) poll.stop();
-      if (takesFocus)
-        (this.#opener?.checkVisibility() && this.#opener !== document.body ? this.#opener : byId("map")).focus();
-    } else {
-      this.#state.start();
-      this.#track.start();
-      this.#readStory();
-      if (takesFocus) byId("feature-id").focus({ preventScroll: true });
-      document.querySelector("aside").scrollTo(0, 0);
-    }
+    say(byId("feature-error"), null);
+    showSheet(byId("feature"), id, takesFocus);
+    this.journey.start(id);
+    this.#story.start(id);
+    if (id === null) this.#state.stop();
+    else this.#state.start();
     this.onChange();
   }
 
-  /** Null is the present. */
+  /** Shows the feature as of this time. Null means the present. */
   showAt(time) {
     const isSwitch = (time === null) !== (this.#time === null);
     this.#time = time;
@@ -92,100 +74,46 @@ export class Chosen {
 
   async #loadState(signal) {
     const [id, time] = [this.id, this.#time];
-    const asked =
-      time === null
-        ? get("map/feature", { id }, signal)
-        : get("map/past/feature", { id, time: instant(time) }, signal, SLOW_MS);
-    const feature = await asked;
+    const feature = await (time === null
+      ? get("map/feature", { id }, signal)
+      : get("map/past/feature", { id, time: instant(time) }, signal, SLOW_MS));
     this.#showState(feature, time);
-    if (time === null) this.#noteLife(feature !== null);
+    if (time === null) this.#noteRevision(feature);
     const figure = figureOf(feature?.geometry);
-    if (this.#goesThere) this.scene.showFigure(figure);
-    else if (this.#follows) this.scene.centreOn(figure);
-    this.#goesThere = false;
-    if (time === null && feature && !this.#watched.has(Date.parse(feature.observed_at))) this.#watch([feature]);
-    return time === null ? STATE_EVERY_MS : TRACK_EVERY_MS;
+    if (this.#follows) this.scene.centreOn(figure);
+    else this.scene.goTo(figure, this.#goesThere);
+    if (time === this.#time) this.#goesThere = false;
+    return time === null ? STATE_EVERY_MS : PAST_EVERY_MS;
   }
 
-  /** A feature that has gone may have been erased, so what the page has of its past is dropped and asked for again. */
-  #noteLife(lives) {
-    if (this.#lived && !lives) {
-      this.#forgetPast();
-      this.#track.start();
-      this.#readStory();
-    }
-    this.#lived = lives;
+  #noteRevision(feature) {
+    const [before, revision] = [this.#revision, feature?.revision ?? null];
+    this.#revision = revision;
+    if (revision === before) return;
+    if (feature) this.journey.watch([feature]);
+    if (before === undefined) return;
+    if (feature) return this.#story.expire();
+    // A feature that has disappeared may have been erased, so all that was loaded of it is dropped.
+    this.journey.start(this.id);
+    this.#story.start(this.id);
   }
 
-  #forgetPast() {
-    this.#archived = null;
-    this.#watched.clear();
-    this.#showTrack();
-  }
-
-  /** Undefined is not yet known, and null is no feature. */
+  /** `feature` is undefined while it is loading, and null if no feature has the id. */
   #showState(feature, time = null) {
     this.scene.features.choose(this.id, feature?.geometry);
+    this.scene.track.hasEnded = feature === null;
     let text = feature === undefined ? "" : `No feature ${time === null ? "has this id now" : "had this id then"}.`;
     if (feature) {
-      const age = (time ?? Date.now()) - Date.parse(feature.observed_at);
-      text = `${time === null ? `Revision ${number(feature.revision)}, observed` : "Observed"} ${feature.observed_at}`;
+      const observed = Date.parse(feature.observed_at);
+      const age = (time ?? Date.now()) - observed;
+      text = `${time === null ? `Revision ${number(feature.revision)}, observed` : "Observed"} ${stamped(observed)}`;
       if (age >= 60_000) text += `, ${span(age)} ${time === null ? "ago" : "earlier"}`;
     }
     fill(byId("feature-state"), text, (words) => [words]);
     byId("no-geometry").hidden = !feature || figureOf(feature.geometry).length > 0;
     byId("follow").disabled = !feature?.geometry;
-    const rowOf = ([name, value]) => {
-      return element(
-        "div",
-        "",
-        element("dt", "", shortened(name, TEXT_MAX)),
-        element("dd", "", shortened(value, TEXT_MAX)),
-      );
-    };
-    fill(byId("properties"), (feature?.properties ?? []).slice(0, PROPERTIES_MAX), (all) => all.map(rowOf));
-  }
-
-  #readStory() {
-    clearStory("Reading the log…");
-    this.#story.start();
-  }
-
-  async #loadStory(signal) {
-    const story = await get("map/story", { id: this.id }, signal, SLOW_MS);
-    showStory(story);
-    this.#watch(story.trail);
-    return Infinity;
-  }
-
-  /** A late upload gives no revision, so only asking again shows it. */
-  async #loadTrack(signal) {
-    this.#archived = await get("map/past/track", { id: this.id }, signal, SLOW_MS);
-    this.#showTrack();
-    return TRACK_EVERY_MS;
-  }
-
-  #watch(revisions) {
-    // An expiry has the time of the revision before it, and moves nothing.
-    for (const { observed_at, geometry, cause } of revisions)
-      if (!cause) this.#watched.set(Date.parse(observed_at), geometry);
-    for (const time of [...this.#watched.keys()].slice(0, -WATCHED_MAX)) this.#watched.delete(time);
-    this.#showTrack();
-  }
-
-  #showTrack() {
-    const byTime = new Map([...this.#watched].map(([time, geometry]) => [time, { time, geometry, late: false }]));
-    for (const [time, geometry, late] of this.#archived?.fixes ?? []) byTime.set(time, { time, geometry, late });
-    const fixes = [...byTime.values()].sort((one, other) => one.time - other.time);
-    this.scene.track.show(fixes);
-    const placed = fixes.filter(({ geometry }) => geometry);
-    const late = placed.filter(({ late }) => late).length;
-    const { cut, no_archive } = this.#archived ?? {};
-    byId("track").hidden = !placed.length;
-    const since =
-      placed.length &&
-      `${cut ? "The last " : ""}${counted(placed.length, "position")} since ${instant(placed[0].time)}.`;
-    say(byId("track-note"), no_archive ? `${since} ${NO_ARCHIVE}` : since);
-    say(byId("track-late"), late && `${counted(late, "position")} came late, after newer ones.`);
+    showProperties(byId("properties"), feature?.properties ?? []);
+    const fences = (feature?.fences ?? []).map(({ id, name }) => ({ id, text: name }));
+    showRows(byId("in-fences"), fences, ({ id }) => this.open({ id, isFence: true }));
   }
 }

@@ -1,39 +1,20 @@
-// The fences, and the list of the latest crossings.
+// The list of the latest crossings.
 
 import { get, Poll } from "../requests.js";
-import { button, byId, element, number, shortened, shortId } from "../text.js";
-import { notice, noticeErrors } from "./notices.js";
+import { button, byId, element, shortened, shortId } from "../text.js";
+import { stamped, timeOf, written, zoneAt } from "../times.js";
+import { noticeErrors } from "./notices.js";
 
-const FENCES_EVERY_MS = 5000;
 const CROSSINGS_EVERY_MS = 1000;
 const HELD_MS = 2000;
-const FENCES_MAX = 2000;
 const VERBS = { enter: "entered", exit: "left", dwell: "stays in", pass: "passed through" };
 const CAUSES = { deleted: "deleted", expired: "expired", fence_changed: "the fence changed" };
 
-/** A box misses a circle whose centre is outside it, so one is given only once the fences have proved too many. */
-export function followFences(scene) {
-  let areMany = false;
-  const poll = new Poll(async (signal) => {
-    const bbox = areMany ? scene.bbox : null;
-    const { features, links } = await get("collections/fences/items", { bbox, limit: FENCES_MAX }, signal);
-    scene.fences.show(features);
-    const hasMore = links.some(({ rel }) => rel === "next");
-    notice("fences", hasMore && `Only ${number(features.length)} of the fences here are drawn: zoom in for the rest.`);
-    areMany ||= hasMore;
-    return FENCES_EVERY_MS;
-  }, noticeErrors("fences-error"));
-  scene.map.on(
-    "moveend",
-    L.Util.throttle(() => areMany && poll.hurry(), 1000),
-  );
-  poll.start();
-}
-
+/** `onChoose` receives a crossing's `id`, its `time`, and the `bbox` of its place if it has one. */
 export function followCrossings(onChoose) {
   const list = byId("crossing-list");
-  let items = new Map(); // An item stays the same element while it is listed, so it keeps the focus.
-  // The list holds still under a pointer that moves, or a click would land on another row.
+  let items = new Map(); // By key. An item keeps its element while it is listed, so that it keeps the focus.
+  // The list is frozen while the pointer moves over it, or a click could land on another row.
   let heldUntil = 0;
   list.onpointermove = () => (heldUntil = performance.now() + HELD_MS);
   const work = async (signal) => {
@@ -47,16 +28,18 @@ export function followCrossings(onChoose) {
         (item, index) => list.children[index] === item || list.insertBefore(item, list.children[index] ?? null),
       );
       byId("crossings").hidden = !crossings.length;
+      byId("crossings-zone").textContent = zoneAt(Date.now());
     }
     return CROSSINGS_EVERY_MS;
   };
   new Poll(work, noticeErrors("crossings-error")).start();
 }
 
-function itemOf({ id, fence, crossing, cause, observed_at }, isNew, onChoose) {
-  const [day, clock] = observed_at.split("T");
-  const when = element("time", "", new Date().toISOString().startsWith(day) ? clock.slice(0, 8) : day);
-  when.title = observed_at;
+function itemOf({ id, fence, crossing, cause, observed_at, changed_at, bbox }, isNew, onChoose) {
+  const time = timeOf(changed_at ?? observed_at);
+  const [day, clock] = written(time).split(" ");
+  const when = element("time", "", written(Date.now()).startsWith(day) ? clock : `${day}\n${clock}`);
+  when.title = stamped(time);
   const why = CAUSES[cause] ? ` (${CAUSES[cause]})` : "";
   const what = element(
     "span",
@@ -69,6 +52,6 @@ function itemOf({ id, fence, crossing, cause, observed_at }, isNew, onChoose) {
   return element(
     "li",
     `${crossing} ${isNew ? "new" : ""}`,
-    button(() => onChoose(id), what, when),
+    button(() => onChoose({ id, time, bbox }), what, when),
   );
 }

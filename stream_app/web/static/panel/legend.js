@@ -4,7 +4,7 @@ import { byId, element, fill, number, shortened } from "../text.js";
 
 const names = new Set();
 
-/** Adds to the properties that can be chosen, and selects one. Null is none. */
+/** Adds property names to the menu, and selects one. Null selects "One colour". */
 export function offerProperties(more, selected) {
   for (const name of [...more, selected]) if (name) names.add(name);
   const optionsOf = (all) => [

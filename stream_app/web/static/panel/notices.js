@@ -1,11 +1,11 @@
-// Sentences over the map. Each subject has at most one, which stays until it is replaced or withdrawn.
+// Messages over the map. Each subject has at most one, which stays until it is replaced or removed.
 
 import { Unreachable } from "../requests.js";
 import { byId, element, fill, sentence } from "../text.js";
 
 const bySubject = new Map();
 
-/** With no text, it withdraws the subject's notice. */
+/** Shows a subject's notice. Empty text removes it. */
 export function notice(subject, text, level = "") {
   if (text) bySubject.set(subject, [text, level]);
   else bySubject.delete(subject);
@@ -15,6 +15,6 @@ export function notice(subject, text, level = "") {
   );
 }
 
-/** For the outcomes of a Poll. */
+/** An `onOutcome` callback for a Poll, which shows its errors as a notice. */
 export const noticeErrors = (subject) => (error) =>
   notice(subject, !(error instanceof Unreachable) && error?.message, "warning");

@@ -1,20 +1,23 @@
-// The search box, and its list of matches among ids and property values.
+// The search box, and its list of matches among the ids and property values of features and fences.
 
 import { get, Poll } from "../requests.js";
-import { button, byId, element, say, shortened } from "../text.js";
+import { button, byId, element, number, say, shortened } from "../text.js";
 
 const TYPING_MS = 150;
+const LIMITS = [20, 200, 2000]; // Each request for more matches takes the next.
 
 export class Search {
   #input = byId("wanted");
   #list = byId("matches");
   #typing = null;
-  #takesOnly = false; // Set by Enter: if one feature is plainly meant, it is chosen with no list.
+  #takesOnly = false; // Set by Enter: the exact id, or the only whole match, is then chosen without showing the list.
+  #limit = LIMITS[0];
   #poll = new Poll(
     (signal) => this.#find(signal),
     (error) => error && this.#show([], error.message),
   );
 
+  /** `onChoose` receives the `id` of a match, and whether it `isFence`. */
   constructor(onChoose) {
     this.onChoose = onChoose;
     this.#input.oninput = () => this.#ask(false, TYPING_MS);
@@ -29,6 +32,7 @@ export class Search {
       const stops = [this.#input, ...this.#list.querySelectorAll("button")];
       stops.at((stops.indexOf(event.target) + step) % stops.length).focus();
     };
+    this.#ask(false, 0); // The user may have typed while the page was connecting.
   }
 
   get isOpen() {
@@ -42,31 +46,38 @@ export class Search {
     byId("found").hidden = true;
   }
 
-  #ask(takesOnly, delayMs) {
+  #ask(takesOnly, delayMs, limit = LIMITS[0]) {
     clearTimeout(this.#typing);
     this.#poll.stop();
-    this.#takesOnly = takesOnly;
+    [this.#takesOnly, this.#limit] = [takesOnly, limit];
     if (this.#input.value.trim()) this.#typing = setTimeout(() => this.#poll.start(), delayMs);
     else this.close();
   }
 
   async #find(signal) {
     const text = this.#input.value.trim();
-    const { matches, more } = await get("map/search", { text }, signal);
-    if (this.#takesOnly && (matches.length === 1 || matches[0]?.id === text)) {
-      this.#choose(matches[0].id);
-    } else if (matches.length) {
-      const rows = matches.map(({ id, property, value }) => {
-        const detail =
-          property === null ? [] : [element("small", "", `${shortened(property, 40)}: `, ...marked(value, text))];
-        return button(() => this.#choose(id), element("span", "", ...marked(id, text)), ...detail);
-      });
-      this.#show(rows, more && `These are the first ${matches.length}: type more to narrow them.`);
-    } else {
-      const anyway = button(() => this.#choose(text), `Look in the log for the id ${shortened(text, 80)}`);
-      this.#show([anyway], "No living feature has that in its id or its values.");
+    const { matches, more } = await get("map/search", { text, limit: this.#limit }, signal);
+    const [first, second] = matches;
+    // A partial match is never taken: `van-70` is not the deleted `van-7`.
+    if (this.#takesOnly && (first?.id === text || (first?.is_whole && !second?.is_whole))) {
+      this.#choose(first.id, first.is_fence);
+      return Infinity;
     }
+    const rows = matches.map((match) => this.#rowOf(match, text));
+    const larger = more && LIMITS.find((limit) => limit > this.#limit);
+    if (larger) rows.push(button(() => this.#ask(false, 0, larger), "Show more"));
+    if (first?.id !== text || first.is_fence)
+      rows.push(button(() => this.#choose(text, false), `Look in the log for the id ${shortened(text, 80)}`));
+    const note = more && `These are the first ${number(matches.length)}.`;
+    this.#show(rows, first ? note : "No living feature and no fence has that in its id or its values.");
     return Infinity;
+  }
+
+  #rowOf({ id, is_fence, property, value }, text) {
+    const name = element("span", "", is_fence ? "Fence " : "", ...marked(id, text));
+    const detail =
+      property === null ? [] : [element("small", "", `${shortened(property, 40)}: `, ...marked(value, text))];
+    return button(() => this.#choose(id, is_fence), name, ...detail);
   }
 
   #show(rows, note) {
@@ -75,13 +86,13 @@ export class Search {
     byId("found").hidden = false;
   }
 
-  #choose(id) {
+  #choose(id, isFence) {
     this.close();
-    this.onChoose(id);
+    this.onChoose({ id, isFence });
   }
 }
 
-/** The text around the first place where `wanted` stands, with that marked. */
+/** The text around the first occurrence of `wanted`, with the occurrence highlighted. */
 function marked(text, wanted) {
   const at = text.toLowerCase().indexOf(wanted.toLowerCase());
   if (at < 0) return [shortened(text, 80)];

@@ -5,12 +5,13 @@ import { byId, element, fill, number, sentence } from "../text.js";
 
 const EVERY_MS = 1000;
 
-/** `onStatus` is given each answer. */
+/** Polls the status, and passes each response to `onStatus`. */
 export function followStatus(onStatus) {
   const poll = new Poll(async (signal) => {
     const status = await get("map/status", {}, signal, QUICK_MS);
     byId("name").textContent = status.name;
     document.title = `${status.name} · stream-app`;
+    fill(byId("others"), Object.entries(status.others), (all) => all.map(linkOf));
     showFindings(status.findings.length ? status.findings : [{ level: "", message: "Asking Kafka…" }]);
     showTotal({ ...status.total, features: status.count });
     onStatus(status);
@@ -24,6 +25,8 @@ export function followStatus(onStatus) {
   };
   poll.start();
 }
+
+const linkOf = ([name, href]) => Object.assign(element("a", "", name), { href });
 
 function showOutcome(error) {
   byId("unlock").hidden = !(error instanceof Locked);

@@ -1,0 +1,1 @@
+"""Everything that changes the archive: the archiver, `run`, retention and erasure."""

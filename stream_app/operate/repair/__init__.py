@@ -1,0 +1,1 @@
+"""`repair`, which recovers an instance after one of its topics was deleted or created again."""

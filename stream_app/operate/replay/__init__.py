@@ -1,0 +1,1 @@
+"""`replay`, which processes a log again into another instance."""

@@ -1,1 +1,0 @@
-"""`replay` and `verify`, which read a log again."""

@@ -1,0 +1,1 @@
+"""`stream-app up`: every process of one server, started in order and kept running."""

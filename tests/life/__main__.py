@@ -1,0 +1,3 @@
+from tests.life.long_form import main
+
+main()
