@@ -64,7 +64,7 @@ def churn(stage: Stage, figures: Figures, ids: int, alive: int) -> None:
 
 def _compact(instance: Instance) -> None:
     """Give the changelog what a day gives it: closed segments, a pass of the cleaner, and the end of its tombstones."""
-    hurried = {"segment.ms": 100, "delete.retention.ms": 100, "min.cleanable.dirty.ratio": 0}
+    hurried = {"segment.ms": 100, "delete.retention.ms": 100, "min.cleanable.dirty.ratio": 0.0}
     usual = {name: instance.topic("changelog").config[name] for name in hurried}
     instance.alter_topic("changelog", hurried | {"min.compaction.lag.ms": 0})
     worker, deadline = (

@@ -37,6 +37,7 @@ def poll(settings: Settings, url: str, every: str, once: bool, source: str | Non
     It reads the formats that `send` reads, and GTFS-Realtime. It follows the pages of ArcGIS feature services and of
     OGC API Features. With --port, it serves /healthz, /readyz and /metrics.
     """
+    from ..service import retry_start
     from ..ways_in.poll.poller import Poller
 
     try:
@@ -48,6 +49,6 @@ def poll(settings: Settings, url: str, every: str, once: bool, source: str | Non
     if "port" not in flagged_settings():
         refuse_flags("stall_after", when="without --port: add that, or leave it out")
     serve_probes = prepare_service(settings)
-    poller = Poller(settings, url, source, None if once else every_ms)
+    poller = retry_start(lambda: Poller(settings, url, source, None if once else every_ms), waits=not once)
     serve_probes(poller.probes)
     return 0 if poller.run() else REJECTED

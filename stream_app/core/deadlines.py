@@ -8,7 +8,9 @@ from .state.stored import Change, Checkpoint, Table
 
 
 class Deadlines:
-    """`outcomes` has the `Expiry` and the `Forgetting` that are on. This also keeps those that have been turned off,
+    """Runs a partition's timers for expiry and for forgetting.
+
+    `outcomes` has the `Expiry` and the `Forgetting` that are on. This class also keeps those that have been turned off,
     since some of their timers may not be stored yet.
 
     A method that takes `size_max` returns False if the result passed that size before its work was done.

@@ -11,6 +11,7 @@ from ..core.rules import MIB
 from ..errors import StreamAppError
 from ..settings import Settings
 from .clients import DEADLINE_S, answer, describe, is_refused_by_policy
+from .retry import wait_for
 from .sizes import BATCH_BYTES_MAX, message_bytes_max, message_bytes_min, message_bytes_needed
 from .topic_policy import IN_SYNC, SIZE, Config, concessions, negotiate
 from .topics import DAY_MS, NEVER_MS, REDUCERS_ROLE, Topic
@@ -105,8 +106,21 @@ def update_config(
     *,
     validate_only: bool = False,
 ) -> None:
+    """Set these entries, and wait until a broker reports them: the controller answers before the brokers know.
+
+    The wait ends without an error at its deadline, since a managed cluster may accept an entry and keep its own value.
+    """
+    if not config:
+        return
     entries = [ConfigEntry(key, value, incremental_operation=AlterConfigOpType.SET) for key, value in config.items()]
-    if entries:
-        resource = ConfigResource(kind, name, incremental_configs=entries)
-        asked = admin.incremental_alter_configs([resource], validate_only=validate_only, request_timeout=DEADLINE_S)
-        answer(asked[resource])
+    resource = ConfigResource(kind, name, incremental_configs=entries)
+    asked = admin.incremental_alter_configs([resource], validate_only=validate_only, request_timeout=DEADLINE_S)
+    answer(asked[resource])
+    if not validate_only:
+        wait_for(lambda: config.items() <= current_config(admin, name, kind).items(), DEADLINE_S, 0.02)
+
+
+def current_config(admin: AdminClient, name: str, kind: ResourceType) -> dict[str, str | None]:
+    resource = ConfigResource(kind, name)
+    described = answer(admin.describe_configs([resource], request_timeout=DEADLINE_S)[resource])
+    return {key: entry.value for key, entry in described.items()}

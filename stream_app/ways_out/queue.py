@@ -15,14 +15,14 @@ from collections.abc import Iterator
 from typing import Literal, Self
 
 from confluent_kafka import AcknowledgeType, KafkaError, KafkaException, Message, ShareConsumer
-from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType
+from confluent_kafka.admin import AdminClient, ResourceType
 
 from ..core.faults import Reason
 from ..errors import StreamAppError, UsageError
-from ..kafka.clients import DEADLINE_S, answer, base_config, describe, explain, is_forbidden, now_ms
+from ..kafka.clients import DEADLINE_S, base_config, describe, explain, is_forbidden, now_ms
 from ..kafka.cluster import Cluster
 from ..kafka.deliveries import ConfirmedWriter
-from ..kafka.topic_config import update_config
+from ..kafka.topic_config import current_config, update_config
 from ..settings import Settings
 from .dead_letters import DeadLetters
 from .elected_writer import CHECKPOINT_KEY, CopyWriter, ElectedWriter, ensure_copy_topic
@@ -265,9 +265,7 @@ class _QueueCopier:
 
 def _configure_group(admin: AdminClient, group: str, lock_ms: int) -> None:
     """Alter only the settings that differ, so that a login with no right to alter groups can use a prepared one."""
-    resource = ConfigResource(ResourceType.GROUP, group)
-    described = answer(admin.describe_configs([resource], request_timeout=DEADLINE_S)[resource])
-    has = {name: entry.value for name, entry in described.items()}
+    has = current_config(admin, group, ResourceType.GROUP)
     wanted = {
         "share.auto.offset.reset": "earliest",
         "share.isolation.level": "read_committed",  # The default delivers aborted records.

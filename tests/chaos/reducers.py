@@ -14,7 +14,7 @@ NAMES = "visits", "trips"
 
 class Reducers:
     def __init__(self, instance):
-        self.instance, self.process, self.killed = instance, None, 0
+        self.instance, self.process = instance, None
 
     def start(self):
         self.process = self.instance.spawn("reduce", "--data-dir", "disk-reduce", start_new_session=True)
@@ -23,7 +23,6 @@ class Reducers:
         self._check_running()
         self.process.kill()
         self.process.wait()
-        self.killed += 1
         if wipe:
             shutil.rmtree(self.instance.folder / "disk-reduce", ignore_errors=True)
         self.start()

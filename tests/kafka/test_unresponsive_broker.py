@@ -1,4 +1,4 @@
-"""Requests about groups and offsets while the broker hangs or dies. These tests share a broker of their own."""
+"""Requests about groups and offsets while the broker hangs or dies."""
 
 import signal
 import sys
@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from confluent_kafka import KafkaError, KafkaException
 
-from stream_app.kafka.clients import code_of, connect
+from stream_app.kafka.clients import code_of
 from stream_app.kafka.groups import all_groups, describe_group
 from stream_app.kafka.local import LocalKafka
 from tests.support.events import event
@@ -38,8 +38,9 @@ for question in 2 * [describe_group, delete_group]:
 """
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def kafka(tmp_path_factory):
+    """Each test has its own broker, since the controller may fence a broker some time after it has hung."""
     with LocalKafka(tmp_path_factory.mktemp("kafka")) as cluster:
         yield cluster
 
@@ -71,8 +72,6 @@ def test_a_broker_that_gives_no_answer_is_not_taken_for_one_with_no_groups(kafka
     finally:
         kafka.processes[0].send_signal(signal.SIGCONT)
     assert code_of(raised.value) == KafkaError._TRANSPORT
-    # The controller has fenced the silent broker, and the next test needs it back.
-    wait_for(lambda: connect(instance.settings).list_topics(timeout=10).brokers)
 
 
 def test_a_leader_that_hangs_or_dies_while_it_is_asked_gives_no_false_offset(kafka, instance, monkeypatch):

@@ -13,10 +13,12 @@ from confluent_kafka.admin import (
     ResourceType,
 )
 
+from stream_app.kafka.topic_setup import create_topics
+from stream_app.settings import Settings
 from tests.managed.conftest import PASSWORD
 from tests.operate.test_doctor import at_level, doctor
 from tests.support.events import event
-from tests.support.instance import Instance, wait_for
+from tests.support.instance import Instance, new_name, wait_for
 
 pytestmark = pytest.mark.long
 
@@ -58,6 +60,8 @@ def administer(managed, script, *, without=None):
             continue
         for future in futures.values():
             future.result()
+    # The controller answers before the broker knows, and the broker applies changes in order.
+    create_topics(managed.admin, Settings.load(replication=1), {new_name(): {}}, 1)
 
 
 def test_every_command_works_with_the_printed_topics_and_acls_alone(managed, app):

@@ -24,7 +24,7 @@ from tests.ways_out.support import address
 
 # No four of its characters occur twice, so a compressed block has it as it is.
 MARKER = "Zq7xK2vW9pLm4TgB"
-COMPACT_NOW = {"segment.ms": 100, "min.cleanable.dirty.ratio": 0, "min.compaction.lag.ms": 0}
+COMPACT_NOW = {"segment.ms": 100, "min.cleanable.dirty.ratio": 0.0, "min.compaction.lag.ms": 0}
 
 
 def topics_with_the_marker(instance):

@@ -154,7 +154,7 @@ def test_other_ordering_settings_are_refused_where_references_are_in_use(instanc
 def test_verify_allows_compaction_and_names_a_forged_record(instance):
     instance.config |= {"partitions": 1}
     instance.create_topics()
-    instance.alter_topic("state", {"segment.ms": 1, "min.compaction.lag.ms": 0, "min.cleanable.dirty.ratio": 0})
+    instance.alter_topic("state", {"segment.ms": 1, "min.compaction.lag.ms": 0, "min.cleanable.dirty.ratio": 0.0})
     instance.worker()
     for round in range(4):
         instance.produce(*[event(f"v{n}", T + round, {"round": round}) for n in range(20)])

@@ -118,7 +118,7 @@ def test_it_never_starts_at_a_commit_that_compaction_has_touched(instance):
     report(instance, 1)
     trim(instance)
     first = checkpoints()[-1]
-    instance.alter_topic("changelog", {"segment.ms": 1, "min.cleanable.dirty.ratio": 0})
+    instance.alter_topic("changelog", {"segment.ms": 1, "min.cleanable.dirty.ratio": 0.0})
     report(instance, 2, 3, 4)
     wait_for(lambda: checkpoints()[0].offset() > first.offset(), what="compaction")
     assert f"at offsets 0:{json.loads(first.value())['position']}:" not in instance.cli("verify").stdout

@@ -36,7 +36,7 @@ def refusal(instance, *flags, data_dir=None):
 
 def compact(instance, tombstones_ms):
     """Wait until the cleaner has removed the changelog's old checkpoints. No worker may run."""
-    config = {"segment.ms": 1, "min.cleanable.dirty.ratio": 0, "delete.retention.ms": tombstones_ms}
+    config = {"segment.ms": 1, "min.cleanable.dirty.ratio": 0.0, "delete.retention.ms": tombstones_ms}
     instance.alter_topic("changelog", config)
     transactions = KafkaTransactions(instance.cluster, 0)
     transactions.lock_out_previous()

@@ -1,5 +1,6 @@
 """An instance on a real broker, driven as a user would: through the command line and Kafka's own clients."""
 
+import itertools
 import json
 import os
 import signal
@@ -16,6 +17,8 @@ from stream_app.kafka.topic_config import update_config
 from stream_app.kafka.topic_setup import ensure_topics
 from stream_app.settings import Settings
 from tests.support.processes import COMMAND, ForkedCommand, can_fork, run_to_end
+
+_DELETE_DELAYS_MS = itertools.count(60_001)  # Each differs from the last, and is as good as Kafka's default.
 
 
 def wait_for(condition, timeout=60, what="the condition"):
@@ -111,7 +114,12 @@ class Instance:
         return self.cluster.topic(role)
 
     def alter_topic(self, role, config):
-        update_config(self.admin, self.settings.topic(role), {name: str(value) for name, value in config.items()})
+        """Change a topic's settings, and wait until the broker obeys them.
+
+        A broker reports a change before it applies it, but has applied it by the time that it reports the next one.
+        """
+        for change in config, {"file.delete.delay.ms": next(_DELETE_DELAYS_MS)}:
+            update_config(self.admin, self.settings.topic(role), {name: str(value) for name, value in change.items()})
 
     def produce(self, *events):
         """Write straight to `events`. A dictionary is keyed by its feature id, and a punctuation goes everywhere."""

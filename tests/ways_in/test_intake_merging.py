@@ -4,6 +4,7 @@ import json
 import math
 import random
 import signal
+from bisect import bisect_left
 from itertools import accumulate, chain
 
 import pytest
@@ -189,7 +190,7 @@ def test_a_member_waits_for_a_frozen_one_until_its_partitions_are_handed_on(inst
 
 
 @pytest.mark.long
-def test_a_member_with_a_quiet_partition_stays_within_a_batch_of_a_busy_one(instance):
+def test_a_member_with_a_quiet_partition_and_one_with_a_busy_one_overtake_at_most_a_batch_of_each_other(instance):
     instance.config["partitions"] = 1
     topic, count = Foreign(instance, 2), 150_000
     instance.config["session_timeout"] = "20s"
@@ -208,7 +209,15 @@ def test_a_member_with_a_quiet_partition_stays_within_a_batch_of_a_busy_one(inst
 
     times = times_taken(instance)
     assert sorted(times) == list(range(1, count + 1))
-    assert max(latest - time for latest, time in zip(accumulate(times, max), times, strict=True)) < 25_000
+    # A member that seems to have caught up lets the other pass its batch by the live lead. One more ms may be tied.
+    for of_member, in_each_ms in ([t for t in times if t % 10 != 1], 9), ([t for t in times if t % 10 == 1], 1):
+        assert most_overtaken(of_member, times) <= 10_000 + in_each_ms * (LIVE_LEAD_MS + 1)
+
+
+def most_overtaken(own, times):
+    """The most of one member's events that were still to come at any moment, though a later event had been written."""
+    latest_by = dict(zip(times, accumulate(times, max), strict=True))
+    return max(bisect_left(own, latest_by[time]) - written for written, time in enumerate(own))
 
 
 @pytest.mark.acceptance

@@ -138,7 +138,12 @@ def test_a_layer_is_whole_after_compaction_and_after_a_pause_that_outlasts_its_t
     paused, busy = StoredLayer(instance.settings, None), StoredLayer(instance.settings, None)
     commit(instance, paused, 0, {"a": 0, "b": 0})
     paused.refresh()
-    quick = {"segment.ms": 100, "min.compaction.lag.ms": 0, "delete.retention.ms": 100, "min.cleanable.dirty.ratio": 0}
+    quick = {
+        "segment.ms": 100,
+        "min.compaction.lag.ms": 0,
+        "delete.retention.ms": 100,
+        "min.cleanable.dirty.ratio": 0.0,
+    }
     instance.alter_topic("snapshots", quick)
 
     def has_no_trace_of_b():

@@ -10,7 +10,6 @@ from ...instance import services
 from ...kafka.clients import DEADLINE_S, suppress_forbidden
 from ...kafka.cluster import Cluster
 from ...kafka.groups import all_groups
-from ...kafka.retry import wait_for
 from ...kafka.topic_config import update_config
 from ...kafka.topics import DAY_MS, REDUCERS_ROLE, Topic, describe_topics
 from ...text import instant_ms
@@ -27,17 +26,16 @@ def bound_compaction(cluster: Cluster) -> list[str]:
 
     Returns a description of each change.
     """
-    changed, roles = {}, ["state", "changelog", *([REDUCERS_ROLE] if cluster.topic_if_any(REDUCERS_ROLE) else [])]
-    for role, topic in cluster.topics(roles).items():
+    changed, roles = [], ["state", "changelog", *([REDUCERS_ROLE] if cluster.topic_if_any(REDUCERS_ROLE) else [])]
+    for topic in cluster.topics(roles).values():
         if _lag_ms(topic) is None:
             lag_ms = max(_LAG_MS, int(topic.config.get("min.compaction.lag.ms", 0)))
             try:
                 update_config(cluster.admin, topic.name, {_MAX_LAG: str(lag_ms)})
             except KafkaException:  # The report then gives no date for this topic, and names the setting to change.
                 continue
-            changed[role] = f"{_MAX_LAG}={lag_ms} on {topic.name}"
-    wait_for(lambda: all(_lag_ms(cluster.topic(role)) for role in changed), DEADLINE_S)
-    return list(changed.values())
+            changed.append(f"{_MAX_LAG}={lag_ms} on {topic.name}")
+    return changed
 
 
 def remaining_copies(

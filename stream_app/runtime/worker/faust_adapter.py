@@ -188,7 +188,7 @@ def serve_only(app: App, routes: Mapping[str, Handler], guard: Middleware) -> No
 
 
 def serve_on(app: faust.App, listener: socket.socket) -> None:
-    """Give Faust's web server a bound socket. Faust binds later, by when another worker may have taken the port."""
+    """Give Faust's web server a bound socket. Faust would otherwise bind later, when the port may be taken."""
     web = cast(Any, app.web)
     web._create_site = lambda: SockSite(web._runner, listener)
 

@@ -6,7 +6,7 @@ partition, and none is taken while a partition has records in Kafka but none her
 
 The members of a group hold to each other through their *reach*: the time at which a member's next batch would end.
 Each commits its reach with its offsets, and takes nothing later than the lowest reach of the others. The member with
-the lowest reach can therefore always go on, and no other gets more than a batch ahead of it.
+the lowest reach can therefore always go on, and no other overtakes more than a batch of its records.
 
 All times are Kafka's record timestamps, in milliseconds.
 """

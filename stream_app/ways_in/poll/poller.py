@@ -19,7 +19,6 @@ from ...kafka.clients import explain, is_forbidden, now_ms
 from ...kafka.cluster import Cluster
 from ...kafka.topic_setup import sized_to_topics
 from ...probes import Probes
-from ...service import retry_start
 from ...settings import Settings
 from ...text import span
 from ..event_producer import EventProducer
@@ -54,15 +53,14 @@ class Poller:
     def __init__(self, settings: Settings, url: str, source: str | None, every_ms: int | None) -> None:
         """If `every_ms` is None, the feed is polled once."""
         self._url = first_address(feed_address(url))
-        waits = every_ms is not None
-        settings = retry_start(partial(sized_to_topics, settings), waits=waits)
+        settings = sized_to_topics(settings)
         self._settings, self._source, self._every_ms = settings, source, every_ms
         self._host = host_of(self._url)
         self._feeder = FeedSender(settings, self._host, source)
         self.probes = Probes(settings, "poll", [settings.topic("events")])
         self._metrics = PollMetrics(self.probes.registry, settings, self._host, source, every_ms)
-        self._producer: EventProducer | None = retry_start(partial(EventProducer, settings), waits=waits)
-        self._reports = retry_start(lambda: ReportWriter(Cluster(settings)), waits=waits)
+        self._producer: EventProducer | None = EventProducer(settings)
+        self._reports = ReportWriter(Cluster(settings))
         self._sent: _SentResponse | None = None
         self._latest: PollReport | None = None
 

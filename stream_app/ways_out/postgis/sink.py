@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import psycopg
+from confluent_kafka import KafkaException
 from psycopg.conninfo import conninfo_to_dict
 
 from ...core.faults import Reason
@@ -15,7 +16,7 @@ from ...instance.published_ids import published_ids
 from ...kafka.clients import describe, is_transient
 from ...kafka.cluster import Cluster
 from ...probes import CATCHING_UP, Probes
-from ...service import run_service
+from ...service import retry_start, run_service
 from ...settings import Settings
 from ..dead_letters import DeadLetters
 from ..following import AnotherInstance, StatePosition, Step, can_resume, continues, follow, log
@@ -81,13 +82,15 @@ class Sink:
         )
 
     def run(self, *, until_caught_up: bool, start_over: bool = False) -> None:
-        """A failure before the table's position is first loaded is raised. After that, transient ones are retried."""
+        """Transient failures are retried, except the database's before the table's position is first loaded."""
         self._take_over = start_over
-        self._cluster = Cluster(self._settings)
+        self._cluster = retry_start(partial(Cluster, self._settings), waits=not until_caught_up)
 
         def may_retry(error: Exception) -> bool:
-            if self._worked_at is None or not is_transient(error):
+            if not is_transient(error):
                 return False
+            if self._worked_at is None:
+                return isinstance(error, KafkaException) and not until_caught_up
             return not until_caught_up or time.monotonic() - self._worked_at <= _BATCH_GIVES_UP_S
 
         work = partial(self._connect_and_write, until_caught_up)
