@@ -3,10 +3,11 @@ import os
 import signal
 import time
 from random import Random
+from unittest.mock import Mock
 
 import psycopg
 import pytest
-from confluent_kafka import TopicPartition
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from stream_app import StreamAppError
 from stream_app.ways_out.postgis.sink import Sink
@@ -40,6 +41,14 @@ def test_the_example_makes_the_extension_and_an_indexed_table(instance, state, p
     assert database.run("SELECT srid FROM geometry_columns WHERE f_table_name = 'features'") == [(4326,)]
     assert database.run("SELECT count(*) FROM pg_indexes WHERE indexdef LIKE '%features USING gist (geom)'") == [(1,)]
     assert load(instance, database).read == 0
+
+
+def test_a_sink_that_keeps_running_outlasts_kafkas_failures_while_it_starts(instance, state, database, monkeypatch):
+    timed_out = KafkaException(KafkaError(KafkaError._TIMED_OUT))
+    monkeypatch.setattr("stream_app.ways_out.postgis.sink.Cluster", Mock(side_effect=[timed_out, instance.cluster]))
+    monkeypatch.setattr(FeatureTable, "load_position", Mock(side_effect=[timed_out, StreamAppError("The next try.")]))
+    with pytest.raises(StreamAppError, match="The next try"):
+        Sink(instance.settings, database.dsn, schema=None, table="features").run(until_caught_up=False)
 
 
 def test_odd_values_and_names_do_not_stop_it(instance, state, database):
