@@ -5,15 +5,19 @@ checkpoint, so the changelog's last records show whether the current topics are 
 """
 
 from collections.abc import Collection, Mapping
+from contextlib import closing, suppress
 from typing import NamedTuple
 
 import msgspec
-from confluent_kafka import Message, TopicPartition
+from confluent_kafka import KafkaException, Message, TopicPartition
 
 from ..core.state.stored import CHECKPOINT_KEY, FIRST_FORMAT, Checkpoint, read_json
+from ..errors import TransientError
+from ..kafka.clients import DEADLINE_S, new_consumer
 from ..kafka.cluster import Cluster
 from ..kafka.reading import group_offsets
 from ..kafka.topics import Topic
+from ..kafka.writing import within
 from ..settings import Settings
 from .origin import unfinished
 
@@ -95,10 +99,29 @@ def state_gaps(cluster: Cluster, state: Topic, commits: Mapping[int, LastCommit]
 
 
 def read_by_workers(cluster: Cluster, numbers: Collection[int]) -> list[int]:
-    """Which of these partitions of `events` a worker has read, by the group offsets, which outlast the changelog."""
+    """Which of these partitions have had a state, by the workers' group offsets, which outlast the changelog.
+
+    A state that predates its log may be at offset 0, so its group offset has the log's topic id as metadata.
+    """
     if not numbers or (events := cluster.topic_if_any("events")) is None:
         return []
     ends = cluster.end_offsets(events)
-    wanted = [TopicPartition(events.name, number) for number in numbers if ends.get(number)]
+    wanted = [TopicPartition(events.name, number) for number in numbers if number in ends]
     offsets = group_offsets(cluster.settings, "worker", wanted) if wanted else []
-    return [one.partition for one in offsets if one.offset > 0]
+    return [one.partition for one in offsets if (one.offset > 0 and ends[one.partition]) or one.metadata == events.id]
+
+
+def commit_first_offsets(cluster: Cluster) -> None:
+    """Commit the workers' group offsets for a state that a command has just built, or moved to a new log.
+
+    A failure is ignored, since the instance is complete. Kafka refuses once workers have joined, and they commit these.
+    """
+    with suppress(KafkaException, TransientError):
+        log, config = cluster.topic("events"), {"group.id": cluster.settings.topic("worker")}
+        offsets = [TopicPartition(log.name, n, one.position or 0, log.id) for n, one in cluster.checkpoints().items()]
+
+        def commit() -> None:
+            with closing(new_consumer(cluster.settings, config)) as consumer:
+                consumer.commit(offsets=offsets, asynchronous=False)
+
+        within(DEADLINE_S, commit)

@@ -15,7 +15,7 @@ from ...core.state.stored import CHECKPOINT_KEY, SETUP_KEY, Table, WritableTable
 from ...errors import StreamAppError, UsageError
 from ...instance.origin import Origin, Restore, log_name, stored_origin
 from ...instance.stored_rows import stored_rules
-from ...instance.topic_ids import REPUBLISHED_KEY, RESTORING, Republished
+from ...instance.topic_ids import REPUBLISHED_KEY, RESTORING, Republished, commit_first_offsets
 from ...kafka.clients import now_ms
 from ...kafka.cluster import Cluster
 from ...kafka.topic_setup import ensure_topics
@@ -76,6 +76,7 @@ def run_restore(plan: RestorePlan, processes: int | None) -> Restored:
     with new_partition(cluster, 0, RESTORING) as (partition, transactions):
         transactions.end_mark()
         partition.commit(Result(changes=[(CHECKPOINT_KEY, partition.store.get_many([CHECKPOINT_KEY])[0])]))
+    commit_first_offsets(cluster)
     return restored
 
 

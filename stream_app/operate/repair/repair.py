@@ -15,7 +15,7 @@ from ...errors import Interrupted, StreamAppError
 from ...instance.damage import find_damage
 from ...instance.origin import Origin, log_name, stored_origin
 from ...instance.stored_rows import stored_rules
-from ...instance.topic_ids import REPUBLISHED_KEY, UNREPAIRED, Republished, TopicIds
+from ...instance.topic_ids import REPUBLISHED_KEY, UNREPAIRED, Republished, TopicIds, commit_first_offsets
 from ...kafka.batching import has_shrunk
 from ...kafka.cluster import Cluster, TopicMissing
 from ...kafka.topic_setup import ensure_topics
@@ -75,6 +75,8 @@ def _repair(cluster: Cluster) -> Iterator[str]:
             left[number] = str(error)
         except Interrupted as error:
             raise StreamAppError(f"The repair was interrupted ({error}): stop the workers, and run it again.") from None
+    if "events" in damage.lost:
+        commit_first_offsets(cluster)
     if left:
         remedy = (
             f"The changelog of {partitions_text(left)} is still lost, since neither {settings.data_dir} nor the log "

@@ -10,6 +10,7 @@ from ...core.state.stored import OUTCOMES, Counts
 from ...errors import StreamAppError
 from ...instance.fences import stored_fences
 from ...instance.origin import Origin, stored_origin
+from ...instance.topic_ids import commit_first_offsets
 from ...kafka.cluster import Cluster
 from ...kafka.reading import PositionLost
 from ...runtime.partition.committer import PartitionCommitter, open_partition
@@ -36,6 +37,7 @@ def run_replay(source: Settings, parts: Sequence[ReplayPartition], processes: in
     layers = LayerCopier(Cluster(source, cluster.admin), cluster, has_every_event=False)
     layers.note_end_offsets()
     layers.copy()
+    commit_first_offsets(cluster)
     counts = {name: sum(getattr(one, name) for one in each) for name in ("read", *OUTCOMES, "held")}
     return ReplayOutcome(counts, _count_forwarded(cluster))
 

@@ -26,7 +26,7 @@ from ...instance.resizes import (
 )
 from ...instance.services import carry_services
 from ...instance.stored_rows import stored_row, stored_rules
-from ...instance.topic_ids import REPUBLISHED_KEY, RESIZING, Republished
+from ...instance.topic_ids import REPUBLISHED_KEY, RESIZING, Republished, commit_first_offsets
 from ...kafka.clients import now_ms
 from ...kafka.cluster import Cluster
 from ...runtime.partition.committer import PartitionCommitter, open_partition
@@ -67,6 +67,7 @@ def carry_state(resize: Resize, processes: int | None) -> ResizedFrom:
         )
         (checkpoint,) = partition.store.get_many([CHECKPOINT_KEY])
         partition.commit(Result(changes=[(RESIZED_FROM_KEY, to_json(done)), (CHECKPOINT_KEY, checkpoint)]))
+    commit_first_offsets(new)
     return done
 
 

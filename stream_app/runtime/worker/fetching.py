@@ -90,7 +90,7 @@ class Fetcher:
 
     async def watch(self) -> None:
         """Track whether the coordinator is reachable, and commit group offsets, for lag tools and `find_damage`."""
-        committed: dict[TopicPartition, int] = {}
+        committed: dict[TopicPartition, tuple[int, str]] = {}
         committed_at = 0.0
         while True:
             await asyncio.sleep(1)
@@ -100,19 +100,19 @@ class Fetcher:
             except kafka_errors.KafkaError as error:
                 self._on_error(error)
             offsets = {
-                TopicPartition(self._topic, number): stats.checkpoint.position or 0
+                TopicPartition(self._topic, number): (stats.checkpoint.position or 0, stats.offset_metadata)
                 for number, stats in self._worker.stats.partitions.items()
                 if stats.checkpoint is not None
             }
-            # A partition's first offset above 0 is not delayed, since it is what shows that a changelog was lost.
-            is_first = any(offset and not committed.get(partition) for partition, offset in offsets.items())
+            # A partition's first offset above 0, or with metadata, is not delayed: it shows that a changelog was lost.
+            is_first = any(any(offset) and not any(committed.get(place, ())) for place, offset in offsets.items())
             if offsets and offsets != committed and (is_first or time.monotonic() - committed_at > _GROUP_OFFSETS_S):
                 committed_at = time.monotonic()
                 with suppress(kafka_errors.KafkaError, TimeoutError):
                     await asyncio.wait_for(asyncio.shield(self._commit(offsets)), _GROUP_OFFSETS_S)
                     committed = offsets
 
-    async def _commit(self, offsets: dict[TopicPartition, int]) -> None:
+    async def _commit(self, offsets: dict[TopicPartition, tuple[int, str]]) -> None:
         with suppress(kafka_errors.KafkaError):
             await self._consumer.commit(offsets)
 

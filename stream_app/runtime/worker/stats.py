@@ -30,6 +30,7 @@ class Histogram:
 class PartitionStats:
     # The last committed checkpoint, replaced but never mutated. None while restoring.
     checkpoint: Checkpoint | None = None
+    offset_metadata: str = ""  # What the group offset is committed with. See `instance/topic_ids.py`.
     end_offset: int | None = None  # The last stable offset of `events`, as of the last fetch.
     restored: int = 0  # How many of the `to_restore` changelog offsets have been read.
     to_restore: int = 0

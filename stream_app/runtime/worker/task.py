@@ -152,10 +152,11 @@ class PartitionTask:
         self._check_not_ended()
         partition.take_over(new_engine, self._on_progress)
         position = self._check_position(events, partition.engine.checkpoint.position)
+        origin = stored_origin(partition.store)
+        self.stats.offset_metadata = events.id if origin is not None and origin.predates_log else ""
         # An empty commit stores the rules and the start offset before anything is published under them.
-        origin = None if stored_origin(partition.store) else Origin(events.name, events.id)
         result, commit_began_at = next(partition.process([], position)), self._clock.monotonic()
-        partition.commit(result, origin)
+        partition.commit(result, None if origin else Origin(events.name, events.id))
         self._note_commit(result, commit_began_at)
         log.info(
             "Partition %d is ready at offset %d with %d events held, after reading %d changelog offsets in %.1f s.",

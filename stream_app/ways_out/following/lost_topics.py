@@ -40,7 +40,7 @@ def why_incomplete(cluster: Cluster, state: Topic, log_ends: Offsets | None = No
             return loss_text(cluster.settings, "changelog")
         positions = {number: commit.checkpoint.position or 0 for number, commit in commits.items()}
         if any(positions.get(number, 0) < end for number, end in (log_ends or {}).items()):
-            # An instance that a resize made has no group offsets until a worker has run, but its changelog can be lost.
+            # Kafka expires the offsets of an unused group, but records in `state` also show that a commit is missing.
             topics = {"state": state} | ({"changelog": changelog} if changelog else {})
             if unproven and without_their_checkpoint(cluster, topics, unproven):
                 return loss_text(cluster.settings, "changelog")
