@@ -144,7 +144,8 @@ def test_a_users_faust_app_sees_deletes_and_no_aborted_record(instance, state):
     state.abort("never")
     state.put("never again", "c")
     state.delete("a", "never again")
-    wait_for(lambda: app.log.read_text().rstrip().endswith("features: ['b', 'c']"))
+    # Faust's own warnings, as after a stall, may follow the last line that the example prints.
+    wait_for(lambda: app.log.read_text().rpartition("features: ")[2].startswith("['b', 'c']"))
     assert "'never'" not in app.log.read_text()
 
 

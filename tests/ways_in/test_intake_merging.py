@@ -169,6 +169,8 @@ def test_an_open_transaction_in_one_partition_holds_up_no_other(instance, monkey
 
     assert intake(instance.settings, [topic.name], None, follow=False).events == 1
     writer.commit_transaction(30)
+    # Kafka answers a commit before it writes the marker, and `intake` stops at the first open transaction.
+    assert instance.cluster.closes_within([instance.cluster.find_topic(topic.name)], 60)
     intake(instance.settings, [topic.name], None, follow=False)
     assert times_taken(instance) == [2, 1]
 

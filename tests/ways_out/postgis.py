@@ -32,7 +32,7 @@ def find_programs():
 
 class LocalPostgis:
     def __init__(self, programs):
-        self.programs, self.port, self.process = programs, free_port(), None
+        self.programs, self.port, self.process = programs, None, None
 
     def __enter__(self):
         # PostgreSQL refuses to run as root, and another user cannot enter pytest's folders.
@@ -43,6 +43,7 @@ class LocalPostgis:
                 shutil.chown(self.folder, "nobody")
             flags = ["-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
             subprocess.run([self.programs / "initdb", *flags], check=True, stdout=subprocess.DEVNULL, **self.as_owner)
+            self.port = free_port()  # Another process could take a port that was chosen before the slow `initdb`.
             self.start()
             self.run("CREATE EXTENSION postgis", database="template1")
         except BaseException:

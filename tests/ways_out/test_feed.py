@@ -116,6 +116,7 @@ def test_the_feed_begins_at_its_first_request_and_any_server_then_keeps_it_going
     state.put("after a restart")
     restarted = instance.spawn("serve")
     wait_for(lambda: is_copied("after a restart"))
+    wait_until_fed(address(restarted), state)  # The delete is in another partition, so it may be copied later.
     assert consumer.apply(features, consumer.entities(address(restarted), since)) == state.features
     assert sorted(revisions(address(restarted))) == sorted(state.written)
 
@@ -214,11 +215,22 @@ def test_a_quiet_feed_can_still_be_entered_and_links_follow_feed_url(instance):
     instance.config |= {"retention": "4s"}
     State(instance).put("a")
     server = address(instance.spawn("serve", "--feed-url", "https://geo.example/x/"))
+
+    def newest():
+        """If the writer stalls, retention takes every page, and the feed starts over with the feature."""
+        try:
+            return consumer.page(f"{server}/feed")
+        except HTTPError as error:
+            if error.code not in (410, 503):
+                raise
+
+    def is_later_filler(page):
+        return page.links["self"] != first.links["self"] and {one.feature["id"] for one in page.entities} == {""}
+
     wait_for(lambda: status_of(f"{server}/snapshot") == 200)
-    first = consumer.page(f"{server}/feed")
+    first = wait_for(newest)
     assert first.links["self"].startswith("https://geo.example/x/feed/")
-    wait_for(lambda: consumer.page(f"{server}/feed").links["self"] != first.links["self"])
-    assert {entity.feature["id"] for entity in consumer.page(f"{server}/feed").entities} == {""}
+    wait_for(lambda: (page := newest()) and is_later_filler(page), what="a page with only a filler")
 
 
 def test_the_routes_answer_503_while_kafka_is_away(monkeypatch):

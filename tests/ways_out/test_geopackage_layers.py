@@ -13,9 +13,9 @@ import shapely
 from stream_app.errors import StreamAppError
 from stream_app.ways_out.files import gdal
 from tests.support.events import box, event, point
-from tests.support.instance import COMMAND, cli, wait_for
+from tests.support.instance import cli, wait_for
 from tests.ways_out.support import compact
-from tests.ways_out.test_output_files import with_properties, write
+from tests.ways_out.test_output_files import SLOW_TO_RENAME, with_properties, write
 
 
 def sql(path, script):
@@ -85,7 +85,7 @@ def test_a_kill_leaves_the_file_whole(project):
     folder, before = project.parent, project.read_bytes()
     with (folder / "in.jsonl").open("w") as file:
         file.writelines(compact(event(n, 1, {f"p{n % 500}": n}, point(1))) + "\n" for n in range(10_000))
-    with subprocess.Popen([*COMMAND, "run", "in.jsonl", "--output", project.name], cwd=folder) as process:
+    with subprocess.Popen([*SLOW_TO_RENAME, "run", "in.jsonl", "--output", project.name], cwd=folder) as process:
         wait_for(lambda: any(copy.stat().st_size > len(before) for copy in folder.glob(".stream-app-*/made.gpkg")))
         process.kill()
     assert project.read_bytes() == before

@@ -8,6 +8,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import sys
 from datetime import datetime
 
 import duckdb
@@ -24,12 +25,19 @@ from stream_app.ways_out.files.output import output_file
 from tests.history.support import archived
 from tests.history.test_format import GEOMETRIES, MIXED
 from tests.support.events import box, event, point
-from tests.support.instance import COMMAND, cli, wait_for
+from tests.support.instance import cli, wait_for
 from tests.ways_out.support import TIME, compact, feature
 
 TABLES = ["gpkg", "fgb", "parquet"]
 ENDINGS = [*TABLES, "csv", "geojson", "jsonl"]
 needs_ogr = pytest.mark.skipif(not shutil.which("ogr2ogr"), reason="GDAL's programs are absent: install gdal-bin")
+# This command waits before it renames its finished file, so a test that stalls still signals it in time.
+SLOW_TO_RENAME = [
+    sys.executable,
+    "-c",
+    "import time, stream_app.cli, stream_app.ways_out.files.output as o; replace = o._replace; "
+    "o._replace = lambda *paths: time.sleep(60) or replace(*paths); stream_app.cli.main()",
+]
 
 
 @pytest.fixture(autouse=True)
@@ -351,7 +359,7 @@ def test_a_write_that_fails_anywhere_leaves_the_old_file(tmp_path, ending):
 def test_a_signal_while_gdal_writes_leaves_nothing(tmp_path, number):
     with (tmp_path / "in.jsonl").open("w") as file:
         file.writelines(compact(event(n, 1, {f"p{n % 500}": n}, point(1))) + "\n" for n in range(10_000))
-    call = [*COMMAND, "run", "in.jsonl", "--output", "a.gpkg"]
+    call = [*SLOW_TO_RENAME, "run", "in.jsonl", "--output", "a.gpkg"]
     with subprocess.Popen(call, cwd=tmp_path, stderr=subprocess.PIPE) as process:
         wait_for(lambda: list(tmp_path.glob(".stream-app-*/made.gpkg")))
         process.send_signal(number)

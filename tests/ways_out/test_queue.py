@@ -64,7 +64,8 @@ def test_a_frozen_and_a_killed_consumer_lose_nothing(instance, state):
     wait_for(lambda: "holding a 2" in killed.log.read_text())
     killed.kill()  # On the last attempt, where Kafka alone would drop it.
     state.put("b")
-    with WorkQueue("q", instance.settings, visibility_timeout=3, max_attempts=2) as queue:
+    # This consumer has a longer timeout, since a stall must not make its acknowledgement late.
+    with WorkQueue("q", instance.settings, visibility_timeout=20, max_attempts=2) as queue:
         handled = set()
 
         def work():

@@ -53,8 +53,9 @@ def test_crossings_arrive_signed_and_in_each_feature_s_order_through_failures_an
     receiver.status_of = lambda body: 503 if chance.random() < 0.2 or len(receiver.taken()) >= 40 else 204
     sink = instance.spawn("sink", "webhook", receiver.url)
     wait_for(lambda: len(receiver.taken()) == 40)
+    wait_for(lambda: "answered 503" in sink.log.read_text())  # The sink warns only after it has committed its offsets.
     sink.kill()
-    assert "answered 503" in sink.log.read_text() and "hidden" not in sink.log.read_text()
+    assert "hidden" not in sink.log.read_text()
 
     receiver.status_of = lambda body: 204
     instance.cli("sink", "webhook", receiver.url, "--until-caught-up")
