@@ -17,11 +17,12 @@ from ..core.rules import Rules
 from ..core.state.stored import CHECKPOINT_KEY, Change, Checkpoint, MemoryTable
 from ..instance.topic_ids import TopicIds
 from ..kafka.cluster import Cluster
-from ..runtime.partition.committer import PartitionCommitter, open_partition
+from ..runtime.partition.committer import PartitionCommitter
 from ..runtime.partition.store import BULK_MEMORY
 from ..runtime.partition.transactions import KafkaTransactions
 from ..settings import Settings
 from .bulk_load import bulk_load
+from .partitions import open_for_command
 
 UNBUILT: Change = CHECKPOINT_KEY, to_json(Checkpoint())
 
@@ -46,7 +47,7 @@ def new_partition(
     cluster: Cluster, number: int, mark: str
 ) -> Iterator[tuple[PartitionCommitter, BuildingTransactions]]:
     transactions = BuildingTransactions(cluster, number, mark)
-    with open_partition(cluster, number, transactions, BULK_MEMORY) as partition:
+    with open_for_command(cluster, number, transactions, BULK_MEMORY) as partition:
         # An engine cannot load a half-built table, and none is needed, so it gets an empty one.
         partition.take_over(lambda _: Engine(MemoryTable(), Rules()))
         yield partition, transactions

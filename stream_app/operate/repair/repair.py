@@ -20,11 +20,12 @@ from ...kafka.batching import has_shrunk
 from ...kafka.cluster import Cluster, TopicMissing
 from ...kafka.topic_setup import ensure_topics
 from ...kafka.topics import ROLES, copy_remedy_text, existing_topics, sized_to
-from ...runtime.partition.committer import PartitionCommitter, open_partition, store_path
+from ...runtime.partition.committer import PartitionCommitter, store_path
 from ...runtime.partition.store import Store, replace_store
 from ...runtime.partition.transactions import KafkaTransactions
 from ...text import counted, partitions_text
 from ..bulk_load import bulk_load
+from ..partitions import open_for_command
 from .published import is_newer, last_revisions, read_published
 from .refill import NoSource, may_have_state, refill
 
@@ -99,7 +100,7 @@ def _repair_partition(cluster: Cluster, number: int, *, needs_refill: bool) -> I
             sentence = f"filled the changelog from {refill(cluster, refilling, number)}."
         kept = replace_store(store_path(settings, number))
         yield sentence if kept is None else f"{sentence} The store is kept as {kept}."
-    with open_partition(cluster, number, transactions) as partition:
+    with open_for_command(cluster, number, transactions) as partition:
         partition.take_over(new_engine)
         for result in partition.process([], None):  # Finish any work that the last commit left pending.
             partition.commit(result)

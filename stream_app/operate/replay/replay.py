@@ -13,11 +13,12 @@ from ...instance.origin import Origin, stored_origin
 from ...instance.topic_ids import commit_first_offsets
 from ...kafka.cluster import Cluster
 from ...kafka.reading import PositionLost
-from ...runtime.partition.committer import PartitionCommitter, open_partition
+from ...runtime.partition.committer import PartitionCommitter
 from ...settings import Settings
 from ...ways_in.snapshots.copying import LayerCopier
 from ..bulk_load import chunks
 from ..log_range import run_range
+from ..partitions import open_for_command
 from ..process_pool import ReportProgress, run_in_processes
 from .plan import ReplayPartition
 
@@ -45,7 +46,7 @@ def run_replay(source: Settings, parts: Sequence[ReplayPartition], processes: in
 def _replay_partition(part: ReplayPartition, report: ReportProgress) -> Counts:
     """Resumes from whatever an earlier run has committed."""
     cluster, place, rules = Cluster(part.settings), part.log.log_partition(part.number), part.rule_changes
-    with open_partition(cluster, part.number) as partition:
+    with open_for_command(cluster, part.number) as partition:
         partition.take_over(lambda store: Engine(store, rules[-1][1], place, rule_changes=rules))
         engine, origin = partition.engine, stored_origin(partition.store)
         if origin is None:

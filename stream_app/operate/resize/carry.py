@@ -29,9 +29,10 @@ from ...instance.stored_rows import stored_row, stored_rules
 from ...instance.topic_ids import REPUBLISHED_KEY, RESIZING, Republished, commit_first_offsets
 from ...kafka.clients import now_ms
 from ...kafka.cluster import Cluster
-from ...runtime.partition.committer import PartitionCommitter, open_partition
+from ...runtime.partition.committer import PartitionCommitter
 from ...runtime.partition.store import Store
 from ..building import UNBUILT, BuildingTransactions, load_rows, new_partition, scratch_folder
+from ..partitions import open_for_command
 from ..process_pool import ReportProgress, run_in_processes
 from .forward import store_first_positions
 from .plan import Resize, check_agreement
@@ -81,7 +82,7 @@ def _split(resize: Resize, folder: Path, number: int, report: ReportProgress) ->
             store, stored_rules(store) or resize.old.rules, resize.log.log_partition(number), cache_bytes_max=0
         )
 
-    with open_partition(cluster, number) as partition:
+    with open_for_command(cluster, number) as partition:
         partition.take_over(new_engine)
         successor = stored_successor(partition.store)
         if successor is None or successor.changelog_id != resize.new_changelog_id:
