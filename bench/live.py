@@ -37,9 +37,11 @@ class Timing(NamedTuple):
 
     warm_up_s: float = 25
     window_s: float = 20
+    spare_s: float = 0  # A window that was scaled down may grow by this much, since one pause would spoil its rate.
 
     def scaled(self, scale: float) -> "Timing":
-        return Timing(max(_HELD_S + 3, self.warm_up_s * scale), max(2, self.window_s * scale))
+        window_s = max(2, self.window_s * scale)
+        return Timing(max(_HELD_S + 3, self.warm_up_s * scale), window_s, max(0, self.window_s - window_s))
 
 
 def engines_at(stage: Stage, figures: Figures, rate: int) -> list[Turn]:
@@ -88,7 +90,9 @@ def whole_path(stage: Stage, figures: Figures) -> None:
         for name, process in commands.items():
             if process.poll() is not None:
                 raise RuntimeError(f"`{name}` has ended:\n{process.log.read_text()[-2000:]}")
-        wait_for(lambda: count_records(instance, "events") >= workload.records + 4 * fleet.count)
+        # The punctuation must follow every event. Fences and the worker's ticks have no key.
+        log = instance.topic("events")
+        wait_for(lambda: sum(bool(one.key()) for one in instance.cluster.read_to_end(log)) >= workload.records)
         _check_output(instance, state, workload)
         wait_for(lambda: server.get("/collections/features/items?limit=1")["numberMatched"] == workload.features)
         if (found := count_records(instance, "crossings")) != fleet.crossings:
@@ -107,11 +111,13 @@ def _core_shares(instance: Instance, output: str, pids: list[int], rate: int, ti
         time.sleep(max(0, began + after_s - time.monotonic()))
         return [time.monotonic(), sum(instance.cluster.end_offsets(topic).values()), *map(cpu_seconds_of, pids)]
 
-    first, last = reading(timing.warm_up_s), reading(sum(timing))
-    seconds, published, *cpu_seconds = (end - start for start, end in zip(first, last, strict=True))
-    if not 0.85 * rate < published / seconds < 1.5 * rate + _MARKERS_PER_S:
-        raise RuntimeError(f"The output was {published / seconds:,.0f} a second, for an input of {rate:,}.")
-    return [max(0.01, used) / seconds for used in cpu_seconds]  # The kernel counts in hundredths of a second.
+    first = reading(timing.warm_up_s)
+    for extra_s in range(math.floor(timing.spare_s) + 1):
+        last = reading(timing.warm_up_s + timing.window_s + extra_s)
+        seconds, published, *cpu_seconds = (end - start for start, end in zip(first, last, strict=True))
+        if 0.85 * rate < published / seconds < 1.5 * rate + _MARKERS_PER_S:
+            return [max(0.01, used) / seconds for used in cpu_seconds]  # The kernel counts in hundredths of a second.
+    raise RuntimeError(f"The output was {published / seconds:,.0f} a second, for an input of {rate:,}.")
 
 
 def _check_output(instance: Instance, output: str, workload: Workload) -> None:

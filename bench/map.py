@@ -34,7 +34,8 @@ _FRAMES = """async ([ms, pans]) => {
     changes += rows.length;
     apply.call(scene.features, rows, glides);
   };
-  for (let last = await frame(), end = last + ms; last < end; ) {
+  // A quantile needs two gaps, and one slow frame may take all the time.
+  for (let last = await frame(), end = last + ms; last < end || gaps.length < 2; ) {
     // As a drag does: `move` on every frame, and `moveend` only when it is let go.
     if (pans) scene.map._rawPanBy(L.point(Math.round(4 * Math.cos(last / 500)), 0)), scene.map.fire("move");
     const now = await frame();

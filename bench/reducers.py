@@ -89,8 +89,9 @@ def rate(stage: Stage, figures: Figures, features: int) -> None:
         what = f"`reduce`, {features:,} features"
         figures.add(what, CPU_RATE, (last[0] - first[0]) / (last[1] - first[1]))
         figures.add(what, MEMORY, peak_memory_mib(process.pid))
-        if not count_records(instance, "results.visits") or not count_records(instance, "results.trips"):
-            raise RuntimeError("A reducer has published nothing.")
+        # A commit may show in the checkpoints before it does in the results.
+        roles = "results.visits", "results.trips"
+        wait_for(lambda: all(count_records(instance, role) for role in roles), what="a result of each reducer")
 
 
 def latency(stage: Stage, figures: Figures) -> None:

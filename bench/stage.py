@@ -144,7 +144,7 @@ def measure(instance: Instance, job: Job, workload: Workload, revisions: int | N
         return count, time.monotonic(), cpu_seconds(job)
 
     # Until most features have had a second event, less comes out than goes in, which would count against an engine.
-    launch = 0, time.monotonic(), cpu_seconds(job)
+    launch = 0, time.monotonic(), 0.0
     start, end = reach(max(0.3, 0.8 * workload.features / goal) if revisions else 0.3), reach(0.9)
     if (
         start[0] == end[0] or start[2] == end[2]

@@ -23,6 +23,7 @@ from .stage import peak_memory_mib
 from .view import BATCHES_PER_SECOND, SIDE, Writer, start
 
 FEATURES = 10_000
+_WAIT_S = 30
 # HTTP/1.0 has no chunks, so these bytes are in the response once for each revision.
 _MARK = b'\ndata: {"type"'
 
@@ -55,7 +56,13 @@ def measure(server: Server, writer: Writer, kind: str, clients: int, rate: int, 
     began, used = time.monotonic(), sum(process.cpu_times()[:2])
     (moving := threading.Thread(target=writer.keep_moving, args=(rate, seconds))).start()
     ended_at = None
-    while (ready := selector.select(1)) or ended_at is None:
+
+    def is_short() -> bool:
+        sent = rate // BATCHES_PER_SECOND * BATCHES_PER_SECOND * seconds
+        return kind == "everything" and (first.count(_MARK) != sent or len(set(sizes)) > 1)
+
+    # A second of silence may also be a pause of the server.
+    while (ready := selector.select(1)) or ended_at is None or (is_short() and time.monotonic() < ended_at + _WAIT_S):
         for key, _ in ready:
             if not (size := key.fileobj.recv_into(buffer)):
                 raise RuntimeError("A client that kept reading was dropped.")
@@ -65,7 +72,7 @@ def measure(server: Server, writer: Writer, kind: str, clients: int, rate: int, 
     cpu = (sum(process.cpu_times()[:2]) - used) / (ended_at - began)
     text = f"{clients:,} clients of {kind}: {cpu:.2f} of a core, {sum(sizes) / seconds / 1e6:,.0f} MB/s"
     if kind == "everything":
-        if first.count(_MARK) != rate // BATCHES_PER_SECOND * BATCHES_PER_SECOND * seconds or len(set(sizes)) > 1:
+        if is_short():
             raise RuntimeError("The clients did not all get every revision.")
         waits = [at - ended_at for at in last_at]
         text += f", the last revision after {statistics.median(waits):.2f} s, and at worst {max(waits):.2f} s"

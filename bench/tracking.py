@@ -13,9 +13,9 @@ import shapely
 
 from stream_app.core.formats.schemas import TICK
 from stream_app.extensions import core_description, why_uncompiled
-from stream_app.kafka.local import free_port
 from stream_app.kafka.reading import read
 from stream_app.kafka.topic_setup import ensure_topics
+from tests.operate.support import address_of
 from tests.support.instance import Instance
 
 from . import engines
@@ -101,9 +101,9 @@ def standing_still(stage: Stage, figures: Figures, features: int) -> Turn:
     inside = [int(shapely.intersects_xy(shapely.polygons(ring), positions).sum()) for ring in rings]
 
     def turn() -> None:
-        instance, port = stage.instance(), free_port()
+        instance = stage.instance()
         ensure_topics(instance.settings, extra=["crossings"])
-        flags = *engines.JOB, "--data-dir", "data-standing", "--port", str(port)
+        flags = *engines.JOB, "--data-dir", "data-standing", "--port", "0"
         broadcast(instance, [fence("zone", rings[0])])
         fill([instance], arrivals)
         with cleared_after(instance):
@@ -124,7 +124,7 @@ def standing_still(stage: Stage, figures: Figures, features: int) -> Turn:
             (worker,) = engines.product(instance, flags=(*flags, "--expire-after", "1s")).processes
             _wait_for_records(instance, "state", starts, features)
             figures.add(EXPIRING, "s from the worker's start", time.monotonic() - began)
-            figures.add(EXPIRING, LONGEST_COMMIT, _longest_commit_s(port))
+            figures.add(EXPIRING, LONGEST_COMMIT, _longest_commit_s(address_of(worker)))
             figures.add(EXPIRING, MEMORY, peak_memory_mib(worker.pid))
 
     return turn
@@ -147,9 +147,9 @@ def _wait_for_records(instance: Instance, role: str, starts: dict[int, int], cou
         raise RuntimeError(f"`{role}` got {found:,} records, and not {count:,}.")
 
 
-def _longest_commit_s(port: int) -> float:
+def _longest_commit_s(address: str) -> float:
     """The bound of the first bucket of the worker's histogram that has every commit."""
-    with urlopen(f"http://127.0.0.1:{port}/metrics") as response:
+    with urlopen(f"{address}/metrics") as response:
         buckets = re.findall(r'commit_seconds_bucket\{.*le="([^"]+)".*\} (\S+)', response.read().decode())
     counts = dict.fromkeys((float(bound) for bound, _ in buckets), 0.0)
     for bound, count in buckets:

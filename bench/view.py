@@ -120,7 +120,7 @@ def main(features: int, rate: int, seconds: int) -> None:
         )
         asked, began, used = [], time.monotonic(), sum(process.cpu_times()[:2])
         moving.start()
-        while moving.is_alive():
+        while moving.is_alive() or len(asked) < 2:  # A quantile needs two.
             asked.append(box_ms(server, features, random))
             moving.join(1)
         reached = rate * seconds / (time.monotonic() - began)

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from tests.browser.support import DESKTOP, MARKUP, serve
+from tests.browser.support import DESKTOP, MARKUP, serve_with_past
 from tests.operate.support import START
 from tests.support.events import box, event, point
 from tests.support.instance import Instance
@@ -44,8 +44,7 @@ def served(browser, kafka, tmp_path_factory):
         depot.write_text(json.dumps(_FENCES))
         instance.cli("fences", "load", depot)
         instance.produce(*_EVENTS)
-        instance.url = serve(instance, "--archive").url
-        instance.settle()
+        instance.url = serve_with_past(instance)
         yield instance
 
 

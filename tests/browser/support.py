@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.operate.support import address_of
+from tests.operate.support import address_of, fetch
 from tests.support.instance import wait_for
 
 MARKUP = '<img src=x onerror="window.ran=1">/{é} ?#&'
@@ -22,6 +22,15 @@ def serve(instance, *flags):
     process = instance.spawn("serve", "--data-dir", instance.folder / f"data-{len(instance.processes)}", *flags)
     process.url = address_of(process)
     return process
+
+
+def serve_with_past(instance):
+    """The address of a server that has every event so far, both in its archive and among its features."""
+    instance.settle()
+    instance.cli("archive", "--no-follow")
+    url = serve(instance, "--archive").url
+    wait_for(lambda: fetch(f"{url}/features?limit=1")[0] == 200, what="the server to read the features")
+    return url
 
 
 def in_scene(page, expression):
@@ -65,6 +74,8 @@ def pick(page, longitude, latitude, *, below=0):
 
 
 def find(page, text):
+    # The page takes no Enter until its first status has come.
+    wait_for(lambda: page.evaluate("document.getElementById('search').onsubmit !== null"), what="the search")
     page.fill("#wanted", text)
     page.press("#wanted", "Enter")
 

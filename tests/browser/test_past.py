@@ -61,4 +61,5 @@ def test_a_past_time_comes_into_view(served, page):
     page.goto(f"{served.url}/#time=2026-07-13T14:00:30+02:00")
     loads(page, "gone", "reef")
     wait_for(lambda: in_view(page, 8.2, 47.1) and in_view(page, 180, -16.5) and not in_view(page, -60, 0))
+    page.wait_for_selector("#slider")  # The field is filled once the archive's range has come.
     assert page.input_value("#moment") == "2026-07-13 12:00:30"

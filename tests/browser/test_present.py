@@ -99,6 +99,7 @@ def test_the_keyboard_picks_and_closes_and_keeps_its_place(served, page):
     assert page.is_hidden("#feature") and focused(page) == "map"
 
     page.keyboard.type("/PON")
+    shows(page, "#matches mark", "pon")  # A pause between two keys gives a longer list first.
     shows(page, "#matches", "pond")
     page.keyboard.press("ArrowDown")
     page.keyboard.press("Enter")
@@ -232,4 +233,5 @@ def test_an_erased_feature_leaves_the_crossings_and_its_track(served, page):
     served.cli("erase", "cab", "--yes")
     shows_no(page, "#crossings li", "cab")
     shows_no(page, "#track")
-    assert in_scene(page, "scene.track.figure") == []
+    # The page loads the track again when the feature goes, and the archive may still have had it then.
+    wait_for(lambda: in_scene(page, "scene.track.figure") == [])

@@ -18,6 +18,7 @@ from tests.browser.support import (
     pick,
     place_of,
     serve,
+    serve_with_past,
     shows,
     shows_no,
 )
@@ -56,9 +57,7 @@ def fleet(browser, kafka, tmp_path_factory):
             sender.set_fence("county", _L_SHAPE)
         instance.produce(*_EVENTS)
         instance.worker()
-        instance.settle()
-        instance.cli("archive", "--no-follow")
-        instance.url = serve(instance, "--archive").url
+        instance.url = serve_with_past(instance)
         yield instance
 
 

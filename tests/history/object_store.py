@@ -23,9 +23,11 @@ KEY, SECRET, BUCKET = "tester", "not-a-secret", "maps"
 class LocalS3:
     def __init__(self, folder):
         self._folder = folder
-        ports = {
-            f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
-        }
+        names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+        numbers = set()
+        while len(numbers) < len(names):  # The system may offer the same free port twice.
+            numbers.add(free_port())
+        ports = dict(zip(names, numbers, strict=True))
         login = {"name": KEY, "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
         (folder / "s3.json").write_text(json.dumps({"identities": [login]}))
         flags = ports | {"dir": folder, "ip": "127.0.0.1", "ip.bind": "127.0.0.1", "master.telemetry": "false"}

@@ -148,7 +148,8 @@ def test_archivers_share_the_partitions_and_outlast_each_other(instance, folder)
         with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as response:
             return re.findall(r"^stream_app_archive_read_until_seconds\{.*\} (.*)", response.read().decode(), re.M)
 
-    [seconds] = wait_for(read_until)
+    # An archiver has both partitions for a while if the other one misses its heartbeats.
+    [seconds] = wait_for(lambda: len(found := read_until()) == 1 and found)
     assert abs(time.time() - float(seconds)) < 60
     instance.produce(*events[1000:3000])
     second.kill()

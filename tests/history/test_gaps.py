@@ -94,7 +94,8 @@ def test_a_damaged_file_stops_only_its_partition_and_status_says_so(instance, fo
         assert "Archive stopped" in instance.cli("status", "--check", status=3).stdout
         path.unlink()
         (folder / catalog_of(folder).partitions[0].name).unlink()
-        wait_for(lambda: not faults(instance))
+        # A round that loses its progress midway reports no fault, and only the next one copies the rows.
+        wait_for(lambda: not faults(instance) and len(select(folder, "id")) == 5)
     finally:
         archiver.stop.set()
         thread.join()

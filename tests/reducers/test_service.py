@@ -10,9 +10,9 @@ import pytest
 
 from stream_app import LiveView, read_revisions
 from stream_app.kafka.groups import describe_group
-from stream_app.kafka.local import free_port
 from stream_app.operate.reduce.metrics import METRICS
 from tests.docs.examples import DOCS
+from tests.operate.support import address_of
 from tests.reducers import fleet
 from tests.reducers.support import living
 from tests.support.events import box, event, fence, point
@@ -55,7 +55,7 @@ def test_late_data_corrects_the_results_in_every_way_out(reduced):
     instance.config["reducers"] = "visits,trips"
     set_fence(instance, site(start, customer="acme"))
     instance.produce(*fixes(start, range(5)))
-    reduced.reduce("--port", port := free_port())
+    process = reduced.reduce("--port", 0)
     reduced.wait_for_one_pass("visits")
     instance.produce(*fixes(start, range(20, 30), seed=1), event("parked", start + 1200, {}, point(0)))
     reduced.wait_for_one_pass("visits")
@@ -83,7 +83,7 @@ def test_late_data_corrects_the_results_in_every_way_out(reduced):
     row = next(one for one in status(instance)["reducers"] if one["reducer"] == "visits")
     late = sum(one.get("cause") == "late" for one in records)
     assert (row["published"], row["corrections"], row["errors"], row["lag_seconds"]) == (len(records), late, 0, 0)
-    metrics = urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics").read().decode().splitlines()
+    metrics = urllib.request.urlopen(f"{address_of(process)}/metrics").read().decode().splitlines()
     of_visits = [
         line for line in metrics if line.startswith("stream_app_reducer_corrections_total") and '"visits"' in line
     ]
@@ -192,7 +192,8 @@ def test_status_names_a_reducer_that_fails_or_hangs(reduced):
         "fussy",
         {"bad": True},
     )
-    assert [one["code"] for one in status(instance)["findings"]] == ["reducer_failed"]
+    # With so short a `stall_after`, any pause of a process adds a finding for a while.
+    wait_for(lambda: [one["code"] for one in status(instance)["findings"]] == ["reducer_failed"])
     assert (
         instance.cli("dead-letters", "--resend", status=None).returncode == 3 and len(instance.records("events")) == 3
     )

@@ -29,7 +29,8 @@ def test_every_read_and_readyz_name_the_new_instance_until_the_resize_is_taken_b
     instance.settle()
     instance.stop(worker)
     running = Server(instance, "--feed")
-    assert running.ids("/features") == ["van"] and running.get("/readyz") == "ok\n"
+    assert running.ids("/features") == ["van"]
+    wait_for(lambda: running.get("/readyz", None) == "ok\n")  # Another thread asks Kafka for this.
 
     instance.cli(*command)
     why = f"{instance.config['name']} was resized into {new.config['name']}"

@@ -11,6 +11,11 @@ from stream_app.cancellation import raise_if_cancelled
 from stream_app.web.pool import Pool, cancel_abandoned_reads
 
 
+async def until_in(names, name):
+    while name not in names:
+        await asyncio.sleep(0.01)
+
+
 class Slow:
     """One route, whose work has one thread and lasts until it is let go."""
 
@@ -18,12 +23,16 @@ class Slow:
         self.app = web.Application(middlewares=[cancel_abandoned_reads])
         self.app.router.add_route("*", "/{name}", self.answer)
         self.pool = Pool(self.app, "questions", threads=1, requests_max=2)
-        self.asked, self.begun, self.finished, self.may_finish = [], [], [], threading.Event()
+        self.asked, self.begun, self.finished, self.ended = [], [], [], []
+        self.may_finish = threading.Event()
 
     async def answer(self, request):
         name = request.match_info["name"]
         self.asked.append(name)
-        await self.pool.run(lambda: self.work(name))
+        try:
+            await self.pool.run(lambda: self.work(name))
+        finally:
+            self.ended.append(name)
         self.finished.append(name)
         return web.Response(text=name)
 
@@ -50,8 +59,7 @@ class Slow:
         """The caller's connection, once the route has the request."""
         _, caller = await asyncio.open_connection("127.0.0.1", self.port)
         caller.write(f"{method} /{name} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
-        while name not in self.asked:
-            await asyncio.sleep(0.01)
+        await until_in(self.asked, name)
         return caller
 
 
@@ -62,8 +70,9 @@ def test_work_whose_caller_has_gone_stops_or_never_begins_and_too_many_callers_a
             refused = await client.get("/quick")
             assert (refused.status, refused.headers["Retry-After"]) == (503, "1")
             assert (await refused.json())["error"] == "Too many questions are waiting: try again shortly."
+            await until_in(slow.begun, "running")
             waiting.close()
-            await asyncio.sleep(0.3)
+            await until_in(slow.ended, "waiting")  # The thread must not be free while this work is still queued.
             running.close()
             while (await client.get("/quick")).status == 503:
                 await asyncio.sleep(0.01)

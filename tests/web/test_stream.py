@@ -93,7 +93,7 @@ def test_a_filtered_copy_stays_equal_to_the_filtered_features(instance):
     state.churn(random, 200)
     with Events(server.address, f"{query}&last_event_id={position}") as events:
         apply_until_mark(events, is_exact=False)
-        if not events.notices:
+        if "ready" not in dict(events.notices):  # A slow server says "waiting" first.
             assert events.until("ready") == []
         for _ in range(3):
             state.churn(random, 100)
@@ -110,7 +110,9 @@ def test_crossings_and_results_are_streamed_once_their_topics_exist(instance):
         Events(server.address, "results=visits") as visits,
     ):
         crossings.until("waiting")
-        assert "fences load" in crossings.notices[0][1]["message"]
+        if "still being read" in crossings.notices[-1][1]["message"]:  # The server has not yet heard from Kafka.
+            crossings.until("waiting")
+        assert "fences load" in crossings.notices[-1][1]["message"]
         with Sender(instance.settings) as sender:
             sender.set_fence("yard", box(0, 0, 2, 2), valid_from=1)
         instance.spawn("reduce")
@@ -118,6 +120,7 @@ def test_crossings_and_results_are_streamed_once_their_topics_exist(instance):
         instance.produce(*(event("van", 1_780_000_000 + n, {}, point(x, 1)) for n, x in enumerate([1, 5, 1])))
         assert [(one["crossing"], one["revision"]) for one in crossings.take(1)] == [("enter", 1)]
         assert visits.take(1)[0]["properties"]["fence"] == "yard"
+    instance.settle()  # The worker may commit the later crossings apart from the first.
     with Events(Server(instance).address, f"topic=crossings&last_event_id={crossings.last_id}") as resumed:
         assert [one["crossing"] for one in resumed.until("ready")] == ["exit", "enter"]
 
