@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import time
+from types import SimpleNamespace
 from urllib.request import Request
 
 import pytest
@@ -13,12 +14,13 @@ from stream_app.kafka.local import LocalKafka
 from stream_app.kafka.local.cluster import free_port
 from stream_app.probes import JOINING, Probes
 from stream_app.settings import Settings
-from tests.operate.support import address_of, fetch
+from tests.operate.support import LONG_SESSION, address_of, fetch
 from tests.support.events import event
 from tests.support.instance import Instance, wait_for
 from tests.ways_in.feeds import Feed
 from tests.ways_out.conftest import database, postgis  # noqa: F401
 
+NOW = 1000.0
 OK = (200, "ok\n")
 LAYER = b'{"type": "FeatureCollection", "features": []}'
 
@@ -28,27 +30,35 @@ def readiness(process):
 
 
 def await_answer(process, text):
-    wait_for(lambda: text in readiness(process)[1], 90, f"{text!r} from {process.log.name}")
-    assert readiness(process)[0] == (200 if text == OK[1] else 503)
+    status, _ = wait_for(
+        lambda: text in (got := readiness(process))[1] and got, 90, f"{text!r} from {process.log.name}"
+    )
+    assert status == (200 if text == OK[1] else 503)
 
 
 @pytest.fixture
-def probes(instance):
+def still_clock(monkeypatch):
+    """The probes' clock stands still, so that a stall of the test is not taken for one of the command."""
+    monkeypatch.setattr("stream_app.probes.time", SimpleNamespace(monotonic=lambda: NOW))
+
+
+@pytest.fixture
+def probes(instance, still_clock):
     instance.config["stall_after"] = "2s"
     made = Probes(instance.settings, "intake", [instance.create_topics()["events"].name], lambda: {"taken": 3})
     made.watch_kafka()
     made.note()
-    wait_for(lambda: made.note() or made.why_not_ready(time.monotonic()) is None)
+    wait_for(lambda: made.note() or made.why_not_ready(NOW) is None)
     yield made
     made.stop.set()
 
 
 def answers(probes, in_s=0):
-    now = time.monotonic() + in_s
+    now = NOW + in_s
     return probes.why_unhealthy(now), probes.why_not_ready(now)
 
 
-def test_a_command_that_has_only_started_is_healthy_and_not_ready():
+def test_a_command_that_has_only_started_is_healthy_and_not_ready(still_clock):
     assert answers(Probes(Settings.load(), "poll", ["features.events"])) == (None, "Starting.")
 
 
@@ -79,7 +89,7 @@ def test_a_command_whose_topic_is_deleted_is_not_ready(probes, instance):
 
 
 def test_a_worker_with_a_port_starts_with_no_warning(instance):
-    worker = instance.worker("--port", free_port())
+    worker = instance.worker("--port", free_port(), "--session-timeout", LONG_SESSION)
     await_answer(worker, "ok\n")
     assert "WARNING" not in worker.log.read_text()
 

@@ -18,6 +18,7 @@ from confluent_kafka.cimpl import NewTopic
 from stream_app.core.result import Result
 from stream_app.kafka.clients import new_consumer
 from stream_app.kafka.local import LocalKafka, free_port
+from stream_app.kafka.retry import retry
 from stream_app.kafka.topic_config import wanted_config
 from stream_app.kafka.topics import ROLES, describe_topics
 from stream_app.kafka.writing import TransactionalWriter
@@ -152,7 +153,8 @@ def hangs(instance, role):
         return not instance.cluster.closes_within([instance.topic(role)], 0)
     with closing(new_consumer(instance.settings, {"group.id": instance.settings.topic("intake")})) as consumer:
         source = f"{instance.config['name']}-in"
-        consumer.committed([TopicPartition(source, 9)], 30)  # The coordinator answers, though not for the next.
+        # The coordinator answers, though not for the next. A node is listed as a leader before it coordinates.
+        retry(lambda: consumer.committed([TopicPartition(source, 9)], 30), lambda _: True, 30)
         try:
             consumer.committed([TopicPartition(source, 0)], 1)
         except KafkaException:
@@ -227,7 +229,8 @@ def test_a_worker_keeps_all_of_a_hanging_batch_or_none(after_the_outage, case, s
 
 def taken_by_a_new_intake(instance):
     instance.cli("intake", f"{instance.config['name']}-in", "--no-follow", timeout=60)
-    assert not hangs(instance, "events")
+    # The last commit's markers follow its answer. This cluster times out no transaction, so one that hangs stays open.
+    assert instance.cluster.closes_within([instance.topic("events")], 30)
     return Counter(int(message.key()) for message in instance.messages("events"))
 
 

@@ -14,10 +14,19 @@ from stream_app.errors import StreamAppError
 from stream_app.instance import waiting
 from stream_app.ways_out.following import lost_topics, resizes, state
 
+_WORKER_WAIT_S = waiting.WORKER_WAIT_S
 
-def run(instance, *arguments):
-    """The command's standard output. Raises `StreamAppError` with the message if the exit status is not 0."""
-    with patch.object(signal, "signal"), patch.object(logs, "configure"):
+
+def run(instance, *arguments, has_worker):
+    """The command's standard output. Raises `StreamAppError` with the message if the exit status is not 0.
+
+    A command gives up at once on a worker that is absent, and has its usual patience with one that may be slow.
+    """
+    with (
+        patch.object(signal, "signal"),
+        patch.object(logs, "configure"),
+        patch.object(waiting, "WORKER_WAIT_S", _WORKER_WAIT_S if has_worker else 0),
+    ):
         result = CliRunner().invoke(
             cli, list(map(str, arguments)), env=instance.env, standalone_mode=False, catch_exceptions=False
         )

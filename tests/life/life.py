@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from stream_app import LiveView, StreamAppError
 from stream_app.kafka.clients import partition_of
+from stream_app.kafka.topics import existing_topics
 from tests.life import commands
 from tests.life.causes import Cause
 from tests.life.model import EXPIRES_FIELD, MAX_SPEED, Model
@@ -61,7 +62,7 @@ class Life:
             wait(admin.delete_topics(topics).values())
 
     def run(self, *arguments):
-        return commands.run(self.instance, *arguments)
+        return commands.run(self.instance, *arguments, has_worker=self.worker is not None)
 
     def note(self, text):
         self.notes.append(text)
@@ -117,6 +118,10 @@ class Life:
             self.worker.catch_up()
             self.model.work(now_ms())
             self.is_log_read, self.is_state_new = True, False
+        # Kafka answers a commit before it writes the markers, and a reader sees the commit only after them.
+        cluster = self.instance.cluster
+        topics = existing_topics(cluster.admin, cluster.settings, ["state", "changelog"])
+        assert cluster.closes_within(topics.values(), 30), "a transaction stays open"
 
     def stop_worker(self):
         if self.worker is not None:

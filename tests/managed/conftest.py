@@ -13,8 +13,10 @@ from confluent_kafka.admin import ScramCredentialInfo, ScramMechanism, UserScram
 from stream_app.kafka import batching
 from stream_app.kafka.local import LocalKafka, free_port
 from stream_app.kafka.local.java import kafka_classpath
+from stream_app.kafka.topic_setup import create_topics
+from stream_app.settings import Settings
 from tests.managed.token_server import TokenServer, openssl
-from tests.support.instance import Instance
+from tests.support.instance import Instance, new_name
 
 PASSWORD = "s3cret with, comma=and space"
 OAUTH = "org.apache.kafka.common.security.oauthbearer"
@@ -108,6 +110,8 @@ def managed(tmp_path_factory, _token_server):
         credential = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096)
         user = UserScramCredentialUpsertion("limited", credential, PASSWORD.encode())
         kafka.admin.alter_user_scram_credentials([user])["limited"].result()
+        # The controller answers before the broker knows the login, and the broker applies changes in order.
+        create_topics(kafka.admin, Settings.load(replication=1), {new_name(): {}}, 1)
         yield kafka
 
 

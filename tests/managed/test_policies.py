@@ -14,11 +14,11 @@ from stream_app.core.faults import Reason
 from stream_app.errors import StreamAppError
 from stream_app.instance.row_parts import PART
 from stream_app.kafka.cluster import Cluster
-from stream_app.kafka.local import answers, free_port
 from stream_app.kafka.topic_config import update_config
 from stream_app.kafka.topic_setup import ensure_topics, sized_to_topics
 from stream_app.ways_out.dead_letters import DeadLetters
 from stream_app.ways_out.following import follow
+from tests.operate.support import address_of
 from tests.support.events import event
 from tests.support.instance import wait_for
 from tests.ways_in.support import Foreign
@@ -150,10 +150,11 @@ def test_the_largest_records_are_committed_under_a_cap_of_one_mib(on_managed):
 
 @pytest.mark.parametrize(("policy", "size"), [("few", 2016 * 1024), ("small", 224 * 1024)])
 def test_every_way_in_and_out_keeps_within_the_cap(on_managed, policy, size):
-    instance, port = on_managed(policy), free_port()
+    instance = on_managed(policy)
     fits = [event(f"f{n}", T, {"a": noise(size - 200, n)}) for n in range(12)]
     large = event("large", T, {"a": noise(size + 1)})
-    instance.worker(), instance.spawn("serve", "--port", port, "--feed-page-size", "8MB")
+    instance.worker()
+    server = instance.spawn("serve", "--feed-page-size", "8MB")
     assert "too_large" in instance.cli("send", "-", input=lines(*fits, large), status=3).stderr
     assert "too_large" in instance.cli("send", "-", "--snapshot", input=lines(*fits, large), status=3).stderr
     with pytest.raises(ValueError, match="max_record_size"):
@@ -164,15 +165,15 @@ def test_every_way_in_and_out_keeps_within_the_cap(on_managed, policy, size):
     source.producer.produce(source.name, json.dumps(large))
     source.producer.flush()
     assert "too_large" in instance.cli("intake", source.name, "--no-follow", status=3).stderr
-    wait_for(lambda: answers(port))
-    post = urllib.request.Request(f"http://127.0.0.1:{port}/webhooks/spatial-update", json.dumps(large).encode())
+    url = address_of(server)
+    post = urllib.request.Request(f"{url}/webhooks/spatial-update", json.dumps(large).encode())
     with pytest.raises(urllib.error.HTTPError, match="413"):
         urllib.request.urlopen(post)
     revision = SimpleNamespace(id="r", json=noise(4 * size).encode(), partition=0, offset=0)
     DeadLetters(instance.settings, "test").send(Reason.RECEIVER_REFUSED, [(revision, "No.")])
     assert instance.settle()["rejected"] == 0
 
-    urllib.request.urlopen(f"http://127.0.0.1:{port}/feed").close()  # The feed begins at its first request.
+    urllib.request.urlopen(f"{url}/feed").close()  # The feed begins at its first request.
 
     def fed():
         if instance.cluster.find_topic(instance.settings.topic("feed")):

@@ -1,7 +1,8 @@
-"""Logs with chosen arrival times, for the parts that need no broker."""
+"""Logs with chosen arrival times, and ways to drive and to ask real processes."""
 
 import json
 import re
+import sys
 from urllib.error import HTTPError, URLError
 from urllib.request import ProxyHandler, build_opener
 
@@ -9,10 +10,33 @@ from stream_app.core.engine import Engine
 from stream_app.core.formats.schemas import TICK
 from stream_app.core.records import LogRecord
 from stream_app.core.state.stored import MemoryTable
+from stream_app.kafka.clients import new_producer
 from tests.support.events import event, point
 from tests.support.instance import wait_for
 
 START = 1_783_944_000  # 2026-07-13T12:00:00Z
+# A stall of a few seconds would end the tests' usual session, which a worker logs and `status` reports.
+LONG_SESSION = "15s"
+
+_NEVER_ENDING = """
+import threading
+from stream_app.cli import main
+from stream_app.runtime.partition.transactions import KafkaTransactions
+
+commit, has_published = KafkaTransactions.commit, False
+
+def commit_or_hang(self, result, *arguments, **options):
+    global has_published
+    if result.revisions and has_published:
+        commit(self, result, on_sent=threading.Event().wait)
+    has_published |= bool(result.revisions)
+    commit(self, result, *arguments, **options)
+
+KafkaTransactions.commit = commit_or_hang
+main()
+"""
+# This command hangs in its second transaction of revisions, so it cannot end before a slow test kills it.
+NEVER_ENDING = [sys.executable, "-c", _NEVER_ENDING]
 
 
 def at(feature_id, seconds, **members):
@@ -52,6 +76,22 @@ def drive(records, rules):
     engine.release_all()
     engine.process([])
     return engine.checkpoint.counts, most
+
+
+def produce_at_once(instance, *events):
+    """A partition's events go in one batch, which has one append time, so no stall makes one of them late."""
+    topic, producer = instance.create_topics()["events"].name, new_producer(instance.settings, {"linger.ms": 20_000})
+    producer.list_topics(topic, timeout=10)
+    for one in events:
+        producer.produce(topic, json.dumps(one), one["feature_id"])
+    assert producer.flush(60) == 0
+
+
+def await_takeovers(instance, worker):
+    """`settle` does not wait for the takeover of a partition that has nothing to read."""
+    changelog = instance.topic("changelog")
+    wait_for(lambda: worker.log.read_text().count("is ready") >= changelog.partitions, what="the takeovers")
+    assert instance.cluster.closes_within([changelog], 30)
 
 
 def status(instance, *flags):

@@ -161,6 +161,8 @@ def test_a_killed_restore_resumes_and_meanwhile_nothing_takes_the_part_for_the_w
         while True:
             with (kill := Kill(random, writes_max=6 + 2 * kills)).at_a_commit():
                 run_restore(plan, 1)
+            if kill.moment == "after":  # Kafka answers a commit before it writes the marker.
+                assert instance.cluster.closes_within([instance.topic("changelog")], 30, [0])
             first = instance.cluster.last_records(b"!checkpoint", [0])
             if not kill.has_fired or (first and b"restoring" not in dict(first[0].headers())["topics"]):
                 break

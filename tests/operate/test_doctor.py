@@ -12,6 +12,7 @@ from stream_app.kafka.local import LocalKafka, free_port
 from stream_app.operate.doctor import transaction
 from stream_app.operate.doctor.access import check_worker_client
 from stream_app.operate.doctor.checkup import CHECKS, checkup
+from tests.operate.support import LONG_SESSION
 from tests.support.events import event
 from tests.support.instance import Instance, wait_for
 
@@ -31,7 +32,7 @@ def at_level(found, wanted):
 @pytest.mark.long
 def test_it_passes_beside_a_worker_and_leaves_no_record_or_lag(instance):
     instance.produce(event("a", 1))
-    worker = instance.worker()
+    worker = instance.worker("--session-timeout", LONG_SESSION)
     before = instance.settle()
     assert tuple(at_level(doctor(instance, status=0), "ok")) == CHECKS
     assert instance.settle() == before and len(instance.messages("events")) == 1

@@ -51,7 +51,7 @@ def test_a_load_that_was_cut_short_shows_and_is_completed_by_running_it_again(in
 
 
 def test_a_silent_feature_leaves_its_fence_and_the_view_on_a_quiet_partition_and_comes_back(instance):
-    instance.config["expire_after"] = "2s"
+    instance.config |= {"expire_after": "2s", "expires_field": "until"}
     instance.create_topics()
     with pytest.raises(StreamAppError, match="fences load"):
         read_crossings(instance.settings)
@@ -65,10 +65,12 @@ def test_a_silent_feature_leaves_its_fence_and_the_view_on_a_quiet_partition_and
         enter, exit = next(crossings), next(crossings)
         assert (enter.kind, exit.kind, exit.cause, exit.revision) == ("enter", "exit", "expired", 2)
         assert (exit.entered_at, exit.fence_properties) == (enter.observed_at, {"radius": 50})
+        assert view.wait_until_caught_up(60)  # A view that has read nothing has no ferry either.
         wait_for(lambda: view.get("ferry") is None)
         bookmark = crossings.bookmark
-        instance.produce(event("ferry", 1, {"fuel": 1}, op="patch"))
-        assert wait_for(lambda: view.get("ferry")).properties == {"fuel": 1, "name": "Ada"}
+        patch = {"fuel": 1, "until": "2100-01-01T00:00:00Z"}  # Without an end, it could expire again unseen.
+        instance.produce(event("ferry", 1, patch, op="patch"))
+        assert wait_for(lambda: view.get("ferry")).properties == patch | {"name": "Ada"}
     assert next(read_crossings(instance.settings, start=bookmark, follow=True)).revision == 3
     assert [one.expired for one in read_revisions(instance.settings)][:3] == [False, True, False]
     told = instance.cli("explain", "ferry").stdout
@@ -100,6 +102,8 @@ def test_the_fences_follow_another_instance_s_living_features(instance, kafka, t
         assert wait_for(lambda: crossed(instance)) == ["van enter fire fence_changed"]
         fires.produce(event("fire", 4, op="delete"))
         wait_for(lambda: len(crossed(instance)) == 2)
+        # The removal reaches the partitions one by one, and the list fails while they differ.
+        wait_for(lambda: instance.cli("fences", "list", status=None).returncode == 0)
         assert [one["id"] for one in listed(instance)] == ["smoke"]
 
 

@@ -15,7 +15,7 @@ from stream_app.probes import Probes
 from stream_app.runtime.worker.metrics import METRICS, PREFIX, WorkerMetrics
 from stream_app.runtime.worker.stats import PartitionStats, WorkerStats, why_not_ready, why_unhealthy
 from stream_app.settings import Settings
-from tests.operate.support import START, address_of, at, fetch, punctuation
+from tests.operate.support import LONG_SESSION, START, address_of, at, fetch, punctuation
 from tests.support.events import box, event
 from tests.support.instance import wait_for
 
@@ -29,13 +29,18 @@ def total(text, metric, **labels):
 
 
 def test_a_worker_serves_its_metrics_and_health_and_logs_json(instance):
+    instance.config["session_timeout"] = LONG_SESSION
     worker = instance.worker("--log-format", "json", "--sources", "north", "--max-wait", "never")
     merged = event("zone", START + 1, {}, box(1, 0, 3, 2), resolution_hint="merge")
     instance.produce(at("a", 2), event("zone", START, {}, BOW_TIE), merged, punctuation(5, "north"))
     instance.produce(at("a", 1), at("a", 9), b"not JSON")
     instance.settle(held=1)
     url = address_of(worker)
-    text = wait_for(lambda: total(text := fetch(f"{url}/metrics")[1], "records_total") == 7 and text)
+    # A task notes a commit's counts first, and its waits after them.
+    wait_for(lambda: total(fetch(f"{url}/metrics")[1], "records_total") == 7)
+    wait_for(lambda: total(fetch(f"{url}/metrics")[1], "held_seconds_count") >= 3)
+    text = fetch(f"{url}/metrics")[1]
+    assert total(text, "records_total") == 7
     assert [total(text, "records_total", outcome=name) for name in ("applied", "stale", "control")] == [3, 1, 2]
     assert total(text, "rejected_total", reason="bad_json") == total(text, "conflicts_total", kind="merge") == 1
     assert total(text, "resolutions_total") == total(text, "geometry_repairs_total") == total(text, "held_events") == 1

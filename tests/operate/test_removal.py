@@ -16,6 +16,7 @@ from stream_app.kafka.topics import OPTIONAL_ROLES
 from stream_app.operate.removal import plan_removal, remove
 from stream_app.ways_in.snapshots.topic import ensure_topic
 from stream_app.ways_out.elected_writer import ensure_copy_topic
+from tests.operate.support import LONG_SESSION
 from tests.support.events import event
 from tests.support.instance import Instance, wait_for
 
@@ -59,6 +60,7 @@ def test_all_of_an_instance_goes_once_its_name_is_typed_and_nothing_of_its_neigh
 
 @pytest.mark.long
 def test_nothing_goes_while_a_worker_runs_even_one_that_started_during_the_question(instance):
+    instance.config["session_timeout"] = LONG_SESSION
     instance.produce(event("a", 1))
     confirmed = plan_removal(instance.cluster)
     worker = instance.worker()
@@ -74,6 +76,7 @@ def test_nothing_goes_while_a_worker_runs_even_one_that_started_during_the_quest
 
 @pytest.mark.long
 def test_a_queue_in_use_stops_it_and_the_share_group_of_an_idle_one_goes(instance):
+    instance.config["session_timeout"] = LONG_SESSION
     instance.produce(event("a", 1))
     worker = instance.worker()
     instance.settle()

@@ -17,7 +17,7 @@ from stream_app.kafka.topics import ROLES
 from stream_app.operate import bulk_load
 from stream_app.operate.repair.repair import repair
 from stream_app.runtime.partition.transactions import KafkaTransactions
-from tests.operate.support import address_of, fetch, findings
+from tests.operate.support import LONG_SESSION, address_of, fetch, findings
 from tests.released import release
 from tests.support.events import box, event, point
 from tests.support.instance import Instance, wait_for
@@ -72,7 +72,7 @@ def revisions(instance):
 
 def goes_on(instance, expected):
     """A worker with no store publishes the next revisions, remembers the delete, and is healthy."""
-    instance.worker()
+    instance.worker("--session-timeout", LONG_SESSION)
     instance.produce(event("gone", T, {"late": True}))
     send_round(instance, 9)
     found = revisions(instance)

@@ -10,6 +10,7 @@ from confluent_kafka import TopicPartition
 from stream_app.kafka.clients import new_producer, partition_of
 from stream_app.kafka.reading import format_offsets
 from stream_app.kafka.topics import ROLES, describe_topics
+from tests.operate.support import NEVER_ENDING, produce_at_once
 from tests.support.events import event
 from tests.support.instance import Instance, wait_for
 
@@ -42,9 +43,11 @@ def live(kafka, tmp_path_factory):
             instance.config["max_wait"] = max_wait
             instance.worker()
             disordered = [event(f"v{n % 9}", T + start + n - n % 2 * 20, {"n": n}) for n in range(300)]
-            instance.produce(*disordered, b"{", event("v1", T + start + 500, op="delete"))
+            produce_at_once(instance, *disordered)
+            instance.produce(b"{", event("v1", T + start + 500, op="delete"))
             instance.counts = instance.settle()
         assert instance.counts["stale"] > 50
+        assert instance.cluster.closes_within(instance.cluster.topics(ROLES).values(), 30)  # A marker moves an end.
         yield instance
 
 
@@ -122,7 +125,7 @@ def test_a_killed_replay_resumes_with_no_repeat(instance):
     instance.produce(*[event(f"v{n % 1000}", T + n) for n in range(120_000)])
     with beside(instance) as new:
         new.create_topics()
-        replay = instance.spawn("replay", "--into", new.config["name"], "--processes", 1)
+        replay = instance.spawn("replay", "--into", new.config["name"], "--processes", 1, command=NEVER_ENDING)
         while not any(new.cluster.end_offsets(new.topic("state")).values()):
             assert replay.poll() is None
         children = psutil.Process(replay.pid).children()

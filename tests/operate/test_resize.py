@@ -15,6 +15,7 @@ from stream_app.kafka.clients import new_producer
 from stream_app.kafka.topics import describe_topics
 from stream_app.ways_out.postgis.sink import Sink
 from tests.history.support import catalog_of, check_each_event_once
+from tests.operate.support import LONG_SESSION, NEVER_ENDING
 from tests.operate.test_verify_for_life import trim
 from tests.support.events import box, event, point
 from tests.support.instance import Instance, wait_for
@@ -107,7 +108,7 @@ def test_a_trimmed_instance_is_resized_under_steady_input_though_the_command_is_
         save(instance.folder / "f.json", {"id": "depot", "type": "Feature", "geometry": box(1.5, 0, 3.5, 2)}),
     )
     instance.produce(*still)
-    worker, (new, command) = instance.worker(), resized(instance, 3)
+    worker, (new, command) = instance.worker("--session-timeout", LONG_SESSION), resized(instance, 3)
     instance.settle()
     instance.cli("archive", "--no-follow")
     trim(instance)
@@ -120,7 +121,7 @@ def test_a_trimmed_instance_is_resized_under_steady_input_though_the_command_is_
             wait_for(lambda: sum(one.counts.applied for one in instance.checkpoints().values()) > 160)
             instance.stop(worker)
 
-            killed, name = instance.spawn(*command), new.settings.topic("state")
+            killed, name = instance.spawn(*command, command=NEVER_ENDING), new.settings.topic("state")
             state = wait_for(lambda: describe_topics(instance.admin, [name]))[name]
             while not any(new.cluster.end_offsets(state, stable=True).values()):
                 assert killed.poll() is None, killed.log.read_text()
@@ -187,7 +188,7 @@ def test_held_events_a_layer_and_a_bookmark_go_on_and_the_old_instance_does_not(
         instance.cli(*command)
         send(new, 3, {"same": 1, "changed": 2})
         assert len(sent(new)) == 3
-        new.worker()
+        new.worker("--session-timeout", LONG_SESSION)
         new.settle()
         assert [line["properties"]["n"] for line in revisions_across(instance, new)["held"]] == [1, 2]
         while True:  # A new reader for each revision, so that a bookmark is taken on both sides of the resize.
@@ -221,7 +222,7 @@ def test_a_kill_in_the_middle_of_a_partition_repeats_no_revision(instance):
     instance.settle()
     instance.stop(worker)
     new.create_topics()
-    killed, state = instance.spawn(*command), new.topic("state")
+    killed, state = instance.spawn(*command, command=NEVER_ENDING), new.topic("state")
     while not new.cluster.end_offsets(state, stable=True)[0]:
         assert killed.poll() is None, killed.log.read_text()
     kill(killed)

@@ -16,6 +16,7 @@ from stream_app.operate.status.report import status_report, status_text
 from stream_app.operate.status.services import service_rows, service_warnings
 from stream_app.probes import CATCHING_UP, Probes
 from stream_app.settings import Settings
+from tests.operate.support import LONG_SESSION
 from tests.operate.test_resize import database  # noqa: F401
 from tests.support.events import box, event
 from tests.support.instance import Instance, wait_for
@@ -98,7 +99,7 @@ def test_status_fails_for_each_command_that_is_stuck_or_dead(instance, database,
     instance.config["stall_after"] = "6s"
     zones = Instance(kafka.brokers, tmp_path)
     zones.create_topics()
-    instance.worker()
+    instance.worker("--session-timeout", LONG_SESSION)
     instance.produce(event("a", 1, {}, box(0, 0, 1, 1)))
     instance.settle()
     with Receiver() as receiver, WorkQueue("q", instance.settings):

@@ -19,9 +19,14 @@ from stream_app.ways_out.dead_letters import DeadLetters
 from stream_app.ways_out.revision import revision_of
 from stream_app.ways_out.view.stored import StoredView
 from stream_app.web.map_poller import MapPoller
-from tests.operate.support import at, explained, findings, punctuation, status
+from tests.operate.support import LONG_SESSION, at, await_takeovers, explained, findings, punctuation, status
 from tests.support.events import event
 from tests.support.instance import wait_for
+
+
+@pytest.fixture(autouse=True)
+def _long_session(instance):
+    instance.config["session_timeout"] = LONG_SESSION
 
 
 @pytest.mark.long
@@ -142,9 +147,10 @@ def test_a_clock_that_is_a_little_ahead_or_far_behind_is_told_apart_from_a_short
 
 
 def test_a_revision_that_a_way_out_gave_up_on_is_not_taken_for_a_rejected_event(instance):
-    instance.worker()
+    worker = instance.worker()
     instance.produce(at("a", 1))
     instance.settle()
+    await_takeovers(instance, worker)
     (revision,) = map(revision_of, instance.messages("state"))
     DeadLetters(instance.settings, "sink").send("database_refused", [(revision, "It breaks a constraint.")])
     assert list(findings(status(instance))) == ["undelivered"]

@@ -101,18 +101,22 @@ def load(instance, role, partitions):
         if end_transaction:
             end_transaction(30)
 
+    def await_end(number, end):
+        """A marker is written after the answer, so the other producer's next record could overtake it."""
+        wait_for(lambda: instance.cluster.end_offsets(topic)[number] >= end)
+
     for number, records in enumerate(partitions):
         first = 0
         if records[0].offset:
             write(number, records[:1] * (records[0].offset - 1), transactional.abort_transaction)
+            await_end(number, records[0].offset)
         for index, record in enumerate(records, 1):
             following = records[index].offset if index < len(records) else record.offset + 2
             if gap := following - record.offset - 1:
                 write(number, records[first:index], transactional.commit_transaction if gap == 1 else None)
                 if gap > 1:
                     write(number, [record] * (gap - 1), transactional.abort_transaction)
-                while instance.cluster.end_offsets(topic)[number] < following:  # A marker is written after the answer.
-                    pass
+                await_end(number, following)
                 first = index
     assert [m.offset() for m in instance.messages(role)] == [one.offset for part in partitions for one in part]
 

@@ -10,6 +10,7 @@ from confluent_kafka import TopicPartition
 
 from stream_app.core.result import Result
 from stream_app.runtime.partition.transactions import KafkaTransactions
+from tests.operate.support import LONG_SESSION
 from tests.support.events import event
 from tests.support.instance import wait_for
 
@@ -57,7 +58,7 @@ def test_a_kill_with_a_full_buffer_loses_nothing_with_the_disk_or_without(instan
         instance.produce(*[event(f"v{n % 70}", T + n) for n in range(sent - 300, sent)])
         counts = instance.settle(held=100)
         assert (counts["read"], counts["applied"]) == (sent, sent - 100)
-        assert "The buffer is full" in worker.log.read_text()
+        wait_for(lambda log=worker.log: "The buffer is full" in log.read_text())  # The warning follows the commit.
         if keeps_disk is not None:
             kill(worker)
             worker = instance.worker(data_dir=worker.data_dir if keeps_disk else None)
@@ -74,6 +75,7 @@ def test_deletes_outlive_compaction_and_an_old_disk_releases_nothing_again(insta
     instance.produce(event("gone", T, op="delete", version=3))
     instance.settle(held=1)
     instance.stop(old)
+    stopped_at = time.monotonic()
 
     second = instance.worker()
     instance.produce({"punctuation": T})
@@ -81,6 +83,7 @@ def test_deletes_outlive_compaction_and_an_old_disk_releases_nothing_again(insta
     instance.stop(second)
     compact(instance, tombstones_ms=1)
     instance.alter_topic("changelog", {"delete.retention.ms": 4000})  # Time enough for one restore.
+    time.sleep(max(0, stopped_at + 2 - time.monotonic()))  # A store is trusted for half of that time.
 
     returned = instance.worker(data_dir=old.data_dir)
     instance.produce(event("gone", T, version=2), event("gone", T, version=4), event("back", T, version=4))
@@ -106,6 +109,7 @@ def test_a_damaged_store_is_rebuilt(instance):
 
 
 def test_a_locked_out_worker_takes_its_partition_back(instance):
+    instance.config["session_timeout"] = LONG_SESSION
     worker = instance.worker()
     instance.produce(event("a", T))
     instance.settle()
@@ -117,7 +121,7 @@ def test_a_locked_out_worker_takes_its_partition_back(instance):
 
 
 def test_a_rebalance_takes_over_only_the_partitions_that_move_also_in_a_shared_folder(instance):
-    instance.config |= {"partitions": 4}
+    instance.config |= {"partitions": 4, "session_timeout": LONG_SESSION}
     sent = 0
 
     def send_until(worker, takeovers):

@@ -16,6 +16,7 @@ from confluent_kafka import TopicPartition
 
 from stream_app.kafka.clients import new_producer, partition_of
 from stream_app.kafka.reading import group_offsets
+from tests.operate.support import LONG_SESSION, await_takeovers, produce_at_once
 from tests.support.events import event, point
 from tests.support.instance import wait_for
 
@@ -28,18 +29,19 @@ def revisions(instance, role="state"):
 
 @pytest.mark.long
 def test_three_events_on_one_of_twelve_partitions_come_out_in_silence_also_after_a_restart(instance):
-    instance.config |= {"partitions": 12, "max_wait": "1s"}
+    instance.config |= {"partitions": 12, "max_wait": "1s", "session_timeout": LONG_SESSION}
     worker = instance.worker()
-    instance.produce(*[event("a", T + n, {"n": n}) for n in (3, 1, 2)])
+    produce_at_once(instance, *[event("a", T + n, {"n": n}) for n in (3, 1, 2)])
     assert instance.settle()["applied"] == 3
     assert revisions(instance) == [("a", 1, 1), ("a", 2, 2), ("a", 3, 3)]
     assert instance.stop(worker) == 0
     assert "WARNING" not in worker.log.read_text()
 
-    instance.produce(event("a", T + 5, {"n": 5}), event("a", T + 4, {"n": 4}))
+    produce_at_once(instance, event("a", T + 5, {"n": 5}), event("a", T + 4, {"n": 4}))
     worker = instance.worker(data_dir=worker.data_dir)
     assert instance.settle()["applied"] == 5
     assert revisions(instance)[3:] == [("a", 4, 4), ("a", 5, 5)]
+    await_takeovers(instance, worker)
 
     # With nothing held, a worker writes nothing. A stalled one would not either, so it must then take a new event.
     ends = [instance.cluster.end_offsets(instance.topic(role)) for role in ("events", "changelog")]
@@ -56,7 +58,7 @@ def test_a_pause_longer_than_max_wait_changes_nothing(instance):
     worker = instance.worker()
     instance.settle()
     worker.send_signal(signal.SIGSTOP)
-    instance.produce(*[event(f"v{n % 10}", T + 1000 - n, {"n": n}) for n in range(1000)])
+    produce_at_once(instance, *[event(f"v{n % 10}", T + 1000 - n, {"n": n}) for n in range(1000)])
     time.sleep(3)
     worker.send_signal(signal.SIGCONT)
     assert instance.settle()["applied"] == 1000
