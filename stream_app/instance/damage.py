@@ -10,7 +10,7 @@ from ..kafka.reading import search
 from ..kafka.topics import ROLES, Topic, count_fault, existing_topics
 from ..settings import Settings
 from .origin import ORIGIN_KEY, Origin
-from .topic_ids import VITAL, LastCommit, last_commits, loss_text, read_by_workers, state_gaps
+from .topic_ids import VITAL, LastCommit, known_to_have_state, last_commits, loss_text, state_gaps
 
 
 @dataclass
@@ -69,7 +69,7 @@ def find_damage(cluster: Cluster, only: Collection[int] | None = None) -> Damage
 
 def without_their_checkpoint(cluster: Cluster, topics: Mapping[str, Topic], bare: list[int]) -> list[int]:
     """Which of the `bare` partitions should have a checkpoint, since a worker has read or published there."""
-    worked = set(read_by_workers(cluster, bare))
+    worked = set(known_to_have_state(cluster, bare))
     if state := topics.get("state"):
         starts, ends = cluster.start_offsets(state, bare), cluster.end_offsets(state, bare, stable=True)
         worked |= search(cluster.settings, state.name, starts, ends).keys()

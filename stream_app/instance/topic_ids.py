@@ -98,7 +98,7 @@ def state_gaps(cluster: Cluster, state: Topic, commits: Mapping[int, LastCommit]
     ]
 
 
-def read_by_workers(cluster: Cluster, numbers: Collection[int]) -> list[int]:
+def known_to_have_state(cluster: Cluster, numbers: Collection[int]) -> list[int]:
     """Which of these partitions have had a state, by the workers' group offsets, which outlast the changelog.
 
     A state that predates its log may be at offset 0, so its group offset has the log's topic id as metadata.

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stream_app.instance.topic_ids import read_by_workers
+from stream_app.instance.topic_ids import known_to_have_state
 from stream_app.kafka.groups import delete_group
 from tests.support.events import event
 from tests.support.instance import Instance, wait_for
@@ -35,7 +35,7 @@ def test_lost_topics_are_not_taken_for_an_empty_instance_before_any_event_has_co
         if how == "resize":  # A worker's own offsets must show the same.
             delete_group(new.settings, new.settings.topic("worker"))
             worker = new.worker(data_dir=instance.config["data_dir"])
-            wait_for(lambda: len(read_by_workers(new.cluster, range(3))) == 3)
+            wait_for(lambda: len(known_to_have_state(new.cluster, range(3))) == 3)
             new.stop(worker)
 
         remake(new, "state", "changelog")

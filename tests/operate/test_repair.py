@@ -10,7 +10,7 @@ import pytest
 from confluent_kafka.admin import NewTopic
 
 from stream_app.instance.damage import find_damage
-from stream_app.instance.topic_ids import read_by_workers
+from stream_app.instance.topic_ids import known_to_have_state
 from stream_app.kafka.clients import new_producer, partition_of
 from stream_app.kafka.local import LocalKafka
 from stream_app.kafka.topics import ROLES
@@ -99,7 +99,7 @@ def test_a_changelog_and_a_state_that_are_made_again_stop_the_worker_and_are_fil
     worker = begin(instance)
     url, before = address_of(worker), exported(instance)
     wait_for(
-        lambda: read_by_workers(instance.cluster, [0, 1])
+        lambda: known_to_have_state(instance.cluster, [0, 1])
     )  # With both topics gone, `status` has only this to go by.
     trim_log(instance)
     remake(instance, "changelog", "state")

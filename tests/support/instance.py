@@ -166,5 +166,7 @@ class Instance:
             )
             return total if held is None or total.get("held") == held else None
 
-        self.create_topics()
-        return wait_for(counts, timeout, "the workers to settle")
+        topics = self.create_topics()
+        total = wait_for(counts, timeout, "the workers to settle")
+        self.cluster.closes_within([topics["state"], topics["audit"]], 5)  # A commit's markers arrive one by one.
+        return total

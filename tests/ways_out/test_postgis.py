@@ -180,8 +180,7 @@ def test_after_a_restore_only_former_features_go_though_their_tombstones_are_gon
         load(instance, database)
         assert {name: row[0] for name, row in table_rows(database).items()} == {"kept": 2, "mine": 7}
 
-    keep_deletes_for(instance, 2000)
-    time.sleep(2)
+    database.run("UPDATE stream_app_positions SET position = jsonb_set(position, '{as_of_ms}', '0')")  # Long ago.
     assert load(instance, database).read == 1 and set(table_rows(database)) == {"kept", "mine"}
     load(instance, database, start_over=True)
     assert set(table_rows(database)) == {"kept"}

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from stream_app import LiveView, StreamAppError, WorkQueue, read_revisions
-from stream_app.instance.topic_ids import read_by_workers
+from stream_app.instance.topic_ids import known_to_have_state
 from stream_app.kafka.reading import PositionLost
 from stream_app.operate.repair.repair import repair
 from stream_app.ways_out.following import lost_topics
@@ -47,7 +47,7 @@ def test_a_repair_that_has_done_one_partition_gives_no_export(instance):
     worker = instance.worker(data_dir=instance.config["data_dir"])
     instance.produce(*[event(name, T) for name in IDS])
     instance.settle()
-    wait_for(lambda: read_by_workers(instance.cluster, [0, 1]) == [0, 1])
+    wait_for(lambda: known_to_have_state(instance.cluster, [0, 1]) == [0, 1])
     instance.stop(worker)
     remake(instance, "state", "changelog")
     steps = repair(instance.cluster)

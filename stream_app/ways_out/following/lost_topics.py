@@ -10,7 +10,7 @@ from ...core.result import reducer_of
 from ...errors import StreamAppError
 from ...instance.damage import without_their_checkpoint
 from ...instance.reducers import why_unfinished
-from ...instance.topic_ids import REPUBLISHED_KEY, Republished, last_commits, loss_text, read_by_workers, state_gaps
+from ...instance.topic_ids import REPUBLISHED_KEY, Republished, known_to_have_state, last_commits, loss_text, state_gaps
 from ...kafka.clients import explain, is_forbidden, suppress_forbidden
 from ...kafka.cluster import Cluster, TopicMissing
 from ...kafka.reading import Offsets
@@ -36,7 +36,9 @@ def why_incomplete(cluster: Cluster, state: Topic, log_ends: Offsets | None = No
         unproven = [number for number, end in ends.items() if number not in commits and (not end or log_ends)]
         if state_gaps(cluster, state, commits):
             return loss_text(cluster.settings, "state")
-        if read_by_workers(cluster, unproven):  # `state` may be lost too, but this proves only the changelog's loss.
+        if known_to_have_state(
+            cluster, unproven
+        ):  # `state` may be lost too, but this proves only the changelog's loss.
             return loss_text(cluster.settings, "changelog")
         positions = {number: commit.checkpoint.position or 0 for number, commit in commits.items()}
         if any(positions.get(number, 0) < end for number, end in (log_ends or {}).items()):

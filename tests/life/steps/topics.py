@@ -1,6 +1,6 @@
 """Topics that are lost or trimmed, and their repair."""
 
-from stream_app.instance.topic_ids import read_by_workers
+from stream_app.instance.topic_ids import known_to_have_state
 from tests.life.causes import LOSS_OF, Cause
 from tests.life.kills import Kill
 from tests.life.steps.step import has_worker, step
@@ -20,8 +20,8 @@ def may_lose_log(life):
 
 
 def has_group_offsets(life):
-    """Just after a resize or a restore no worker has any, and then only `state` or the changelog shows a past."""
-    return bool(read_by_workers(life.instance.cluster, range(life.instance.config["partitions"])))
+    """Without any, as when no event has come yet, only `state` or the changelog shows a past."""
+    return bool(known_to_have_state(life.instance.cluster, range(life.instance.config["partitions"])))
 
 
 def may_lose_changelog(life):
