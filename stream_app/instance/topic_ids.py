@@ -13,7 +13,7 @@ from confluent_kafka import KafkaException, Message, TopicPartition
 
 from ..core.state.stored import CHECKPOINT_KEY, FIRST_FORMAT, Checkpoint, read_json
 from ..errors import TransientError
-from ..kafka.clients import DEADLINE_S, new_consumer
+from ..kafka.clients import DEADLINE_S, new_consumer, suppress_forbidden
 from ..kafka.cluster import Cluster
 from ..kafka.reading import group_offsets
 from ..kafka.topics import Topic
@@ -107,7 +107,9 @@ def known_to_have_state(cluster: Cluster, numbers: Collection[int]) -> list[int]
         return []
     ends = cluster.end_offsets(events)
     wanted = [TopicPartition(events.name, number) for number in numbers if number in ends]
-    offsets = group_offsets(cluster.settings, "worker", wanted) if wanted else []
+    offsets = []
+    with suppress_forbidden():  # A reader's login may not see the group. A worker's is refused when it joins.
+        offsets = group_offsets(cluster.settings, "worker", wanted) if wanted else []
     return [one.partition for one in offsets if (one.offset > 0 and ends[one.partition]) or one.metadata == events.id]
 
 

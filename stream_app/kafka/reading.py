@@ -158,5 +158,16 @@ def group_offsets(settings: Settings, role: str, partitions: list[TopicPartition
 
     The request uses a consumer that never joins the group. `groups.py` says why the admin client is not used.
     """
+    timeouts_s = iter([1.0])  # The first try is short, so that a missing ACL is reported soon.
+
+    def ask() -> list[TopicPartition]:
+        try:
+            return consumer.committed(partitions, next(timeouts_s, DEADLINE_S))
+        except KafkaException:
+            # If the login may not see the group, the request only times out, and the cause comes as an event.
+            if (event := consumer.poll(0)) is not None and event.error() is not None:
+                raise KafkaException(event.error()) from None
+            raise
+
     with closing(new_consumer(settings, {"group.id": settings.topic(role)})) as consumer:
-        return retry(lambda: consumer.committed(partitions, DEADLINE_S), lambda e: not is_forbidden(e), DEADLINE_S)
+        return retry(ask, lambda error: not is_forbidden(error), DEADLINE_S)
