@@ -16,7 +16,8 @@ from mypyc.build import mypycify
 from setuptools import setup
 
 flags = ["--ignore-missing-imports", "--follow-imports=silent"]
-setup(packages=[], ext_modules=mypycify([*flags, *{paths}], group_name={library!r}, debug_level="0"))
+modules = mypycify([*flags, *{paths}], group_name={library!r}, opt_level={opt_level!r}, debug_level="0")
+setup(packages=[], ext_modules=modules)
 """
 
 
@@ -47,7 +48,8 @@ class CompileCore(BuildHookInterface):
         for package in "stream_app", "stream_app/settings":
             (scratch / package / "__init__.py").write_text("")
         paths = [f"stream_app/{module}.py" for module in self.config["modules"]]
-        (scratch / "setup.py").write_text(SETUP.format(paths=paths, library=library))
+        opt_level = os.environ.get("MYPYC_OPT_LEVEL", "3")  # CI sets a lower level, which compiles faster.
+        (scratch / "setup.py").write_text(SETUP.format(paths=paths, library=library, opt_level=opt_level))
         command = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"]
         done = subprocess.run(command, cwd=scratch, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
         if done.returncode:
