@@ -17,7 +17,7 @@ test: .venv/.dev
 
 # The second line runs the compiled modules' tests again, on their source.
 test-long: .venv/.dev
-	$(PYTEST) -n 4 -m long
+	$(PYTEST) -n 4 -m 'long and not acceptance'
 	STREAMAPP_NO_EXTENSIONS=1 $(PYTEST) -n 2 --quick stream_app/core tests/core tests/released tests/ways_in/test_mapping.py
 
 acceptance: .venv/.dev

@@ -44,6 +44,7 @@ def test_a_worker_runs_with_oidc_and_logs_no_secret(on_managed, token_server):
     assert SECRET not in logged and "eyJ" not in logged
 
 
+@pytest.mark.acceptance
 def test_work_goes_on_while_tokens_expire_and_their_server_is_away(on_managed, token_server):
     token_server.life_s = 6
     instance = on_managed(listener="OIDC", kafka=token_server.table())

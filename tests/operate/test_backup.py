@@ -19,6 +19,7 @@ from stream_app.operate.backup.take import take_backup
 from tests.life.kills import Kill
 from tests.support.events import box, event, point
 from tests.support.instance import Instance, wait_for
+from tests.support.marks import only_in_acceptance
 from tests.support.mistakes import delete, trim_log
 from tests.ways_out.support import exported
 
@@ -240,7 +241,7 @@ def test_a_log_that_has_lost_the_backups_position_is_not_read_again_from_its_sta
 
 
 @long
-@pytest.mark.parametrize("as_of_backup", [False, True])
+@pytest.mark.parametrize("as_of_backup", [False, only_in_acceptance(True)])
 def test_the_archive_adds_what_came_later_even_across_a_resize_and_its_erasures_always_count(instance, as_of_backup):
     instance.config["archive_path"] = instance.folder / "archive"
     worker = begin(instance)

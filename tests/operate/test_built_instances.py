@@ -6,13 +6,14 @@ from stream_app.instance.topic_ids import known_to_have_state
 from stream_app.kafka.groups import delete_group
 from tests.support.events import event
 from tests.support.instance import Instance, wait_for
+from tests.support.marks import only_in_acceptance
 from tests.support.mistakes import remake
 from tests.ways_out.support import exported
 
 pytestmark = pytest.mark.long
 
 
-@pytest.mark.parametrize("how", ["resize", "replay", "restore", "repair"])
+@pytest.mark.parametrize("how", ["restore", *map(only_in_acceptance, ["resize", "replay", "repair"])])
 def test_lost_topics_are_not_taken_for_an_empty_instance_before_any_event_has_come(instance, how):
     instance.config["data_dir"] = instance.folder / "data"
     worker = instance.worker()

@@ -21,6 +21,7 @@ from tests.operate.support import LONG_SESSION, address_of, fetch, findings
 from tests.released import release
 from tests.support.events import box, event, point
 from tests.support.instance import Instance, wait_for
+from tests.support.marks import only_in_acceptance
 from tests.support.mistakes import add_partition, delete, remake, trim_log
 from tests.ways_out.support import exported
 
@@ -330,7 +331,9 @@ def test_repair_goes_on_after_retention_has_passed_the_position(instance):
 
 
 @long
-@pytest.mark.parametrize(("roles", "running"), [(["events"], True), (["events"], False), (ROLES, False)])
+@pytest.mark.parametrize(
+    ("roles", "running"), [(["events"], True), only_in_acceptance(["events"], False), only_in_acceptance(ROLES, False)]
+)
 def test_an_added_partition_is_named_and_the_cure_strands_no_event(instance, roles, running):
     worker, cause = begin(instance), "has 3 partitions where the instance has 2, and partitions cannot be added"
     if running:
@@ -382,7 +385,10 @@ def test_an_instance_that_was_deleted_whole_begins_anew_and_its_stores_are_kept(
 
 
 @long
-@pytest.mark.parametrize(("role", "expected"), [("changelog", [1, 2, 3]), ("state", [2, 3]), ("events", [1, 2, 3])])
+@pytest.mark.parametrize(
+    ("role", "expected"),
+    [("state", [2, 3]), only_in_acceptance("changelog", [1, 2, 3]), only_in_acceptance("events", [1, 2, 3])],
+)
 def test_a_loss_is_noticed_in_what_the_last_release_stored(instance, role, expected):
     if why := release.why_not_installable():
         pytest.skip(why)

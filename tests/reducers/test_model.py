@@ -199,8 +199,7 @@ def simulate(seed, folder):
     "seeds",
     [
         range(3),
-        pytest.param(range(3, 9), marks=pytest.mark.long),
-        pytest.param(range(9, 75), marks=pytest.mark.acceptance),
+        pytest.param(range(3, 75), marks=pytest.mark.acceptance),
     ],
     ids=str,
 )

@@ -17,6 +17,7 @@ from tests.reducers import fleet
 from tests.reducers.support import living
 from tests.support.events import box, event, fence, point
 from tests.support.instance import wait_for
+from tests.support.marks import only_in_acceptance
 from tests.ways_out.receiver import Receiver
 from tests.web.support import Server
 
@@ -130,7 +131,9 @@ def test_a_frozen_process_is_locked_out(reduced):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("lost", ["disk", "reducers", "results.latest", "audit"])
+@pytest.mark.parametrize(
+    "lost", ["disk", "reducers", only_in_acceptance("results.latest"), only_in_acceptance("audit")]
+)
 def test_no_loss_changes_the_results_or_repeats_a_revision_number(reduced, lost):
     instance, start = reduced.instance, reduced.start
     instance.config |= {"reducers": "mine:latest", "data_dir": "reduce"}

@@ -190,7 +190,7 @@ def test_a_worker_stops_when_its_disk_is_full_and_the_next_goes_on(instance):
     assert instance.settle()["applied"] == 2000
 
 
-@pytest.mark.long
+@pytest.mark.acceptance
 def test_ten_kills_during_50000_events_leave_the_output_of_a_clean_run(instance):
     instance.config |= {"max_wait": "1s", "partitions": 2}
     instance.create_topics()

@@ -23,6 +23,7 @@ from tests.docs.examples import example
 from tests.operate.support import fetch
 from tests.support.events import event
 from tests.support.instance import wait_for
+from tests.support.marks import only_in_acceptance
 from tests.ways_in.feeds import ArcGis, Feed
 from tests.ways_in.layers import collection, exported, logged, numbered, save, sent, values
 
@@ -194,7 +195,7 @@ SMALL = "import stream_app.cli, stream_app.ways_in.snapshots.stored as s; s._BAT
 
 @pytest.mark.long
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("command", ["send", "poll"])
+@pytest.mark.parametrize("command", ["poll", only_in_acceptance("send")])
 def test_after_kills_at_random_points_export_equals_the_last_snapshot(instance, feed, command):
     random, half_done = Random(command), 0
     instance.create_topics()

@@ -129,7 +129,7 @@ def test_a_full_queue_gets_429_until_it_has_room(instance):
     assert "Traceback" not in server.process.log.read_text()
 
 
-@pytest.mark.long
+@pytest.mark.acceptance
 def test_killing_the_broker_under_load_gives_503_and_loses_no_acknowledged_event(tmp_path):
     acknowledged, statuses, stop = [], Counter(), threading.Event()
 

@@ -14,6 +14,7 @@ from stream_app.ways_out.following.steps import StatePosition
 from tests.operate.support import fetch
 from tests.support.events import event, point
 from tests.support.instance import wait_for
+from tests.support.marks import only_in_acceptance
 from tests.support.mistakes import remake, trim_log
 from tests.ways_out import feed_consumer
 from tests.ways_out.support import address, exported
@@ -58,7 +59,7 @@ def test_a_repair_that_has_done_one_partition_gives_no_export(instance):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("roles", [["state"], ["state", "changelog"]])
+@pytest.mark.parametrize("roles", [["state"], only_in_acceptance(["state", "changelog"])])
 def test_every_way_out_keeps_its_features_until_the_repair(instance, database, roles):
     instance.config["data_dir"] = instance.folder / "data"
     worker = instance.worker(data_dir=instance.config["data_dir"])

@@ -137,7 +137,7 @@ def test_the_sinks_finish_the_ended_instance_and_fail(both, database):
     assert sink.read == 6 and sorted((name, row[0]) for name, row in table_rows(database).items()) == each_at(3)
 
 
-@pytest.mark.long
+@pytest.mark.acceptance
 def test_a_queue_gives_its_jobs_and_fails(both):
     found = []
     with WorkQueue("q", both.old.settings, visibility_timeout=15) as queue, pytest.raises(StreamAppError, match=ENDED):
