@@ -16,6 +16,7 @@ from tests.history.support import by_id, catalog_of, select
 from tests.history.test_archiver import catch_up, current, faults
 from tests.support.events import event, point
 from tests.support.instance import wait_for
+from tests.support.mistakes import delete
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -25,13 +26,6 @@ def work(instance, *events, held=0):
     worker = instance.worker()
     instance.settle(held=held)
     instance.stop(worker)
-
-
-def delete_topics(instance, *roles):
-    names = [instance.settings.topic(role) for role in roles]
-    for future in instance.admin.delete_topics(names).values():
-        future.result()
-    wait_for(lambda: not set(names) & set(instance.admin.list_topics(timeout=10).topics))
 
 
 def caught_up(instance, **changes):
@@ -47,7 +41,7 @@ def test_what_a_lost_log_had_is_taken_from_the_workers_state(instance):
     edits = [event("b", 1, {"x": 1}, point(1)), event("b", 5, {"y": 5}, op="patch")]
     resets = [event("reset", 17, op="reset"), event("reset", 11, {"n": 11}), event("gone", 6, op="reset")]
     work(instance, *edits, *resets, event("c", 1), event("a", 2, op="delete"))
-    delete_topics(instance, "events")
+    delete(instance, "events")
     instance.create_topics()
     with pytest.raises(StreamAppError, match=r"events was deleted or made again.*stream-app repair"):
         catch_up(instance)
@@ -67,7 +61,7 @@ def test_what_a_lost_log_had_is_taken_from_the_workers_state(instance):
 def test_an_instance_that_was_made_again_does_not_join_the_old_archive(instance):
     work(instance, event("old", 1))
     catch_up(instance)
-    delete_topics(instance, *ROLES)
+    delete(instance, *ROLES)
     instance.create_topics()
     with pytest.raises(OtherArchive, match="deleted and made again: move it away"):
         catch_up(instance)

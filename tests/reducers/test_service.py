@@ -18,6 +18,7 @@ from tests.reducers.support import living
 from tests.support.events import box, event, fence, point
 from tests.support.instance import wait_for
 from tests.support.marks import only_in_acceptance
+from tests.support.mistakes import delete
 from tests.ways_out.receiver import Receiver
 from tests.web.support import Server
 
@@ -146,10 +147,8 @@ def test_no_loss_changes_the_results_or_repeats_a_revision_number(reduced, lost)
     if lost == "disk":
         shutil.rmtree(instance.folder / "reduce")
     else:
-        name = instance.settings.topic(lost)
         instance.stop(reduced.worker)
-        instance.admin.delete_topics([name])[name].result()
-        wait_for(lambda: instance.cluster.topic_if_any(lost) is None)
+        delete(instance, lost)
         instance.cli("topics")
         instance.worker()
     if lost == "results.latest":

@@ -7,7 +7,6 @@ from random import Random
 import pytest
 
 from stream_app.errors import StreamAppError
-from stream_app.kafka.topics import describe_topics
 from stream_app.kafka.writing import TransactionalWriter
 from stream_app.ways_in.event_producer import EventProducer
 from stream_app.ways_in.ingester import InputRecord
@@ -17,6 +16,7 @@ from stream_app.ways_in.snapshots.reading import SnapshotReader
 from stream_app.ways_in.snapshots.stored import StoredLayer
 from tests.support.events import event, point
 from tests.support.instance import wait_for
+from tests.support.mistakes import delete
 from tests.ways_in.layers import DAY, collection, feature, logged, numbered, save, sent
 from tests.ways_in.support import Server, encoded
 
@@ -169,10 +169,9 @@ def test_a_lost_marker_is_sent_as_a_commit_only_for_a_whole_transaction_that_was
 
 
 def test_a_log_that_was_made_again_gets_the_whole_layer(instance):
-    layer, name = StoredLayer(instance.settings, None), instance.settings.topic("events")
+    layer = StoredLayer(instance.settings, None)
     commit(instance, layer, 0, {"a": 0, "b": 0})
-    instance.admin.delete_topics([name])[name].result()
-    wait_for(lambda: not describe_topics(instance.admin, [name]))
+    delete(instance, "events")
     commit(instance, layer, 1, {"a": 0})
     assert sent(instance) == [("a", 0), ("b", None)]
 

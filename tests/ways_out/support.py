@@ -7,9 +7,9 @@ import uuid
 from collections import Counter
 
 from stream_app.kafka.clients import new_producer
-from stream_app.kafka.topics import describe_topics
 from tests.support.events import point
 from tests.support.instance import wait_for
+from tests.support.mistakes import remake
 
 TIME = "2026-07-13T12:00:00Z"
 
@@ -79,14 +79,10 @@ def exported(instance, *flags):
 
 def keep_deletes_for(instance, ms):
     instance.alter_topic("state", {"delete.retention.ms": ms})
-    wait_for(lambda: instance.topic("state").config["delete.retention.ms"] == str(ms))
 
 
 def remake_state(instance):
-    name = instance.settings.topic("state")
-    instance.admin.delete_topics([name])[name].result()
-    wait_for(lambda: not describe_topics(instance.admin, [name]))
-    instance.create_topics()
+    remake(instance, "state")
 
 
 def spawn_python(instance, code, *arguments):

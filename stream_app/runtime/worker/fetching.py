@@ -23,6 +23,7 @@ _IDLE_WAIT_MS = 500
 _FULL_BYTES = 256 * _KIB
 _PACE_MS, _PACE_MAX_MS = 20, 200
 _GROUP_OFFSETS_S = 5.0
+_BLANK = 0, ""  # A group offset and its metadata that show no state.
 _PAUSE_AFTER_ERROR_S = 0.1
 
 
@@ -105,7 +106,9 @@ class Fetcher:
                 if stats.checkpoint is not None
             }
             # A partition's first offset above 0, or with metadata, is not delayed: it shows that a changelog was lost.
-            is_first = any(any(offset) and not any(committed.get(place, ())) for place, offset in offsets.items())
+            is_first = any(
+                offset != _BLANK and committed.get(place, _BLANK) == _BLANK for place, offset in offsets.items()
+            )
             if offsets and offsets != committed and (is_first or time.monotonic() - committed_at > _GROUP_OFFSETS_S):
                 committed_at = time.monotonic()
                 with suppress(kafka_errors.KafkaError, TimeoutError):

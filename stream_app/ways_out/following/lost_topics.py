@@ -36,10 +36,8 @@ def why_incomplete(cluster: Cluster, state: Topic, log_ends: Offsets | None = No
         unproven = [number for number, end in ends.items() if number not in commits and (not end or log_ends)]
         if state_gaps(cluster, state, commits):
             return loss_text(cluster.settings, "state")
-        if known_to_have_state(
-            cluster, unproven
-        ):  # `state` may be lost too, but this proves only the changelog's loss.
-            return loss_text(cluster.settings, "changelog")
+        if known_to_have_state(cluster, unproven):
+            return loss_text(cluster.settings, "changelog")  # `state` may be lost too, but the offsets cannot show it.
         positions = {number: commit.checkpoint.position or 0 for number, commit in commits.items()}
         if any(positions.get(number, 0) < end for number, end in (log_ends or {}).items()):
             # Kafka expires the offsets of an unused group, but records in `state` also show that a commit is missing.

@@ -7,7 +7,7 @@ from stream_app.operate.reduce import service
 from tests.life.checks import assert_equal
 from tests.life.kills import Kill
 from tests.life.steps.step import has_worker, is_undamaged, step
-from tests.support.instance import wait_for
+from tests.support.mistakes import delete
 
 REDUCER = "tests.reducers.fleet:latest"
 
@@ -57,6 +57,5 @@ def kill_reduce(life, random):
 @step(when=lambda life: life.instance.cluster.topic_if_any("results.latest"), fault=True)
 def lose_a_topic_of_reduce(life, random):
     role = random.choice([one for one in ("reducers", "results.latest") if life.instance.cluster.topic_if_any(one)])
-    life.note(name := life.instance.settings.topic(role))
-    life.instance.admin.delete_topics([name])[name].result()
-    wait_for(lambda: life.instance.cluster.topic_if_any(role) is None)
+    life.note(life.instance.settings.topic(role))
+    delete(life.instance, role)
